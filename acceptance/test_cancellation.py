@@ -1,6 +1,6 @@
 import pytest
 
-from edge_harness.measure.cancellation import cancel_midway
+from edge_harness.tasks.text.cancellation import cancel_midway
 
 
 @pytest.mark.m0

@@ -1,7 +1,7 @@
 import pytest
 
 from edge_harness import Unverified
-from edge_harness.measure.memory import fill_and_close
+from edge_harness.tasks.text.memory import fill_and_close
 
 
 @pytest.mark.m0

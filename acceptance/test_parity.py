@@ -1,7 +1,7 @@
 import pytest
 
 from edge_harness import Unverified
-from edge_harness.measure.parity import check_parity
+from edge_harness.tasks.text.parity import check_parity
 
 
 @pytest.mark.m0

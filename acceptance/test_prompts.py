@@ -1,7 +1,7 @@
 import pytest
 
 from edge_harness import Unverified
-from edge_harness.measure.prompts import REQUIRED_TOKENS
+from edge_harness.tasks.text.prompts import REQUIRED_TOKENS
 
 
 @pytest.mark.m0

@@ -1,6 +1,6 @@
 """Keep a run of this folder to what users measure."""
 
-from edge_harness.host.settings import BENCHMARKS
+from edge_harness.config.settings import BENCHMARKS
 from edge_harness.plugin.hooks import current_run
 
 

@@ -9,9 +9,9 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from edge_harness.results.compare import compare
-from edge_harness.results.reading import Entry, Samples
-from edge_harness.results.runs import gather
+from edge_harness.results.compare.comparison import compare
+from edge_harness.results.compare.runs import gather
+from edge_harness.results.history.reading import Entry, Samples
 
 METRICS, SAMPLES = 50, 6
 SLOWDOWN, THRESHOLD = 0.15, 0.05

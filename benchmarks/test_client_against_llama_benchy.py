@@ -17,7 +17,7 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from edge_harness import open_engine
-from edge_harness.host.cache import cache_folder
+from edge_harness.config.cache import cache_folder
 
 PEER = "llama-benchy==0.4.0"
 TRUE_TOK_S = 50

@@ -9,10 +9,10 @@ from pathlib import Path
 import pytest
 
 import edge_harness
+from edge_harness.backends.loading import prepare_loading
 from edge_harness.client.worker import Worker
-from edge_harness.engine.loading import prepare_loading
 from edge_harness.planning.ledger import LEDGER
-from edge_harness.results.statistics import median_with_interval
+from edge_harness.results.compare.statistics import median_with_interval
 
 PROMPT = "Powers of two: 1, 2, 4, 8, 16, 32, 64,"
 WARM_UP_PAIRS = 3

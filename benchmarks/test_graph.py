@@ -3,7 +3,7 @@
 import pytest
 import pytest_asyncio
 
-from edge_harness.measure.graph_times import graph_to_time, time_loads, time_runs
+from edge_harness.bench.graph_times import graph_to_time, time_loads, time_runs
 
 
 class Clock:

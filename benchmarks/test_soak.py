@@ -1,7 +1,7 @@
 import pytest
 
-from edge_harness.measure.soak import Soak, hold_load
-from edge_harness.measure.sweep import CellRuns
+from edge_harness.bench.soak import Soak, hold_load
+from edge_harness.bench.sweep import CellRuns
 
 
 @pytest.mark.soak

@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from edge_harness.results.statistics import median_with_interval
+from edge_harness.results.compare.statistics import median_with_interval
 
 PAIRS = 40
 

@@ -1,6 +1,6 @@
 from edge_harness import Unverified
-from edge_harness.measure.speeds import METRICS
-from edge_harness.measure.sweep import CellRuns, run_cell
+from edge_harness.bench.speeds import METRICS
+from edge_harness.bench.sweep import CellRuns, run_cell
 
 
 async def test_sweep(edge_window, edge_engine, edge_cell, edge_record):

@@ -14,9 +14,9 @@ from echo_worker import receive_joined
 
 from edge_harness.client.tensor_link import TensorLink
 from edge_harness.client.worker import Worker
-from edge_harness.host.hardware import HOST_RAM
+from edge_harness.machine.hardware import HOST_RAM
 from edge_harness.planning.ledger import LEDGER
-from edge_harness.results.statistics import median_with_interval
+from edge_harness.results.compare.statistics import median_with_interval
 
 ROUNDS = 40
 # The size each way, the calls in a round, the baseline, and the most that we may take of its time.

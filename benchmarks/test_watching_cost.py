@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from edge_harness.measure.gate import Gate
+from edge_harness.gate.gate import Gate
 
 WATCH_S, MOST_OF_A_CORE = 20, 0.01
 # As large as vLLM's, which is mostly histograms.

@@ -3,8 +3,8 @@
 import time
 
 from edge_harness.worker import serve
+from edge_harness.worker.runtimes.pytorch.text import TorchPlain
 from edge_harness.worker.service import queued
-from edge_harness.worker.torch_text import TorchPlain
 
 
 class TransformersPeer(TorchPlain):

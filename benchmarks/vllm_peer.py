@@ -3,8 +3,8 @@
 import time
 
 from edge_harness.worker import serve
+from edge_harness.worker.runtimes.vllm.text import VllmPlain
 from edge_harness.worker.service import queued
-from edge_harness.worker.vllm_text import VllmPlain
 
 
 class VllmPeer(VllmPlain):

@@ -10,13 +10,13 @@ from typing import TYPE_CHECKING, Any
 from .errors import BadInput, HarnessError, Refused, Unverified, WorkerError
 
 if TYPE_CHECKING:
-    from .engine.graph import GraphSession
-    from .engine.placement import Placement
-    from .engine.stream import TokenEvent, TokenStream, Usage
-    from .engine.text import TextEngine, open_engine
-    from .measure.gate import clean_window
-    from .measure.place import open_graph
-    from .measure.window import DirtyWindow, NoWindow, Window
+    from .gate.gate import clean_window
+    from .gate.window import DirtyWindow, NoWindow, Window
+    from .sessions.graph import GraphSession
+    from .sessions.placement import Placement
+    from .sessions.stream import TokenEvent, TokenStream, Usage
+    from .sessions.text import TextEngine, open_engine
+    from .tasks.graph.place import open_graph
 
 __all__ = [
     "BadInput",
@@ -39,18 +39,18 @@ __all__ = [
 ]
 
 _HOMES = {
-    "DirtyWindow": ".measure.window",
-    "GraphSession": ".engine.graph",
-    "NoWindow": ".measure.window",
-    "Placement": ".engine.placement",
-    "TextEngine": ".engine.text",
-    "TokenEvent": ".engine.stream",
-    "TokenStream": ".engine.stream",
-    "Usage": ".engine.stream",
-    "Window": ".measure.window",
-    "clean_window": ".measure.gate",
-    "open_engine": ".engine.text",
-    "open_graph": ".measure.place",
+    "DirtyWindow": ".gate.window",
+    "GraphSession": ".sessions.graph",
+    "NoWindow": ".gate.window",
+    "Placement": ".sessions.placement",
+    "TextEngine": ".sessions.text",
+    "TokenEvent": ".sessions.stream",
+    "TokenStream": ".sessions.stream",
+    "Usage": ".sessions.stream",
+    "Window": ".gate.window",
+    "clean_window": ".gate.gate",
+    "open_engine": ".sessions.text",
+    "open_graph": ".tasks.graph.place",
 }
 
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from edge_harness.host.cache import CACHE_VARIABLE
-from edge_harness.host.routes import ROUTES
+from edge_harness.config.cache import CACHE_VARIABLE
+from edge_harness.routes.route import ROUTES
 from tests.conftest import isolated, tiny_checkpoint, tiny_model, users_cache
 from tests.support.commands import harness
 

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from edge_harness.host.resources import usable_cores
-from edge_harness.host.server_address import ask, parse_url
-from edge_harness.host.settings import DEFAULT_MODEL
+from edge_harness.config.address import ask, parse_url
+from edge_harness.config.settings import DEFAULT_MODEL
+from edge_harness.machine.resources import usable_cores
 
 START_TIMEOUT_S = 600
 NGRAMS = {

@@ -6,8 +6,8 @@ import sys
 import pytest
 
 from edge_harness import Refused, open_engine
-from edge_harness.planning.exports import CachedExport
-from edge_harness.planning.files import Folder
+from edge_harness.models.exports import CachedExport
+from edge_harness.models.files import Folder
 from tests.support.commands import eventually, harness
 from tests.support.models import write_checkpoint
 

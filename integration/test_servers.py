@@ -4,8 +4,8 @@ import shutil
 
 import pytest
 
-from edge_harness.host.settings import DEFAULT_MODEL
-from edge_harness.planning.model import open_files
+from edge_harness.config.settings import DEFAULT_MODEL
+from edge_harness.models.model import open_files
 from tests.support.commands import harness
 from tests.support.models import edit_json
 

@@ -12,9 +12,9 @@ import torch
 import transformers
 
 from edge_harness import open_engine
-from edge_harness.host.routes import ROUTES
-from edge_harness.host.settings import DEFAULT_MODEL
-from edge_harness.planning.model import open_files
+from edge_harness.config.settings import DEFAULT_MODEL
+from edge_harness.models.model import open_files
+from edge_harness.routes.route import ROUTES
 from tests.support.commands import harness
 from tests.support.graphs import place, refusal_codes
 

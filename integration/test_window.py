@@ -3,10 +3,10 @@
 import pytest
 
 from edge_harness import clean_window, open_engine
-from edge_harness.host.config import load_config
-from edge_harness.host.settings import DEFAULT_MODEL
-from edge_harness.measure.gate import Gate
-from edge_harness.measure.server_processes import find_server_processes
+from edge_harness.config.settings import DEFAULT_MODEL
+from edge_harness.gate.gate import Gate
+from edge_harness.machine.listeners import find_server_processes
+from edge_harness.routes.table import load_config
 from tests.support.commands import harness
 from tests.support.signals import ask_as_a_stranger
 

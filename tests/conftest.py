@@ -10,8 +10,8 @@ from filelock import FileLock
 from hypothesis import settings
 
 from edge_harness import open_engine
-from edge_harness.host.cache import CACHE_VARIABLE, cache_folder
-from edge_harness.host.routes import ROUTES
+from edge_harness.config.cache import CACHE_VARIABLE, cache_folder
+from edge_harness.routes.route import ROUTES
 
 from .support.models import write_checkpoint
 

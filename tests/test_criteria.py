@@ -6,11 +6,11 @@ import pytest
 
 from edge_harness.client.process import WorkerProcess
 from edge_harness.errors import Refusal
-from edge_harness.host.interpreter import Interpreter
-from edge_harness.host.routes import ROUTES
-from edge_harness.measure.trial import Trial
 from edge_harness.planning.ledger import LEDGER, Reservation
 from edge_harness.planning.plan import Plan
+from edge_harness.routes.interpreters.interpreter import Interpreter
+from edge_harness.routes.route import ROUTES
+from edge_harness.tasks.text.case import Trial
 
 from .support.commands import harness
 from .support.models import write_checkpoint

@@ -11,13 +11,13 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from edge_harness import BadInput, HarnessError
-from edge_harness.engine.server_events import BrokenStream, Transcript
-from edge_harness.engine.server_metrics import parse_load
-from edge_harness.host import values
-from edge_harness.host.config import load_config
-from edge_harness.host.settings import OPTIONS, Settings, dashed
-from edge_harness.planning.graph_file import GraphFile
-from edge_harness.planning.outline import read_outline
+from edge_harness.backends.server.metrics import parse_load
+from edge_harness.backends.server.streaming.events import BrokenStream, Transcript
+from edge_harness.config import values
+from edge_harness.config.settings import OPTIONS, Settings, dashed
+from edge_harness.models.graphs.graph_file import GraphFile
+from edge_harness.models.graphs.outline import read_outline
+from edge_harness.routes.table import load_config
 
 from .support import graphs
 from .support.commands import ROOT, harness

@@ -8,11 +8,11 @@ from types import SimpleNamespace
 import pytest
 
 from edge_harness import Unverified, open_engine
-from edge_harness.engine import judges
-from edge_harness.engine.judges import Scores
-from edge_harness.engine.tokenizer import Tokenizer
-from edge_harness.measure.cancellation import cancel_midway
-from edge_harness.planning.files import Folder
+from edge_harness.models.files import Folder
+from edge_harness.models.tokenizer import Tokenizer
+from edge_harness.tasks.text import references as judges
+from edge_harness.tasks.text.cancellation import cancel_midway
+from edge_harness.tasks.text.references import Scores
 
 from .support.commands import eventually, harness
 from .support.fake_server import FakeServer

@@ -10,7 +10,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, TypeVar
 
-from ..host import values
+from ..config import values
 
 T = TypeVar("T")
 

@@ -11,8 +11,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from ..config.settings import OPTIONS, dashed
 from ..errors import BadInput, ExitStatus, HarnessError, Refused
-from ..host.settings import OPTIONS, dashed
 from .parser import COMMANDS, NoOperand, build_parser, output_parser
 
 Result = tuple[ExitStatus, dict[str, Any]]
@@ -56,14 +56,14 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _dispatch(argv: Sequence[str] | None, quiet_stdout: bool) -> Result:
     arguments = build_parser().parse_args(argv)
-    from ..host.config import load_config
+    from ..routes.table import load_config
 
     given = {name: value for name, value in vars(arguments).items() if name in OPTIONS}
     config = load_config(given, lambda name: f"--{dashed(name)}")
     if arguments.json and Path(arguments.json).resolve() == config.settings.history.resolve():
         raise NoOperand("--json would overwrite the history. Name another file.")
     module, _, function = COMMANDS[arguments.command].handler.partition(".")
-    handler = getattr(importlib.import_module(f".{module}", __package__), function)
+    handler = getattr(importlib.import_module(f".commands.{module}", __package__), function)
     with redirect_stdout(sys.stderr if quiet_stdout else sys.stdout):
         result: Result = handler(config, arguments)
     return result

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import NoReturn
 
+from ..config.settings import OPTIONS, Group, Settings, dashed
 from ..errors import BadInput
-from ..host.settings import OPTIONS, Group, Settings, dashed
 from .history_arguments import add_history_arguments
 
 

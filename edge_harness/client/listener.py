@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import BadInput
-from ..worker.protocol import FrameReader, Message, ProtocolError
+from ..worker.wire.protocol import FrameReader, Message, ProtocolError
 
 _MAX_HELLO_BYTES = 64 << 10
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import psutil
 
-from ..host.linux_devices import drm_bytes
-from ..host.nvidia import vram_of
+from ..machine.devices.linux import drm_bytes
+from ..machine.devices.nvidia import vram_of
 from ..planning.target import Target
 from .messages import Peaks
 

@@ -12,10 +12,10 @@ from typing import Self
 
 import numpy as np
 
+from ..config.settings import dashed
 from ..errors import BadInput, HarnessError, WorkerError
-from ..host.settings import dashed
-from ..worker.protocol import Message, ProtocolError
-from ..worker.tensors import Array, TensorChannel, Tensors
+from ..worker.wire.protocol import Message, ProtocolError
+from ..worker.wire.tensors import Array, TensorChannel, Tensors
 from .listener import invite
 from .worker import Worker
 

@@ -12,14 +12,14 @@ from typing import Any, Self, TypeVar
 
 import msgspec
 
+from ..config.secrets import scrub, secret_values
+from ..config.settings import dashed
 from ..errors import HarnessError, WorkerError
-from ..host.resolve import ResolvedRoute
-from ..host.secrets import scrub, secret_values
-from ..host.settings import dashed
+from ..planning.device_lock import TURNS
 from ..planning.ledger import Reservation
 from ..planning.target import target_of
-from ..planning.turns import TURNS
-from ..worker.protocol import VERSION, FrameReader, ProtocolError, encode
+from ..routes.resolve import ResolvedRoute
+from ..worker.wire.protocol import VERSION, FrameReader, ProtocolError, encode
 from .listener import invite
 from .memory import MemoryUse, measure_use
 from .messages import Chunk, Hello, Incoming, Peaks, Reply

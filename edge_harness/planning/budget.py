@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field, replace
 
-from ..host.inspections import installed
-from ..host.resolve import ResolvedRoute
-from ..host.routes import EXPORTER, REFERENCE
-from .architecture import Architecture
-from .checkpoint import VALUE_BYTES, Checkpoint
-from .decoder import ExportedDecoder
+from ..models.architecture import Architecture
+from ..models.checkpoint import VALUE_BYTES, Checkpoint
+from ..models.decoder import ExportedDecoder
+from ..routes.interpreters.inspections import installed
+from ..routes.resolve import ResolvedRoute
+from ..routes.route import EXPORTER, REFERENCE
 from .kv_cache import paged_cache, trimmed_cache, whole_cache
 from .target import Target
 

@@ -2,15 +2,15 @@
 
 from collections.abc import Iterator
 
+from ..config.settings import DEVICE_KINDS
 from ..errors import Refusal
-from ..host.candidates import candidates
-from ..host.config import Config
-from ..host.hardware import KIND_NAMES
-from ..host.inventory import Inventory, ListedDevice
-from ..host.resolve import ResolvedRoute
-from ..host.settings import DEVICE_KINDS
-from ..host.survey import has_windows, survey
-from ..worker.device import Device
+from ..machine.devices.survey import has_windows, survey
+from ..machine.hardware import KIND_NAMES
+from ..routes.candidates import candidates
+from ..routes.inventory import Inventory, ListedDevice
+from ..routes.resolve import ResolvedRoute
+from ..routes.table import Config
+from ..worker.wire.device import Device
 from .target import Target, recorded_target, target_of
 
 Choice = tuple[ResolvedRoute, Target] | Refusal

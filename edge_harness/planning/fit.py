@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from ..config.values import format_size
 from ..errors import Refusal
-from ..host.hardware import HOST_RAM
-from ..host.resolve import ResolvedRoute, resolve_helper
-from ..host.routes import EXPORTER
-from ..host.values import format_size
+from ..machine.hardware import HOST_RAM
+from ..models.checkpoint import Checkpoint
+from ..models.exports import CachedExport
+from ..models.model import Model
+from ..routes.resolve import ResolvedRoute, resolve_helper
+from ..routes.route import EXPORTER
 from .budget import Budget, Workload, engine_budget, export_bytes
-from .checkpoint import Checkpoint
-from .exports import CachedExport
 from .ledger import shortfall
-from .model import Model
 from .plan import Demand
 from .precision import dtypes_on
 from .target import Target

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 
-from .architecture import Architecture, Attention
+from ..models.architecture import Architecture, Attention
 
 _VLLM_BLOCK_TOKENS = 128  # Its largest default, which is the CPU's.
 _VLLM_STATE_BLOCKS = 3  # With prefix caching, a state is copied as it crosses into a new block.

@@ -4,10 +4,10 @@ import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
+from ..config.values import format_size
 from ..errors import Refusal, Refused
-from ..host.hardware import HOST_RAM, RAM_POOLS, WINDOWS_RAM, Pool
-from ..host.survey import read_pool
-from ..host.values import format_size
+from ..machine.devices.survey import read_pool
+from ..machine.hardware import HOST_RAM, RAM_POOLS, WINDOWS_RAM, Pool
 
 _INSIDE = {WINDOWS_RAM: HOST_RAM}
 """What a worker in WSL takes, Windows loses too."""

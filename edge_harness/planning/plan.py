@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..errors import Refusal, Refused
-from ..host.resolve import ResolvedRoute
+from ..models.decoder import ExportedDecoder
+from ..models.model import Model
+from ..routes.resolve import ResolvedRoute
 from .budget import Budget, Workload
-from .decoder import ExportedDecoder
-from .model import Model
 from .target import Target
 
 

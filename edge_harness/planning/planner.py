@@ -6,21 +6,21 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+from ..config.settings import dashed
 from ..errors import BadInput, Refusal, Refused
-from ..host.config import Config
-from ..host.inventory import read_inventory
-from ..host.resolve import ResolvedRoute, masked
-from ..host.routes import ENGINE_FEATURES, ROUTES
-from ..host.settings import dashed
+from ..models.decoder import GENAI_CONFIG
+from ..models.model import Model, read_model
+from ..routes.inventory import read_inventory
+from ..routes.resolve import ResolvedRoute, masked
+from ..routes.route import ENGINE_FEATURES, ROUTES
+from ..routes.table import Config
 from .budget import Workload
 from .choices import choices_here, names_routes, recorded_choices
-from .decoder import GENAI_CONFIG
+from .device_lock import TURNS
 from .fit import Fit
-from .model import Model, read_model
 from .plan import Plan
 from .precision import choose_dtype, format_refusal
 from .target import Target, target_of
-from .turns import TURNS
 
 _DEFAULT_CONTEXT = 4096
 

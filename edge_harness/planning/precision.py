@@ -1,12 +1,12 @@
 """The type in which a route would run a model, and whether its device takes that."""
 
 from ..errors import Refusal
-from ..host.hardware import HostDevice
-from ..host.resolve import ResolvedRoute
-from ..host.routes import ROUTES, Route
-from .checkpoint import VALUE_BYTES, Checkpoint
-from .decoder import UNKNOWN_DTYPE
-from .model import Model
+from ..machine.hardware import HostDevice
+from ..models.checkpoint import VALUE_BYTES, Checkpoint
+from ..models.decoder import UNKNOWN_DTYPE
+from ..models.model import Model
+from ..routes.resolve import ResolvedRoute
+from ..routes.route import ROUTES, Route
 
 _OLDEST_FOR_BFLOAT16 = 8.0
 

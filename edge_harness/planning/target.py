@@ -3,11 +3,11 @@
 import platform
 from dataclasses import dataclass, replace
 
-from ..host.hardware import HOST_RAM, WINDOWS_RAM, HostDevice
-from ..host.inventory import Inventory, ListedDevice, ram_pool
-from ..host.resolve import ResolvedRoute
-from ..host.resources import processor, usable_cores
-from ..host.survey import survey
+from ..machine.devices.survey import survey
+from ..machine.hardware import HOST_RAM, WINDOWS_RAM, HostDevice
+from ..machine.resources import processor, usable_cores
+from ..routes.inventory import Inventory, ListedDevice, ram_pool
+from ..routes.resolve import ResolvedRoute
 from .ledger import LEDGER, Ledger, Reservation
 
 

@@ -6,12 +6,12 @@ from typing import NoReturn
 
 import pytest
 
+from ..bench.cells import plan_for
 from ..errors import HarnessError
-from ..host.resolve import ResolvedRoute
-from ..measure.cells import plan_for
-from ..measure.gate import Gate
-from ..measure.trial import Trial
+from ..gate.gate import Gate
 from ..planning.plan import Plan
+from ..routes.resolve import ResolvedRoute
+from ..tasks.text.case import Trial
 from .gated import GatedTest
 from .items import cell_of, route_of, uses
 from .notes import Notes

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import fields
 
-from ..measure.cells import Cell
+from ..bench.cells import Cell
 from ..results.record import Record
 
 # Each metric's two lines of heading, and what its values are multiplied by.

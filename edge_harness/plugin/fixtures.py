@@ -13,13 +13,13 @@ from ..errors import BadInput
 from .hooks import current_run
 
 if TYPE_CHECKING:
-    from ..engine.text import Engine
-    from ..host.resolve import ResolvedRoute
-    from ..host.settings import Settings
-    from ..measure.cells import Cell
-    from ..measure.gate import Gate
-    from ..measure.trial import Trial
+    from ..bench.cells import Cell
+    from ..config.settings import Settings
+    from ..gate.gate import Gate
     from ..planning.plan import Plan
+    from ..routes.resolve import ResolvedRoute
+    from ..sessions.text import Engine
+    from ..tasks.text.case import Trial
     from .graphs import GraphLoader
     from .notes import Notes
 

@@ -12,8 +12,8 @@ from typing import Any
 import pytest
 
 from ..errors import Unverified
-from ..measure.gate import Gate
-from ..measure.window import Window
+from ..gate.gate import Gate
+from ..gate.window import Window
 from .notes import Notes
 
 _log = logging.getLogger(__name__)

@@ -5,13 +5,13 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..engine.graph import GraphSession
+from ..config.settings import parse_given
 from ..errors import BadInput, Refused, Unverified
-from ..host.resolve import ResolvedRoute
-from ..host.settings import parse_given
-from ..measure.place import Report, admit, examine, read_reference
-from ..planning.graph_file import GraphFile
-from ..worker.tensors import Array
+from ..models.graphs.graph_file import GraphFile
+from ..routes.resolve import ResolvedRoute
+from ..sessions.graph import GraphSession
+from ..tasks.graph.place import Report, admit, examine, read_reference
+from ..worker.wire.tensors import Array
 from .notes import Notes
 
 _CHOSEN_FOR_THE_RUN = {

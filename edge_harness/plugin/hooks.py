@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from ..config.settings import OPTIONS, Settings, dashed
 from ..errors import HarnessError
-from ..host.settings import OPTIONS, Settings, dashed
 
 if TYPE_CHECKING:
     from .run import Run
@@ -67,7 +67,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "edge_cell" not in metafunc.fixturenames:
         metafunc.parametrize("edge_route", routes, indirect=True, scope="session")
         return
-    from ..measure.cells import cells_of
+    from ..bench.cells import cells_of
 
     soaks = metafunc.definition.get_closest_marker("soak") is not None
     try:
@@ -92,7 +92,7 @@ def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
 
 def current_run(config: pytest.Config) -> "Run":
     """The run, which starts when it is first asked for."""
-    from ..host.config import load_config
+    from ..routes.table import load_config
     from .run import Run
 
     run: Run | None = config.pluginmanager.get_plugin(RUN_PLUGIN)

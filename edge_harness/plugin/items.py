@@ -2,9 +2,9 @@
 
 import pytest
 
-from ..host.routes import CRITERIA, Route
-from ..measure.cells import Cell
+from ..bench.cells import Cell
 from ..results.record import Kind
+from ..routes.route import CRITERIA, Route
 
 # Memory closes the engine, and parity needs the room. A user's own tests go before them.
 _ORDER = ("startup", "prompts", "cancellation", "placement", None, "memory", "parity")

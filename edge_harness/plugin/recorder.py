@@ -5,15 +5,15 @@ from typing import Any
 
 import msgspec
 
+from ..config.secrets import scrub_record, secret_values
+from ..config.settings import Settings
 from ..errors import HarnessError
-from ..host.provenance import describe_environment
-from ..host.resources import usable_cores
-from ..host.secrets import scrub_record, secret_values
-from ..host.settings import Settings
-from ..measure.trial import Trial
-from ..results import history
+from ..machine.resources import usable_cores
+from ..results.history import writing as history
 from ..results.record import Outcome, Record, new_run_id, to_plain
 from ..results.verdict import Tally, Verdict
+from ..routes.provenance import describe_environment
+from ..tasks.text.case import Trial
 
 _OUTCOMES: dict[Verdict, Outcome] = {Verdict.PASS: "passed", Verdict.FAIL: "failed"}
 _PARAMS_WHEN_CHANGED = (

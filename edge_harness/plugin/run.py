@@ -9,13 +9,13 @@ from typing import Any, NoReturn
 import pytest
 
 from ..errors import BadInput, ExitStatus, HarnessError, Unverified
-from ..host.config import Config
-from ..host.resolve import resolve_named
-from ..host.routes import CRITERIA
-from ..measure.trial import Trial
-from ..results import history
+from ..results.history import writing as history
 from ..results.record import Kind
 from ..results.verdict import Tally, Verdict, worst
+from ..routes.resolve import resolve_named
+from ..routes.route import CRITERIA
+from ..routes.table import Config
+from ..tasks.text.case import Trial
 from . import terminal
 from .benchmarks import Benchmarks
 from .collection import UNCOLLECTED

@@ -6,10 +6,10 @@ from typing import NoReturn
 
 import pytest
 
+from ..config.values import suggest
 from ..errors import BadInput, HarnessError
-from ..host.config import Config
-from ..host.routes import CRITERIA
-from ..host.values import suggest
+from ..routes.route import CRITERIA
+from ..routes.table import Config
 from .items import applies, kind_of, markers_of, name_of, position_of, route_of
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from ..host.config import Config
 from ..results.record import Kind
+from ..routes.table import Config
 from .collection import suite_folder
 from .hooks import RUN_PLUGIN
 from .run import Run

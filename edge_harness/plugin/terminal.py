@@ -7,11 +7,11 @@ import textwrap
 
 import pytest
 
-from ..host.routes import CRITERIA
-from ..host.settings import OPTIONS, dashed
-from ..measure.trial import Trial
+from ..config.settings import OPTIONS, dashed
 from ..results.record import Record
 from ..results.verdict import Tally, Verdict
+from ..routes.route import CRITERIA
+from ..tasks.text.case import Trial
 from .figures import describe_time, describe_windows, label_of, sweep_table
 from .hooks import spell
 

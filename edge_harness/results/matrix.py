@@ -7,8 +7,8 @@ from typing import Annotated, Any
 
 import msgspec
 
+from ..config.textfile import read_text
 from ..errors import BadInput
-from ..host.textfile import read_text
 
 _MAX_BYTES = 1 << 20
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from ..errors import ExitStatus
-from ..host.routes import CRITERIA
+from ..routes.route import CRITERIA
 from .record import Kind, Record
 
 _MILDEST_FIRST = (ExitStatus.HELD, ExitStatus.REFUSED, ExitStatus.DID_NOT_HOLD, ExitStatus.BROKE)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Any
 
-from .runs import SETUP_PARAMS
+from .compare.runs import SETUP_PARAMS
 
 if TYPE_CHECKING:
-    from .compare import Comparison
+    from .compare.comparison import Comparison
 
 _SHORT_NAMES = {
     "prompt_tokens": "prompt",

@@ -5,10 +5,10 @@ import time
 from pathlib import Path
 from typing import Any
 
-from .link import connect
-from .protocol import encode
 from .service import Service, queued
-from .tensors import TensorChannel, Tensors
+from .wire.link import connect
+from .wire.protocol import encode
+from .wire.tensors import TensorChannel, Tensors
 
 
 class GraphService(Service):

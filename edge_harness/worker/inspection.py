@@ -6,7 +6,7 @@ import sys
 from dataclasses import asdict
 from typing import Any
 
-from . import torch_devices
+from .runtimes.pytorch import devices as torch_devices
 
 ANSWER_PREFIX = "edge-harness inspection: "
 
@@ -22,7 +22,7 @@ def examine(modules: list[str], provider: dict[str, Any] | None) -> dict[str, An
         if provider["name"] in torch_devices.PROVIDERS:
             devices = torch_devices.list_devices(provider["name"], modules)
         else:
-            from .ort_vendors import make_provider
+            from .runtimes.ort.vendors import make_provider
 
             devices = make_provider(provider).devices()
     except LookupError as error:

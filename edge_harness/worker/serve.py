@@ -12,24 +12,24 @@ from collections.abc import Callable
 from typing import NoReturn
 
 from . import guard
-from .link import Link
-from .protocol import VERSION, Message
 from .service import Service
+from .wire.link import Link
+from .wire.protocol import VERSION, Message
 
 SERVICES = {
-    "ort-text": "ort_text.OrtText",
-    "ort-plain": "ort_text.OrtPlain",
-    "ort-graph": "ort_graph.OrtGraph",
-    "genai-text": "genai_text.GenaiText",
-    "genai-plain": "genai_text.GenaiPlain",
-    "torch-text": "torch_text.TorchText",
-    "torch-plain": "torch_text.TorchPlain",
-    "torch-graph": "torch_graph.TorchGraph",
-    "vllm-text": "vllm_text.VllmText",
-    "vllm-plain": "vllm_text.VllmPlain",
-    "probe-cut": "probe_cut.ProbeCut",
-    "export": "export.Export",
-    "reference": "reference.Reference",
+    "ort-text": "ort.text.OrtText",
+    "ort-plain": "ort.text.OrtPlain",
+    "ort-graph": "ort.graph.OrtGraph",
+    "genai-text": "ort.genai.GenaiText",
+    "genai-plain": "ort.genai.GenaiPlain",
+    "torch-text": "pytorch.text.TorchText",
+    "torch-plain": "pytorch.text.TorchPlain",
+    "torch-graph": "pytorch.graph.TorchGraph",
+    "vllm-text": "vllm.text.VllmText",
+    "vllm-plain": "vllm.text.VllmPlain",
+    "probe-cut": "pytorch.probe_cut.ProbeCut",
+    "export": "ort.export.Export",
+    "reference": "pytorch.reference.Reference",
 }
 
 
@@ -60,8 +60,10 @@ def main(make_service: Callable[[Callable[[Message], None]], Service] | None = N
 
 
 def _import_service(name: str) -> type[Service]:
-    module, _, attribute = SERVICES[name].partition(".")
-    service: type[Service] = getattr(importlib.import_module(f".{module}", __package__), attribute)
+    module, _, attribute = SERVICES[name].rpartition(".")
+    service: type[Service] = getattr(
+        importlib.import_module(f".runtimes.{module}", __package__), attribute
+    )
     return service
 
 

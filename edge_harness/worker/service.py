@@ -7,7 +7,7 @@ from importlib import metadata
 from typing import Any, TypeVar
 
 from .memory import gpu_bytes_by_windows, peak_resident_bytes
-from .protocol import Message
+from .wire.protocol import Message
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from edge_harness.cli.main import main
-from edge_harness.host.routes import ROUTES
+from edge_harness.routes.route import ROUTES
 
 from ..support.commands import harness, harness_process, read_history
 

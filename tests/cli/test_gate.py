@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from ..engine.test_server_metrics import vllm_page
+from ..backends.server.test_metrics import vllm_page
 from ..support.commands import harness, harness_process
 from ..support.fake_server import FakeServer
 from ..support.signals import QUICK, busy_loop

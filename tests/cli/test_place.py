@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from edge_harness.cli.main import main
-from edge_harness.host.routes import ROUTES, Provider
+from edge_harness.routes.route import ROUTES, Provider
 
 from ..support import graphs
 from ..support.graphs import dense, place, refusal_codes, write_graph

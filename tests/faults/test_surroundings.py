@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from edge_harness import BadInput
-from edge_harness.host.settings import DEFAULT_MODEL
-from edge_harness.planning.model import open_files
+from edge_harness.config.settings import DEFAULT_MODEL
+from edge_harness.models.model import open_files
 
 from ..support import graphs
 from ..support.commands import Ran, harness, harness_process, read_history

@@ -4,12 +4,12 @@ import sys
 
 import pytest
 
-from edge_harness.host.interpreter import Interpreter
-from edge_harness.host.resolve import ResolvedRoute
-from edge_harness.host.routes import ROUTES
-from edge_harness.host.settings import Settings
+from edge_harness.config.settings import Settings
 from edge_harness.planning.planner import make_plan
-from edge_harness.worker.device import Device
+from edge_harness.routes.interpreters.interpreter import Interpreter
+from edge_harness.routes.resolve import ResolvedRoute
+from edge_harness.routes.route import ROUTES
+from edge_harness.worker.wire.device import Device
 
 from ..support.commands import harness
 from ..support.models import write_checkpoint

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from edge_harness.host.config import load_config
-from edge_harness.host.hardware import HOST_RAM
-from edge_harness.host.interpreter import Interpreter
-from edge_harness.host.routes import ROUTES
+from edge_harness.machine.hardware import HOST_RAM
 from edge_harness.planning.planner import choose_plan
+from edge_harness.routes.interpreters.interpreter import Interpreter
+from edge_harness.routes.route import ROUTES
+from edge_harness.routes.table import load_config
 
 from ..support.commands import harness
 from ..support.hosts import GIB, Host

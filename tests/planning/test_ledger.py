@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, invariant, precondition, rule
 
 from edge_harness import Refused
-from edge_harness.host.hardware import Pool
+from edge_harness.machine.hardware import Pool
 from edge_harness.planning.ledger import Ledger
 
 

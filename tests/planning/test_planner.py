@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from edge_harness import BadInput
-from edge_harness.host.config import load_config
-from edge_harness.host.interpreter import Interpreter
 from edge_harness.planning.planner import choose_plan
+from edge_harness.routes.interpreters.interpreter import Interpreter
+from edge_harness.routes.table import load_config
 
 from ..support.commands import python
 from ..support.models import CONFIG, edit_json, write_checkpoint

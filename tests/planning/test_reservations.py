@@ -7,14 +7,14 @@ import pytest
 
 from edge_harness import Refused
 from edge_harness.client import memory
-from edge_harness.engine.text import TextEngine
-from edge_harness.host.config import load_config
-from edge_harness.host.resolve import resolve_named
-from edge_harness.measure.memory import fill_and_close
+from edge_harness.planning.device_lock import Turns
 from edge_harness.planning.ledger import LEDGER
 from edge_harness.planning.planner import choose_plan, make_plan
-from edge_harness.planning.turns import Turns
-from edge_harness.worker.device import Device
+from edge_harness.routes.resolve import resolve_named
+from edge_harness.routes.table import load_config
+from edge_harness.sessions.text import TextEngine
+from edge_harness.tasks.text.memory import fill_and_close
+from edge_harness.worker.wire.device import Device
 
 from ..support.hosts import GIB, Host, meminfo
 
@@ -44,7 +44,7 @@ async def test_a_run_waits_for_memory_that_another_run_holds(tiny_model, monkeyp
         host.files({"proc/meminfo": meminfo(16, 8)})
         give_back()
 
-    monkeypatch.setattr("edge_harness.planning.turns.time.sleep", finish)
+    monkeypatch.setattr("edge_harness.planning.device_lock.time.sleep", finish)
     assert choose_plan(config).admitted
 
 

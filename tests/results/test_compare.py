@@ -3,9 +3,9 @@ import random
 import pytest
 
 from benchmarks.simulated_runs import simulate
-from edge_harness.host.routes import CRITERIA
-from edge_harness.host.server import UNNAMED_MODEL
+from edge_harness.backends.server.discovery import UNNAMED_MODEL
 from edge_harness.planning import planner
+from edge_harness.routes.route import CRITERIA
 
 from ..support.commands import harness, read_history
 from ..support.histories import (

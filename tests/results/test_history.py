@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from edge_harness.results.history import append
-from edge_harness.results.reading import as_object, read_history
+from edge_harness.results.history.reading import as_object, read_history
+from edge_harness.results.history.writing import append
 from edge_harness.results.record import Record
 
 from ..support.commands import python
@@ -20,7 +20,7 @@ WRITER = """
 import os, signal, sys
 from pathlib import Path
 from edge_harness.errors import BadInput
-from edge_harness.results.history import append
+from edge_harness.results.history.writing import append
 from edge_harness.results.record import Record
 
 def write(name, size):

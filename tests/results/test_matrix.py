@@ -4,8 +4,8 @@ from pathlib import Path
 
 import pytest
 
-from edge_harness.host.config import load_config
 from edge_harness.results.matrix import load_matrix
+from edge_harness.routes.table import load_config
 
 from ..support.commands import ROOT, harness
 from ..support.histories import acceptance, grid, sweeps, write

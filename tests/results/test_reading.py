@@ -6,8 +6,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from edge_harness.errors import BadInput
-from edge_harness.results import salvage
-from edge_harness.results.reading import read_history
+from edge_harness.results.history import salvage
+from edge_harness.results.history.reading import read_history
 
 from ..support.histories import record, sweep
 

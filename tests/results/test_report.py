@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from edge_harness.results import trends
+from edge_harness.results.report import trends
 
 from ..support.commands import harness
 from ..support.histories import CRITERIA, SETUP, acceptance, grid, sweeps, write

@@ -1,6 +1,6 @@
 import math
 
-from edge_harness.results.statistics import Estimate, median_with_interval
+from edge_harness.results.compare.statistics import Estimate, median_with_interval
 
 
 def test_the_interval_of_a_hundred_samples_runs_from_the_40th_to_the_61st():

@@ -14,14 +14,15 @@ from pathlib import Path
 import numpy as np
 from patching import after, before, replaces
 
-from edge_harness.worker import link, serve, service
-from edge_harness.worker.ort_decoder import BoundSlot
-from edge_harness.worker.ort_graph import OrtGraph
-from edge_harness.worker.ort_text import OrtText
-from edge_harness.worker.protocol import encode
-from edge_harness.worker.request import Request
-from edge_harness.worker.scheduler import Scheduler
-from edge_harness.worker.tensors import TensorChannel
+from edge_harness.worker import serve, service
+from edge_harness.worker.runtimes.ort.decoder import BoundSlot
+from edge_harness.worker.runtimes.ort.graph import OrtGraph
+from edge_harness.worker.runtimes.ort.text import OrtText
+from edge_harness.worker.text.request import Request
+from edge_harness.worker.text.scheduler import Scheduler
+from edge_harness.worker.wire import link
+from edge_harness.worker.wire.protocol import encode
+from edge_harness.worker.wire.tensors import TensorChannel
 
 kept = []
 

@@ -10,7 +10,8 @@ from types import SimpleNamespace
 
 import pynvml
 
-from edge_harness.host import osfiles, windows, windows_devices
+from edge_harness.machine import osfiles, windows
+from edge_harness.machine.devices import windows as windows_devices
 from edge_harness.worker import dxcore
 
 GIB = 1 << 30

@@ -6,7 +6,7 @@ import sys
 import urllib.request
 from contextlib import contextmanager
 
-from edge_harness.measure.signals import Signal
+from edge_harness.gate.signals.signal import Signal
 
 QUICK = ("--poll", "0.02", "--confirm", "2", "--window-timeout", "30")
 

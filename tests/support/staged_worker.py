@@ -8,13 +8,14 @@ from pathlib import Path
 
 from patching import before, replaces
 
-from edge_harness.worker import link, protocol, serve
-from edge_harness.worker.ort_decoder import BoundSlot
-from edge_harness.worker.ort_graph import OrtGraph
-from edge_harness.worker.ort_text import OrtText
-from edge_harness.worker.request import Request
-from edge_harness.worker.scheduler import Scheduler
+from edge_harness.worker import serve
+from edge_harness.worker.runtimes.ort.decoder import BoundSlot
+from edge_harness.worker.runtimes.ort.graph import OrtGraph
+from edge_harness.worker.runtimes.ort.text import OrtText
 from edge_harness.worker.service import Service
+from edge_harness.worker.text.request import Request
+from edge_harness.worker.text.scheduler import Scheduler
+from edge_harness.worker.wire import link, protocol
 
 sockets = []
 

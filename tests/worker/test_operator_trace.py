@@ -3,7 +3,7 @@ import warnings
 import pytest
 import torch
 
-from edge_harness.worker.operator_trace import observing
+from edge_harness.worker.runtimes.pytorch.operator_trace import observing
 
 FALLBACK = (
     "The operator 'aten::{}' is not currently supported on the DML backend and will fall back to "

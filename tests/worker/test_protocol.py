@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_harness.worker.protocol import FrameReader, ProtocolError, encode
+from edge_harness.worker.wire.protocol import FrameReader, ProtocolError, encode
 
 values = st.recursive(
     st.none() | st.integers() | st.text() | st.floats(allow_nan=False), st.lists, max_leaves=8

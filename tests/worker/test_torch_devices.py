@@ -3,8 +3,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from edge_harness.worker import torch_devices
 from edge_harness.worker.inspection import examine
+from edge_harness.worker.runtimes.pytorch import devices as torch_devices
 
 ADAPTERS = {
     "AMD Radeon(TM) 890M Graphics\0": "gpu_integrated",

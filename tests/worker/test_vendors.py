@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from edge_harness import Refused, open_graph
-from edge_harness.host import windows
-from edge_harness.host.config import load_config
-from edge_harness.host.resolve import resolve_named
+from edge_harness.machine import windows
+from edge_harness.routes.resolve import resolve_named
+from edge_harness.routes.table import load_config
 
 from ..support.commands import ROOT, read_history
 from ..support.graphs import dense, place, refusal_codes

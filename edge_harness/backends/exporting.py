@@ -1,0 +1,192 @@
+"""Bring a model to where a worker can load it: download it, and export it once."""
+
+import asyncio
+import concurrent.futures
+import logging
+import shutil
+import threading
+import time
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import filelock
+
+from ..client.worker import Worker
+from ..config.cache import CACHE_VARIABLE
+from ..config.settings import Settings
+from ..errors import HarnessError, Refusal, Refused, WorkerError
+from ..machine.hardware import HOST_RAM
+from ..models.checkpoint import Checkpoint
+from ..models.decoder import ExportedDecoder
+from ..models.exported import read_exported
+from ..models.exports import CachedExport
+from ..models.files import Folder, ModelFiles
+from ..models.model import Model
+from ..planning.budget import export_bytes, reference_bytes
+from ..planning.ledger import LEDGER
+from ..routes.resolve import ResolvedRoute, resolve_helper
+from ..routes.route import EXPORTER
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+_PRECISIONS = {"float32": "fp32", "float16": "fp16", "int4": "int4"}
+_PROGRESS_INTERVAL_S = 5.0
+
+
+@dataclass(frozen=True)
+class _Job:
+    """Something that a worker makes from a checkpoint, once."""
+
+    description: str
+    service: str
+    arguments: dict[str, Any]
+    needed_bytes: int
+    cached: CachedExport
+
+
+async def prepare_decoder(model: Model, dtype: str, route: ResolvedRoute) -> ExportedDecoder:
+    if not isinstance(model.weights, Checkpoint):
+        return model.weights
+    target = route.spec.export_target
+    job = _Job(
+        f"Exporting {model.files.name} to ONNX in {dtype}",
+        "export",
+        {"precision": _PRECISIONS[dtype], "target": target},
+        export_bytes(model.weights, dtype),
+        CachedExport.of(model.files, dtype, target),
+    )
+    return read_exported(Folder(await _made(job, model.files, route.settings)))
+
+
+async def fetch_checkpoint(files: ModelFiles) -> Path:
+    return await _in_daemon_thread(files.fetch)
+
+
+async def prepare_probe(
+    model: Model, precision: str, tokens: list[int], settings: Settings
+) -> Path:
+    files, checkpoint = model.files, model.weights
+    assert isinstance(checkpoint, Checkpoint)
+    job = _Job(
+        f"Cutting a probe from {files.name} in {precision}",
+        "probe-cut",
+        {"precision": precision, "tokens": tokens},
+        reference_bytes(checkpoint, len(tokens), len(tokens)),
+        CachedExport.of(files, precision, "probe"),
+    )
+    return await _made(job, files, settings)
+
+
+async def _made(job: _Job, files: ModelFiles, settings: Settings) -> Path:
+    cached = job.cached
+    try:
+        if not cached.is_whole():
+            async with _holding(cached.lock, settings.load_timeout):
+                if not cached.is_whole():  # Another run may have made it while we waited.
+                    await _make(job, files, settings)
+    except OSError as error:
+        raise HarnessError(
+            f"Cannot write the export to {cached.folder.parent} ({error.strerror}). "
+            f"Make room there, or set {CACHE_VARIABLE} to another folder."
+        ) from None
+    return cached.folder
+
+
+@asynccontextmanager
+async def checkpoint_worker(
+    route: ResolvedRoute, service: str, files: ModelFiles, needed_bytes: int
+) -> AsyncIterator[tuple[Worker, str]]:
+    """A worker, and the checkpoint's folder as it sees it. Memory is reserved before a download."""
+    purpose, python = f"The {service} of {files.name}", route.python
+    reservation = LEDGER.reserve(purpose, {HOST_RAM: needed_bytes}, route.settings.memory_limit)
+    try:
+        folder = python.path_to(await fetch_checkpoint(files))
+    except BaseException:
+        reservation.release()
+        raise
+    async with await Worker.start(route, service, reservation) as worker:
+        yield worker, folder
+
+
+async def _make(job: _Job, files: ModelFiles, settings: Settings) -> None:
+    cached, route = job.cached, resolve_helper(EXPORTER, settings)
+    for leftover in (cached.staging, cached.folder):
+        shutil.rmtree(leftover, ignore_errors=True)
+    cached.staging.mkdir()
+    try:
+        async with checkpoint_worker(route, job.service, files, job.needed_bytes) as (
+            worker,
+            folder,
+        ):
+            log.info("%s, once, into %s", job.description, cached.folder)
+            reporting = asyncio.create_task(_report_progress(worker))
+            try:
+                paths = {"checkpoint": folder, "output": route.python.path_to(cached.staging)}
+                await worker.call("export", None, "load_timeout", **paths, **job.arguments)
+            finally:
+                reporting.cancel()
+        cached.publish(worker.versions)
+    except WorkerError as error:
+        raise Refused(
+            Refusal(
+                "no_exported_graph",
+                f"{files.name} could not be exported. {error}\n",
+                "If the builder does not take this model, choose --route torch-cpu, or export it "
+                "another way and give that folder as --model. Otherwise check the disk's room.",
+            )
+        ) from None
+    finally:
+        shutil.rmtree(cached.staging, ignore_errors=True)
+
+
+async def _report_progress(worker: Worker) -> None:
+    started = time.monotonic()
+    while True:
+        await asyncio.sleep(_PROGRESS_INTERVAL_S)
+        log.info("  %.0f s: %.90s", time.monotonic() - started, worker.last_line() or "starting")
+
+
+@asynccontextmanager
+async def _holding(path: Path, patience_s: float) -> AsyncIterator[None]:
+    """A lock that the OS frees when its holder dies, so a killed run blocks no other."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = filelock.FileLock(path)
+    deadline, announced = time.monotonic() + patience_s, False
+    while True:
+        try:
+            lock.acquire(blocking=False)
+            break
+        except filelock.Timeout:
+            if time.monotonic() > deadline:
+                raise HarnessError(
+                    f"Another run has held {path} for longer than --load-timeout "
+                    f"({patience_s:g} s). Let it finish, or raise that."
+                ) from None
+            if not announced:
+                log.info("Waiting for another run to finish the same export")
+                announced = True
+            await asyncio.sleep(0.25)
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+async def _in_daemon_thread(job: Callable[[], T]) -> T:
+    """Like asyncio.to_thread, but Ctrl-C need not wait for the end of a long download."""
+    outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
+    outcome.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            outcome.set_result(job())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return await asyncio.wrap_future(outcome)

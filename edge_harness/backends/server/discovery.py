@@ -1,0 +1,112 @@
+"""What a server says of itself. Nothing here changes it."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from yarl import URL
+
+from ...config.address import KEY_VARIABLE, ask, quoted, server_root, shown, under
+from ...config.settings import Settings
+
+UNNAMED_MODEL = "(the server's model)"
+
+_PATIENCE_S = 30.0
+_FAMILIES = ("vllm", "llamacpp", "sglang")
+
+
+class ServerMissing(Exception):
+    """Its arguments are a message and a remedy."""
+
+
+@dataclass(frozen=True)
+class Server:
+    root: URL = field(repr=False)
+    api: URL = field(repr=False)
+    """What `completions` is under."""
+    model: str
+    family: str | None = None
+    version: str | None = None
+    context: int | None = None
+    slots: int | None = None
+
+    @property
+    def address(self) -> str:
+        return shown(self.root)
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {self.family or "server": self.version or "unknown"}
+
+    def __str__(self) -> str:
+        name = " ".join(filter(None, [self.family, self.version]))
+        return f"{name} at {self.address}" if name else self.address
+
+
+def find_server(settings: Settings) -> Server:
+    if not settings.url:
+        raise ServerMissing("no server was named.", "Give its address as --url.")
+    root, patience_s = server_root(settings.url), min(settings.start_timeout, _PATIENCE_S)
+    api, listed = _list_models(root, patience_s)
+    model = _choose_model(settings, listed, shown(root))
+    card = listed.get(model) or next(iter(listed.values()), {})
+    family = card.get("owned_by") if card.get("owned_by") in _FAMILIES else None
+
+    page = {"llamacpp": "props", "sglang": "get_server_info"}.get(str(family), "version")
+    try:
+        status, facts = ask(under(root, page), patience_s)
+    except OSError:
+        status, facts = 0, None
+    facts = facts if status == 200 and isinstance(facts, dict) else {}
+    version = quoted(facts.get("version") or facts.get("build_info")) or None
+    per_slot = facts.get("default_generation_settings")
+    context = per_slot.get("n_ctx") if isinstance(per_slot, dict) else card.get("max_model_len")
+    slots = facts.get("total_slots")
+    return Server(root, api, model, family, version, _count(context), _count(slots))
+
+
+def _list_models(root: URL, patience_s: float) -> tuple[URL, dict[str, dict[str, Any]]]:
+    address = shown(root)
+    for api in (under(root, "v1"), root):  # A gateway's base need not end in /v1.
+        try:
+            status, answer = ask(under(api, "models"), patience_s)
+        except OSError as error:
+            raise ServerMissing(
+                f"nothing answers at {address} ({error.strerror or error}).",
+                "Start the server, or correct --url.",
+            ) from None
+        cards = answer.get("data") if isinstance(answer, dict) else None
+        if status == 200 and isinstance(cards, list):
+            named = [it for it in cards if isinstance(it, dict) and isinstance(it.get("id"), str)]
+            return api, {card["id"]: card for card in named}
+        problem = f"{address} answers HTTP {status} ({quoted(answer):.200})."
+        if status in (401, 403):
+            raise ServerMissing(problem, f"Set {KEY_VARIABLE} to its key.")
+        if 300 <= status < 400:
+            raise ServerMissing(f"{address} redirects.", "Give the final address as --url.")
+        if status >= 500:
+            raise ServerMissing(problem, "Wait until it is ready, or see its log.")
+    return under(root, "v1"), {}
+
+
+def _choose_model(settings: Settings, listed: dict[str, dict[str, Any]], address: str) -> str:
+    asked = settings.model
+    # Beside other routes, --model names their files, which a server may know by another name.
+    is_for_others = len(settings.route) > 1 or "all" in settings.route
+    if asked == UNNAMED_MODEL or (is_for_others and listed and asked not in listed):
+        if not listed:
+            raise ServerMissing(
+                f"{address} lists no model under /v1/models.",
+                "Check --url, or name the model with --model.",
+            )
+        return next(iter(listed))
+    # Others take names that they do not list.
+    if asked not in listed and any(card.get("owned_by") == "vllm" for card in listed.values()):
+        raise ServerMissing(
+            f"{address} does not serve {asked}, only {quoted(', '.join(listed))}.",
+            "Correct --model, or leave it out.",
+        )
+    return asked
+
+
+def _count(value: object) -> int | None:
+    return value if type(value) is int and value > 0 else None

@@ -1,0 +1,109 @@
+"""Ask for a completion in the most exact form that the server takes."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import aiohttp
+import msgspec
+from yarl import URL
+
+from ...config.address import KEY_VARIABLE, as_json, credentials, quoted, under
+from ...models.tokenizer import Prompt, as_source
+from .discovery import Server
+from .http import new_session, read_bounded
+from .streaming.events import BrokenStream
+from .tokenizer import ServerTokenizer
+
+# Counts or ids with each chunk; and no penalty, since a server's default one is not greedy.
+_EXTENSIONS: dict[str | None, dict[str, object]] = {
+    "vllm": {"return_token_ids": True, "repetition_penalty": 1.0},
+    "llamacpp": {"timings_per_token": True, "repeat_penalty": 1.0},
+    "sglang": {"repetition_penalty": 1.0},
+    None: {"return_token_ids": True},
+}
+_OPTIONAL = ("return_token_ids", "stream_options", "ignore_eos")
+_FORMS = ("ids", "text", "chat")
+_NOT_UNDERSTOOD = (400, 404, 405, 415, 422, 501)
+
+
+class Requester:
+    def __init__(self, server: Server, tokenizer: ServerTokenizer) -> None:
+        self._server, self._tokenizer = server, tokenizer
+        self._headers = {"Content-Type": "application/json", **credentials(server.api, server.api)}
+        self._session = new_session()
+        self._form = "ids" if tokenizer.is_exact else "text"
+        self._rejected: set[str] = set()
+
+    async def stream(
+        self, prompt: Prompt, options: dict[str, Any], on_send: Callable[[], None]
+    ) -> aiohttp.ClientResponse:
+        """What an unknown server turns out not to take is left out, then and afterwards."""
+        options = {
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            **_EXTENSIONS[self._server.family],
+            **options,
+        }
+        forms = list(_FORMS[_FORMS.index(self._form) :])
+        first_refusal = None
+        while True:
+            path, body = self._in_form(prompt, forms[0])
+            body |= {key: value for key, value in options.items() if key not in self._rejected}
+            response = await self.post(under(self._server.api, path), body, on_send)
+            if response.status == 200:
+                self._form = forms[0]
+                return await _as_stream(response)
+            refusal = await describe_refusal(response)
+            may_retry = self._server.family is None and response.status in _NOT_UNDERSTOOD
+            if may_retry and (
+                named := [key for key in _OPTIONAL if key in body and key in refusal]
+            ):
+                self._rejected.update(named)
+                continue
+            first_refusal = first_refusal or refusal
+            if not may_retry or "messages" in body:
+                raise BrokenStream(first_refusal)
+            if isinstance(body["prompt"], str):
+                if response.status in (400, 422) and "chat" not in refusal:
+                    raise BrokenStream(first_refusal)
+                forms = ["chat"]
+            else:
+                forms = forms[1:]
+
+    async def post(
+        self, url: URL, body: dict[str, Any], on_send: Callable[[], None] = lambda: None
+    ) -> aiohttp.ClientResponse:
+        data = msgspec.json.encode({"model": self._server.model, **body})
+        on_send()
+        return await self._session.post(
+            url.with_user(None), data=data, headers=self._headers, allow_redirects=False
+        )
+
+    async def close(self) -> None:
+        await self._session.close()
+
+    def _in_form(self, prompt: Prompt, form: str) -> tuple[str, dict[str, Any]]:
+        source = as_source(prompt)
+        if source is None:
+            ids: Sequence[Any] = prompt
+            if form == "ids":
+                return "completions", {"prompt": list(ids)}
+            source = getattr(prompt, "source", None) or self._tokenizer.decode(ids)
+        if isinstance(source, str):
+            if form != "chat":
+                return "completions", {"prompt": source}
+            source = [{"role": "user", "content": source}]
+        return "chat/completions", {"messages": source}
+
+
+async def describe_refusal(response: aiohttp.ClientResponse) -> str:
+    async with response:
+        words = quoted(as_json(await read_bounded(response)))
+    remedy = f" Set {KEY_VARIABLE} to the server's key." if response.status in (401, 403) else ""
+    return f"HTTP {response.status} ({words}).{remedy}"
+
+
+async def _as_stream(response: aiohttp.ClientResponse) -> aiohttp.ClientResponse:
+    if response.content_type in ("application/json", "text/html"):
+        raise BrokenStream(f"it did not stream, but answered {await describe_refusal(response)}")
+    return response

@@ -1,0 +1,1 @@
+"""Read a server's event stream, and time its tokens."""

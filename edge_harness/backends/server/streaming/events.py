@@ -1,0 +1,162 @@
+"""The bytes of a server's event stream, read into pieces of text. There is no I/O here."""
+
+from typing import Any, NamedTuple
+
+import msgspec
+
+from ....config.address import MOST_BYTES, as_json, quoted
+
+
+class BrokenStream(Exception):
+    """The server reported an error, or sent what is no completion."""
+
+
+class Piece(NamedTuple):
+    """One chunk of the stream that holds tokens, or may."""
+
+    time_s: float
+    text: str
+    tokens: int | None
+    """None unless the chunk itself says."""
+    ids: list[int] | None = None
+    is_last: bool = False
+
+
+class _Delta(msgspec.Struct, gc=False):
+    role: str | None = None
+    content: str | None = None
+    reasoning: str | None = None
+    reasoning_content: str | None = None
+
+
+class _Logprob(msgspec.Struct, gc=False):
+    id: int | None = None
+
+
+class _Logprobs(msgspec.Struct, gc=False):
+    content: list[_Logprob] | None = None
+
+
+class _Choice(msgspec.Struct, gc=False):
+    text: str | None = None
+    delta: _Delta | None = None
+    token_ids: list[int] | None = None
+    logprobs: _Logprobs | None = None
+    finish_reason: str | None = None
+
+
+class _Cached(msgspec.Struct, gc=False):
+    cached_tokens: int | None = None
+
+
+class _Usage(msgspec.Struct, gc=False):
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    prompt_tokens_details: _Cached | None = None
+
+
+class _Timings(msgspec.Struct, gc=False):
+    """llama.cpp's running counts."""
+
+    predicted_n: int | None = None
+    prompt_n: int | None = None
+
+
+class _Chunk(msgspec.Struct, gc=False):
+    choices: list[_Choice] | None = None
+    usage: _Usage | None = None
+    timings: _Timings | None = None
+    error: Any = None
+    object: str | None = None
+
+
+_decode = msgspec.json.Decoder(_Chunk).decode
+_NOT_FINISHED = ("error", "abort")
+
+
+class Transcript:
+    """All that a server has said of one request."""
+
+    def __init__(self, max_tokens: int) -> None:
+        self.pieces: list[Piece] = []
+        self.first_response_s: float | None = None
+        self.finish_reason: str | None = None
+        self.is_done = False
+        self.usage = _Usage()
+        self.evaluated_prompt_tokens: int | None = None
+        self.live_tokens = 0
+        """Those that are certain to have come."""
+        self._most_pieces = 4 * max_tokens + 1024
+        self._partial_line = b""
+        self._partial_event = b""
+
+    def feed(self, data: bytes, time_s: float) -> None:
+        *lines, self._partial_line = (self._partial_line + data).split(b"\n")
+        for line in lines:
+            if line.startswith(b"data:"):
+                self._take(line[5:], time_s)
+            elif self._partial_event and not line.strip():
+                raise BrokenStream(
+                    f"it sent an event that is not JSON: {_words(self._partial_event)}"
+                )
+            elif line.startswith(b"error:"):  # As older builds of llama.cpp write it.
+                raise BrokenStream(_words(line[6:]))
+        if len(self._partial_line) + len(self._partial_event) > MOST_BYTES:
+            raise BrokenStream(f"it sent an event of over {MOST_BYTES >> 20} MiB")
+        if len(self.pieces) > self._most_pieces:
+            raise BrokenStream("it goes on far past max_tokens")
+
+    def end(self, time_s: float) -> None:
+        self.feed(b"\n\n", time_s)
+        if self.finish_reason is None:
+            raise BrokenStream("the stream ended with no finish reason")
+
+    def _take(self, data: bytes, time_s: float) -> None:
+        if self._partial_event:
+            data, self._partial_event = self._partial_event + b"\n" + data, b""
+        try:
+            chunk = _decode(data)
+        except (msgspec.ValidationError, UnicodeError, RecursionError):
+            if data.strip() != b"[DONE]":
+                raise BrokenStream(f"it sent what is no completion: {_words(data)}") from None
+            self.is_done = True
+            return
+        except msgspec.DecodeError:  # An event's data may take several lines.
+            self._partial_event = data.strip()
+            return
+        if chunk.error or chunk.object == "error":
+            raise BrokenStream(_words(data))
+        if self.first_response_s is None:
+            self.first_response_s = time_s
+        so_far = None
+        if chunk.timings:
+            so_far, self.evaluated_prompt_tokens = chunk.timings.predicted_n, chunk.timings.prompt_n
+        if chunk.usage:
+            self.usage = chunk.usage
+        if chunk.choices and self.finish_reason is None:
+            self._take_choice(chunk.choices[0], so_far, time_s)
+
+    def _take_choice(self, choice: _Choice, so_far: int | None, time_s: float) -> None:
+        text, ids, delta = choice.text, choice.token_ids, choice.delta
+        if finish := choice.finish_reason or None:
+            if finish in _NOT_FINISHED:
+                raise BrokenStream(f'it gave up, with the finish reason "{finish}"')
+            self.finish_reason = finish
+        if delta:
+            text = (delta.reasoning or delta.reasoning_content or "") + (delta.content or "")
+            if not (text or ids) and (delta.role or delta.content is None) and not self.pieces:
+                return
+        tokens = None if ids is None else len(ids)
+        if so_far is not None and (not self.pieces or self.pieces[-1].tokens is not None):
+            tokens = max(so_far - self.live_tokens, 0)
+        if ids is None and choice.logprobs and choice.logprobs.content:
+            ids = [each.id for each in choice.logprobs.content if each.id is not None]
+        if text or tokens != 0:
+            self.live_tokens += bool(text) if tokens is None else tokens
+            if self.live_tokens > self._most_pieces:
+                raise BrokenStream("it goes on far past max_tokens")
+            self.pieces.append(Piece(time_s, text or "", tokens, ids, finish is not None))
+
+
+def _words(data: bytes) -> str:
+    return quoted(as_json(data)) or quoted(data.decode(errors="replace"))

@@ -1,0 +1,244 @@
+"""One request to a server, with the interface of a worker's TokenStream."""
+
+import asyncio
+import time
+from collections.abc import Callable, Coroutine
+from contextlib import closing
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import aiohttp
+
+from ....sessions.stream import TokenEvent
+from ..http import NETWORK_ERRORS, ServerError, describe_failure
+from .events import BrokenStream, Transcript
+from .tap import Tap
+from .timing import Arrival, arrivals, decode_rate, spread, token_times
+
+UNKNOWN_TOKEN = -1
+
+Send = Callable[[Callable[[], None]], Coroutine[Any, Any, aiohttp.ClientResponse]]
+"""Makes the request, and calls its argument as each attempt goes out."""
+
+
+@dataclass(frozen=True)
+class ServerUsage:
+    """Times are the client's, from when the request was sent. A failed request has none."""
+
+    prompt_tokens: int | None
+    completion_tokens: int
+    finish_reason: str
+    ttft_s: float | None
+    decode_tok_s: float | None
+    """The tokens after the first chunk, over the time from that chunk to the last."""
+    ttfr_s: float | None
+    """The first event, which need hold no token."""
+    round_trip_s: float
+    cached_tokens: int | None
+    count_is_exact: bool
+    """False if the server gave no count, or one that the ids in its chunks contradict."""
+
+
+class ServerStream:
+    """An async iterator of TokenEvent. Leaving `async with` early cancels the request.
+
+    A chunk that does not say how many tokens it holds is one event, with the id UNKNOWN_TOKEN.
+    `usage` and `token_times` count tokens, whatever the events were.
+    """
+
+    def __init__(
+        self, name: str, send: Send, prompt_ids: list[int], max_tokens: int, patience_s: float
+    ) -> None:
+        self.prompt_ids, self.max_tokens = prompt_ids, max_tokens
+        self.epoch = self.dropped_tokens = self.late_tokens = 0
+        self._transcript = Transcript(max_tokens)
+        self.submitted_at = time.perf_counter()
+        self.failure: str | None = None
+        self._name, self._patience_s = name, patience_s
+        self._events: list[TokenEvent] = []
+        self._pieces_taken = self._delivered = 0
+        self._is_read = False
+        self._round_trip_s: float | None = None
+        self._arrival: asyncio.Future[None] | None = None
+        self._tap: Tap | None = None
+        self._loop = asyncio.get_running_loop()
+        self._watchdog = self._loop.call_later(patience_s, self._check_progress)
+        self.task = self._loop.create_task(self._read(send))
+        self.task.add_done_callback(self._end)
+
+    @property
+    def transcript(self) -> Transcript:
+        """What has come so far, whether or not the consumer has read it."""
+        if self._tap:
+            self._tap.flush()
+        return self._transcript
+
+    @property
+    def events(self) -> list[TokenEvent]:
+        """What the consumer has received so far."""
+        if self._is_read:
+            self._delivered = self._make_events()
+        return self._events[: self._delivered]
+
+    @property
+    def token_ids(self) -> list[int] | None:
+        """None unless the server gave the id of every token that it counted."""
+        ids = [event.token_id for event in self.events]
+        is_short = self.is_whole and len(ids) != self._reported_tokens(len(ids))
+        return None if is_short or UNKNOWN_TOKEN in ids else ids
+
+    @property
+    def text(self) -> str:
+        return "".join(event.text for event in self.events)
+
+    @property
+    def has_ended(self) -> bool:
+        return self._round_trip_s is not None
+
+    @property
+    def is_whole(self) -> bool:
+        return self.has_ended and not self.failure and not self.task.cancelled()
+
+    @property
+    def token_times(self) -> list[float]:
+        """One for each token of an ended request, in seconds since it was sent."""
+        return token_times(self._arrivals)
+
+    @property
+    def usage(self) -> ServerUsage:
+        """The request's counts and times, once it has ended."""
+        came, said = self._arrivals, self.transcript
+        tokens = sum(count for _, count in came)
+        if all(piece.tokens is not None for piece in said.pieces if piece.text):
+            is_exact = not self.is_whole or tokens == self._reported_tokens(tokens)
+        else:
+            is_exact = said.usage.completion_tokens is not None or tokens == self.max_tokens
+        reason = said.finish_reason if self.is_whole else "error" if self.failure else "cancelled"
+        details, timed = said.usage.prompt_tokens_details, [] if self.failure else came
+        return ServerUsage(
+            prompt_tokens=said.usage.prompt_tokens or len(self.prompt_ids) or None,
+            completion_tokens=self._reported_tokens(tokens) if came and self.is_whole else tokens,
+            finish_reason=str(reason),
+            ttft_s=timed[0][0] if timed else None,
+            decode_tok_s=decode_rate(timed) if is_exact else None,
+            ttfr_s=None if self.failure else said.first_response_s,
+            round_trip_s=self._round_trip_s or 0.0,
+            cached_tokens=details.cached_tokens if details else None,
+            count_is_exact=is_exact,
+        )
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        if not self.has_ended or self._make_events() > self._delivered:
+            await self.cancel()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> TokenEvent:
+        while not (self.epoch or self._is_read):
+            if self._make_events() > self._delivered:
+                self._delivered += 1
+                return self._events[self._delivered - 1]
+            if self.has_ended:
+                break
+            if self._tap:
+                self._tap.is_urgent = True
+            self._arrival = self._arrival or self._loop.create_future()
+            await asyncio.wait([self._arrival])
+        if not self.epoch:
+            self._raise_if_failed()
+        raise StopAsyncIteration
+
+    async def finish(self) -> Self:
+        """Read the stream to its end. This costs less than a loop, which wakes for each token."""
+        if self._tap:
+            self._tap.is_urgent = False
+        await asyncio.wait([self.task])
+        if not self.epoch:
+            self._is_read = True
+            self._raise_if_failed()
+        return self
+
+    async def cancel(self) -> None:
+        """Deliver nothing more, and hang up. Only its metrics show whether the server stops."""
+        if not (self.epoch or self._is_read):
+            self.dropped_tokens = self._make_events() - self._delivered
+            self.epoch += 1
+            self.task.cancel()
+        await asyncio.wait([self.task])
+
+    @cached_property
+    def _arrivals(self) -> list[Arrival]:
+        if not self.has_ended:
+            raise RuntimeError("A stream has no usage until it is read to its end or cancelled.")
+        return arrivals(self.transcript.pieces, self.transcript.usage.completion_tokens)
+
+    def _reported_tokens(self, otherwise: int) -> int:
+        reported = self.transcript.usage.completion_tokens
+        return otherwise if reported is None else reported
+
+    def _make_events(self) -> int:
+        events, pieces = self._events, self.transcript.pieces
+        for time_s, text, tokens, ids, is_last in pieces[self._pieces_taken :]:
+            if not (text or tokens) and (is_last or not events):
+                continue
+            if not ids or len(ids) != (tokens or 1):
+                ids = [UNKNOWN_TOKEN] * (tokens or 1)
+            if len(ids) > 1:
+                times = spread(events[-1].time_s if events else time_s, time_s, len(ids))
+                for token, chosen_s in zip(ids[:-1], times, strict=False):
+                    events.append(TokenEvent(token, "", len(events), chosen_s, time_s, 0))
+            events.append(TokenEvent(ids[-1], text, len(events), time_s, time_s, 0))
+        self._pieces_taken = len(pieces)
+        return len(events)
+
+    async def _read(self, send: Send) -> None:
+        try:
+            with closing(await send(self._restart_clock)) as response:
+                self._tap = Tap(response, self._take)
+                self._tap.is_urgent = self._arrival is not None
+                self._tap.flush()
+                await self._tap.ended
+            self._transcript.end(time.perf_counter() - self.submitted_at)
+        except BrokenStream as error:
+            self.failure = str(error)
+        except NETWORK_ERRORS as error:
+            self.failure = describe_failure(error)
+
+    def _take(self, data: bytes, at: float) -> bool:
+        self._transcript.feed(data, at - self.submitted_at)
+        self._wake_consumer()
+        return self._transcript.is_done
+
+    def _restart_clock(self) -> None:
+        self.submitted_at = time.perf_counter()
+
+    def _check_progress(self) -> None:
+        pieces = self.transcript.pieces
+        quiet_s = time.perf_counter() - self.submitted_at - (pieces[-1].time_s if pieces else 0)
+        if quiet_s < self._patience_s:
+            self._watchdog = self._loop.call_later(self._patience_s - quiet_s, self._check_progress)
+        else:
+            self.failure = f"no token came within --call-timeout ({self._patience_s:g} s)"
+            self.task.cancel()
+
+    def _end(self, task: "asyncio.Task[None]") -> None:
+        self._round_trip_s = time.perf_counter() - self.submitted_at
+        self._watchdog.cancel()
+        self._tap = None
+        if not task.cancelled() and task.exception():
+            self.failure = repr(task.exception())
+        self._wake_consumer()
+
+    def _wake_consumer(self) -> None:
+        if self._arrival:
+            self._arrival.set_result(None)
+            self._arrival = None
+
+    def _raise_if_failed(self) -> None:
+        if self.failure:
+            raise ServerError(f"{self._name}: the request failed: {self.failure}")

@@ -1,0 +1,106 @@
+"""Send a cell's requests at once, and note when each token came."""
+
+import asyncio
+import time
+from pathlib import Path
+from typing import Self
+
+from ..backends.server.session import ServerEngine
+from ..backends.server.streaming.stream import ServerStream
+from ..errors import BadInput, WorkerError
+from ..machine import osfiles
+from ..machine.listeners import runs_on_this_host
+from ..sessions.text import Engine
+from .cells import Cell
+from .energy import EnergyMeter
+from .fresh_prompts import FreshPrompts
+from .speeds import Batch, Timeline
+
+_SCHEDULER_TIMES = Path("/proc/thread-self/schedstat")
+
+
+class Sender:
+    def __init__(self, engine: Engine, cell: Cell) -> None:
+        route = engine.plan.route
+        if cell.length > (limit := engine.workload.max_model_len) and _limit_is_known(engine):
+            raise BadInput(
+                f"This cell takes {cell.length} tokens, and the context has {limit}. "
+                "Lower --prompt-tokens, --context-tokens or --gen-tokens, or raise --max-model-len."
+            )
+        self._engine, self._cell = engine, cell
+        self._prompts = FreshPrompts(engine.tokenizer.encode)
+        # Each request has a context of its own, as each user of a server would.
+        cached = cell.context_tokens if cell.phase else 0
+        self._contexts = [self._prompts.take(cached) for _ in range(cell.concurrency)]
+        if not route.server:
+            self.meter = EnergyMeter.find(route.device.kind)
+        else:
+            is_here = runs_on_this_host(route.server.address)
+            self.meter = EnergyMeter.find(None) if is_here else EnergyMeter({})
+
+    def __enter__(self) -> Self:
+        self.meter.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.meter.stop()
+
+    async def send(self, gen_tokens: int | None = None, fresh: bool = False) -> Batch:
+        """A cached cell sends the same contexts each time, unless `fresh`. All else is new."""
+        cell = self._cell
+        length, gen_tokens = cell.length - cell.gen_tokens, gen_tokens or cell.gen_tokens
+        kept = [[] if fresh else context for context in self._contexts]
+        prompts = [context + self._prompts.take(length - len(context)) for context in kept]
+        batch, joules = Batch(), self.meter.joules()
+        cpu_s, waited_s, began = time.thread_time(), _waited_for_a_core_s(), time.perf_counter()
+        requests = (self._request(prompt, gen_tokens, began) for prompt in prompts)
+        # With the exceptions returned, none outlives this call, even if it is cancelled.
+        outcomes = await asyncio.gather(*requests, return_exceptions=True)
+        for error in (each for each in outcomes if isinstance(each, BaseException)):
+            raise error
+        batch.duration_s = time.perf_counter() - began
+        batch.client_cpu_s = time.thread_time() - cpu_s
+        batch.client_busy_s = batch.client_cpu_s + _waited_for_a_core_s() - waited_s
+        if joules is not None and (joules_after := self.meter.joules()) is not None:
+            batch.joules = joules_after - joules
+        batch.finished = [each for each in outcomes if isinstance(each, Timeline)]
+        batch.failures = [each for each in outcomes if isinstance(each, str)]
+        return batch
+
+    async def _request(self, prompt: list[int], gen_tokens: int, began: float) -> Timeline | str:
+        """Or why it failed."""
+        sent_s = time.perf_counter() - began
+        try:
+            stream = await self._engine.submit(prompt, max_tokens=gen_tokens, ignore_eos=True)
+            accepted_s = time.perf_counter() - began
+            async with stream:
+                await stream.finish()
+        except WorkerError as error:
+            return str(error)
+        if (count := stream.usage.completion_tokens) != gen_tokens:
+            return f"{count} tokens came, not {gen_tokens}"
+        if isinstance(stream, ServerStream):
+            return _by_arrival(stream, stream.submitted_at - began, len(prompt))
+        # A worker's own stamps are spaced truly, while it sends all but the first in batches.
+        first = stream.events[0]
+        offset_s = sent_s + first.received_s - first.time_s
+        token_s = [offset_s + event.time_s for event in stream.events]
+        return Timeline(sent_s, min(accepted_s, token_s[0]), token_s, len(prompt))
+
+
+def _by_arrival(stream: ServerStream, sent_s: float, prompt_tokens: int) -> Timeline | str:
+    usage, token_s = stream.usage, [sent_s + time_s for time_s in stream.token_times]
+    if len(token_s) != usage.completion_tokens or usage.ttfr_s is None:
+        return f"the server counted {usage.completion_tokens} tokens, and {len(token_s)} came"
+    prompt_tokens = usage.prompt_tokens or prompt_tokens
+    return Timeline(sent_s, sent_s + usage.ttfr_s, token_s, prompt_tokens, usage.cached_tokens)
+
+
+def _limit_is_known(engine: Engine) -> bool:
+    return not isinstance(engine, ServerEngine) or engine.server.context is not None
+
+
+def _waited_for_a_core_s() -> float:
+    """0 where the system does not say."""
+    times_ns = osfiles.read(_SCHEDULER_TIMES).split()
+    return int(times_ns[1]) / 1e9 if times_ns else 0.0

@@ -1,0 +1,74 @@
+"""Which graph the graph benchmarks time, and how."""
+
+import asyncio
+import time
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from ..client.tensor_link import RunTimes
+from ..models.graphs.graph_file import GraphFile
+from ..routes.resolve import ResolvedRoute
+from ..sessions.graph import GraphSession
+from ..tasks.text.case import Trial
+from ..worker.wire.tensors import Tensors
+from .sweep import USUAL_RUNS
+
+_ROWS, _WIDTH, _HIDDEN = 32, 576, 1536
+_USUAL_S, _MOST_RUNS = 1.0, 1000
+
+
+async def graph_to_time(trial: Trial, folder: Path) -> tuple[Path, Tensors | None]:
+    """The user's, or the probe's MLP with the inputs that it was quantised for, or a plain one."""
+    if trial.route.settings.graph:
+        return trial.route.settings.graph, None
+    if parts := await trial.probe():
+        path = Path(parts[0].report.graph.path)
+        with np.load(path.with_name(f"{parts[0].name}-inputs.npz")) as inputs:
+            return path, dict(inputs)
+    return _write_mlp(folder / "mlp.onnx"), None
+
+
+async def time_runs(session: GraphSession) -> list[RunTimes]:
+    """`--runs` of them, or else a second's worth."""
+    settings = session.route.settings
+    for _ in range(settings.warmup_runs):
+        session.run()
+    least, most = settings.runs or USUAL_RUNS, settings.runs or _MOST_RUNS
+    times: list[RunTimes] = []
+    until = time.monotonic() + _USUAL_S
+    while len(times) < least or (len(times) < most and time.monotonic() < until):
+        session.run()
+        times.append(session.times)
+        await asyncio.sleep(0)  # A run blocks, so a dirty window can cancel only here.
+    return times
+
+
+async def time_loads(route: ResolvedRoute, graph: GraphFile) -> list[float]:
+    """Making the session, each time in a new worker. A provider's compiled copy is kept."""
+    seconds = []
+    for _ in range(route.settings.runs or USUAL_RUNS):
+        async with await GraphSession.open(route, graph) as session:
+            seconds.append(session.session_s)
+    return seconds
+
+
+def _write_mlp(path: Path) -> Path:
+    random = np.random.default_rng(0)
+    weights = [
+        numpy_helper.from_array(random.normal(0, 0.05, shape).astype(np.float32), name)
+        for name, shape in (("up", (_WIDTH, _HIDDEN)), ("down", (_HIDDEN, _WIDTH)))
+    ]
+    nodes = [
+        helper.make_node("MatMul", ["x", "up"], ["wide"], "widen"),
+        helper.make_node("Relu", ["wide"], ["active"], "activate"),
+        helper.make_node("MatMul", ["active", "down"], ["y"], "narrow"),
+    ]
+    x, y = (helper.make_tensor_value_info(it, TensorProto.FLOAT, (_ROWS, _WIDTH)) for it in "xy")
+    graph = helper.make_graph(nodes, "mlp", [x], [y], weights)
+    onnx.save(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8), path
+    )
+    return path

@@ -1,0 +1,93 @@
+"""Hold a load for minutes, and see what heat and leaks make of it."""
+
+import logging
+import os
+import statistics
+import time
+from dataclasses import dataclass, field
+from typing import Any
+
+import psutil
+
+from ..config.values import format_size
+from ..machine.listeners import find_server_processes
+from ..machine.osfiles import Unreadable
+from ..machine.processes import ProcessTree
+from ..sessions.text import Engine
+from .batches import Sender
+from .sweep import CellRuns
+
+_log = logging.getLogger(__name__)
+
+_PARTS = 5  # The first of these is the initial speed, and the last the sustained one.
+_PROGRESS_S = 30.0
+
+
+@dataclass
+class Soak:
+    runs: CellRuns
+    resident_bytes: list[int] = field(default_factory=list)
+    """After each run. Empty where the backend's processes cannot be seen."""
+
+    @property
+    def speeds(self) -> list[float]:
+        return [it.tokens / it.duration_s for it in self.runs.batches if not it.failures]
+
+    def samples(self) -> dict[str, list[float]]:
+        speeds = self.speeds
+        part = max(1, len(speeds) // _PARTS)
+        return (
+            {"initial_tok_s": speeds[:part], "sustained_tok_s": speeds[-part:]}
+            if speeds[1:]
+            else {}
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        evidence, memory = self.runs.to_json(), self.resident_bytes
+        growth = memory[-1] - memory[0] if memory[1:] else None
+        ratio, summary = None, "too few runs to compare"
+        if samples := self.samples():
+            initial, sustained = map(statistics.median, samples.values())
+            ratio = sustained / initial
+            summary = f"sustained {sustained:.1f} tok/s, {ratio:.0%} of the initial {initial:.1f}"
+        if growth is not None:
+            summary += f"; memory {'grew' if growth >= 0 else 'fell'} by {format_size(abs(growth))}"
+        return {
+            **evidence,
+            "sustained_ratio": ratio,
+            "memory_growth_bytes": growth,
+            "tok_s": self.speeds,
+            "resident_bytes": memory or None,
+            "summary": "\n".join(filter(None, [summary, evidence["summary"]])),
+        }
+
+
+async def hold_load(engine: Engine, soak: Soak) -> None:
+    settings, cell = engine.plan.route.settings, soak.runs.cell
+    processes, batches = _backend_processes(engine), soak.runs.batches
+    client = None if engine.plan.route.server else os.getpid()  # The root of a worker's tree.
+    _log.info("%s: holding the load for %g s", cell, settings.soak_time)
+    with Sender(engine, cell) as sender:
+        soak.runs.note_conditions(engine, sender)
+        for _ in range(settings.warmup_runs):
+            await sender.send()
+        began = shown = time.monotonic()
+        while time.monotonic() - began < settings.soak_time or len(batches) < 2:
+            batches.append(batch := await sender.send())
+            if not batch.finished:  # A backend that is down would be asked without a pause.
+                return
+            if processes:
+                soak.resident_bytes.append(processes.resident_bytes(but=client))
+            if (now := time.monotonic()) - shown >= _PROGRESS_S:
+                shown = now
+                _log.info("  after %.0f s: %s", now - began, batch)
+
+
+def _backend_processes(engine: Engine) -> ProcessTree | None:
+    route = engine.plan.route
+    try:
+        if route.server:
+            return ProcessTree(find_server_processes(route.server.address))
+        return None if route.python.is_foreign else ProcessTree([os.getpid()])
+    except (Unreadable, psutil.Error, OSError):
+        return None

@@ -1,0 +1,189 @@
+"""Measure one cell of the sweep."""
+
+import contextlib
+import logging
+import statistics
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..backends.server.metrics import MetricsUnreadable, ServerLoad, Speculation, UnknownMetrics
+from ..backends.server.session import ServerEngine
+from ..sessions.text import Engine
+from .batches import Sender
+from .cells import Cell
+from .speeds import Batch, Timeline, samples_of
+
+_log = logging.getLogger(__name__)
+
+USUAL_RUNS = 6
+_PROGRESS_S = 10.0
+_SWAMPED_SHARE = 0.8
+_BACKENDS_WITHOUT_A_CACHE = ("ort", "torch")
+
+
+@dataclass(frozen=True)
+class PrefixCache:
+    was_used: bool
+    basis: str
+    """`reported` by the server, known of the `backend`, or inferred from `timing`."""
+    detail: str
+
+    def __str__(self) -> str:
+        seen = "came" if self.was_used else "did not come"
+        seems = f"seems {'' if self.was_used else 'not '}to have come"
+        return (
+            f"the context {seems if self.basis == 'timing' else seen} from a cache: {self.detail}"
+        )
+
+
+@dataclass
+class CellRuns:
+    """It fills in as the runs end, so those before an interruption are kept."""
+
+    cell: Cell
+    batches: list[Batch] = field(default_factory=list)
+    is_served: bool = False
+    """Whether the times are the client's own. A worker stamps its tokens itself."""
+    energy_sources: list[str] = field(default_factory=list)
+    speculative: Speculation | None = None
+    preemptions: int | None = None
+    prefix_cache: PrefixCache | None = None
+    planned: dict[str, int | None] = field(default_factory=dict)
+
+    @property
+    def finished(self) -> list[Timeline]:
+        return [request for batch in self.batches for request in batch.finished]
+
+    @property
+    def failures(self) -> Counter[str]:
+        return Counter(why for batch in self.batches for why in batch.failures)
+
+    def note_conditions(self, engine: Engine, sender: Sender) -> None:
+        limits = engine.workload
+        self.is_served, self.energy_sources = isinstance(engine, ServerEngine), sender.meter.sources
+        self.planned = {"max_num_seqs": limits.max_num_seqs, "max_model_len": limits.max_model_len}
+
+    def samples(self) -> dict[str, list[float]]:
+        if self.why_untimed:
+            return {}
+        return samples_of(self.batches, self.cell.context_tokens if self.cell.phase else 0)
+
+    @property
+    def why_untimed(self) -> str | None:
+        if not (held := self.is_served and sum(it.was_held_back for it in self.finished)):
+            return None
+        return (
+            f"{held} of {len(self.finished)} answers came all at once after a wait, so their "
+            "times are not the server's. Turn off buffering in any proxy, or give the server's "
+            "own --url."
+        )
+
+    def explain_failures(self) -> str:
+        failed, (commonest, _) = self.failures.total(), self.failures.most_common(1)[0]
+        return f"{failed} of {failed + len(self.finished)} requests failed, as in: {commonest}"
+
+    def to_json(self) -> dict[str, Any]:
+        lengths = sorted({request.prompt_tokens for request in self.finished})
+        client = self._client()
+        notes = [str(self.prefix_cache)] if self.prefix_cache else []
+        if client and client["is_bottleneck"]:
+            notes.append(
+                f"the client was the bottleneck, {client['busy_share']:.0%} busy: "
+                "the server may be faster than this"
+            )
+        if set(lengths) - {asked := self.cell.length - self.cell.gen_tokens}:
+            notes.append(f"the server counted {lengths[0]} to {lengths[-1]} tokens in, not {asked}")
+        if (slots := self.planned.get("max_num_seqs")) and slots < self.cell.concurrency:
+            notes.append(f"only {slots} ran at once, and the rest queued")
+        if self.speculative:
+            notes.append(describe_speculation(self.speculative))
+        if self.preemptions:
+            notes.append(f"{self.preemptions} preemptions")
+        return {
+            "runs": len(self.batches),
+            "requests": len(self.finished) + self.failures.total(),
+            "failed_requests": self.failures.total(),
+            "failures": dict(self.failures.most_common(10)),
+            "prompt_lengths": lengths,
+            "planned": self.planned,
+            "client": client,
+            "energy_sources": self.energy_sources,
+            "speculative": self.speculative,
+            "preemptions": self.preemptions,
+            "prefix_cache": self.prefix_cache,
+            "summary": "\n".join(notes) or None,
+        }
+
+    def _client(self) -> dict[str, Any] | None:
+        batches = [batch for batch in self.batches if batch.finished]
+        if self.why_untimed or not (self.is_served and batches):
+            return None
+        share = statistics.median(batch.client_busy_share for batch in batches)
+        cpu_s = sum(batch.client_cpu_s for batch in batches) / sum(it.tokens for it in batches)
+        return {
+            "busy_share": share,
+            "cpu_s_per_token": cpu_s,
+            "is_bottleneck": share >= _SWAMPED_SHARE,
+        }
+
+
+async def run_cell(engine: Engine, runs: CellRuns) -> None:
+    cell, settings = runs.cell, engine.plan.route.settings
+    count = settings.runs or USUAL_RUNS
+    _log.info("%s: %d to warm up, %d timed", cell, settings.warmup_runs, count)
+    shown = time.monotonic()
+    with Sender(engine, cell) as sender:
+        runs.note_conditions(engine, sender)
+        for _ in range(settings.warmup_runs):
+            await sender.send(fresh=True)
+        cold = await sender.send(gen_tokens=1) if cell.phase else None
+        before = await _server_load(engine)
+        for number in range(1, count + 1):
+            runs.batches.append(batch := await sender.send())
+            if (now := time.monotonic()) - shown >= _PROGRESS_S:
+                shown = now
+                _log.info("  run %d of %d: %s", number, count, batch)
+    if before and (after := await _server_load(engine)) and not after.fell_since(before):
+        runs.speculative = after.speculation_since(before)
+        runs.preemptions = after.gain_since(before, "preemptions")
+    if cold and cold.finished and runs.finished:
+        runs.prefix_cache = judge_cache(
+            engine.plan.route.spec.backend, cell, cold.finished, runs.finished
+        )
+
+
+def describe_speculation(seen: Speculation) -> str:
+    rate = "unknown" if seen.acceptance_rate is None else f"{seen.acceptance_rate:.2f}"
+    return (
+        f"speculation: acceptance length {seen.acceptance_length:.2f}, rate {rate}, "
+        f"by position {seen.accepted_by_position} of {seen.drafts} drafts"
+    )
+
+
+async def _server_load(engine: Engine) -> ServerLoad | None:
+    if isinstance(engine, ServerEngine):
+        with contextlib.suppress(MetricsUnreadable, UnknownMetrics):
+            return await engine.metrics.read()
+    return None
+
+
+def judge_cache(
+    backend: str, cell: Cell, cold: list[Timeline], warm: list[Timeline]
+) -> PrefixCache:
+    """It counts as used if it saved at least half of the context."""
+    context = cell.context_tokens
+    if backend in _BACKENDS_WITHOUT_A_CACHE:
+        return PrefixCache(False, "backend", "this route has none")
+    reported = [it.cached_tokens for it in warm if it.cached_tokens is not None]
+    if len(reported) == len(warm):
+        tokens = statistics.median_low(reported)
+        detail = f"the server reported {tokens} of {context} tokens as cached"
+        return PrefixCache(tokens >= context / 2, "reported", detail)
+    cold_s, warm_s = (
+        statistics.median(it.token_s[0] - it.sent_s for it in requests) for requests in (cold, warm)
+    )
+    half_saved = (cell.prompt_tokens + context / 2) / (cell.prompt_tokens + context)
+    detail = f"the first token took {warm_s:.3f} s, against {cold_s:.3f} s when it was first sent"
+    return PrefixCache(warm_s <= cold_s * half_saved, "timing", detail)

@@ -1,0 +1,11 @@
+"""`edge-harness bench`"""
+
+import argparse
+
+from ...routes.table import Config
+from ..main import Result
+from .accept import run_and_report
+
+
+def bench(config: Config, _: argparse.Namespace) -> Result:
+    return run_and_report("benchmark", config)

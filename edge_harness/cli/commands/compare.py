@@ -1,0 +1,178 @@
+"""`edge-harness compare` and `edge-harness matrix`"""
+
+import argparse
+import logging
+import socket
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import chain, groupby
+from operator import attrgetter
+from pathlib import Path
+
+from ...errors import BadInput, ExitStatus
+from ...results.compare.comparison import Comparison, by_severity
+from ...results.compare.continuity import continue_series
+from ...results.compare.runs import Run, gather, latest
+from ...results.compare.sides import Side, compare_sides, find_run, side_of
+from ...results.history.importers import Origin, import_file
+from ...results.history.reading import Entry, decode_entry, read_history
+from ...results.matrix import load_matrix
+from ...results.record import to_json
+from ...results.wording import counted, one_line, wording_of
+from ...routes.table import Config
+from ..main import Result
+from ..progress import showing_progress
+from .history import existing, is_chosen, print_table
+
+_log = logging.getLogger(__name__)
+
+
+class Sources:
+    """The runs that the options of `compare` and `report` choose."""
+
+    def __init__(self, config: Config, arguments: argparse.Namespace) -> None:
+        if arguments.sent and not arguments.matrix:
+            raise BadInput("--sent needs --matrix, which says who should have sent something.")
+        self._settings, self._arguments = config.settings, arguments
+        self._matrix = load_matrix(arguments.matrix) if arguments.matrix else None
+        self._history: list[Run] | None = None
+
+    def history(self) -> list[Run]:
+        if self._history is None:
+            self._history = self._gather(existing(self._settings.history), self._arguments.sent)
+        return self._history
+
+    def file(self, path: Path) -> list[Run]:
+        """A history, or another tool's results."""
+        try:
+            return self._gather(path)
+        except BadInput:
+            records = import_file(path, Origin(self._settings.host or socket.gethostname()))
+            if not records:
+                raise
+            return gather(decode_entry(to_json(record).decode()) for record in records)
+
+    def baselines(self) -> list[str]:
+        hosts = {run.host for run in self.history()} if self._matrix else ()
+        listed = self._matrix.baselines_of(hosts) if self._matrix else []
+        return [*self._arguments.baseline, *filter(self._is_known, listed)]
+
+    def latest_comparisons(self) -> list[Comparison]:
+        """An earlier run does not stand in for one that was not sent, unless it is still red."""
+        base = Side(self.history())
+        return compare_sides(base, latest(self.sent), self._arguments.threshold, self.baselines())
+
+    @cached_property
+    def sent(self) -> list[Run]:
+        if not self._arguments.sent:
+            return self.history()
+        keys = {run.key for run in self._gather(self._arguments.sent)}
+        return [run for run in self.history() if run.key in keys]
+
+    def missing(self) -> list[tuple[str, str]]:
+        if not self._matrix:
+            return []
+        hosts, routes = self._arguments.only_hosts, self._arguments.only_routes
+        heard = (run for run in self.sent if run.kind == "criterion" or not self._arguments.sent)
+        return [
+            (host, route)
+            for host, route in self._matrix.missing((run.host, run.route) for run in heard)
+            if host in (hosts or [host]) and (route in (routes or [route]) or "all" in routes)
+        ]
+
+    def _is_known(self, baseline: str) -> bool:
+        """One host's stale entry must not cost the fleet its report."""
+        try:
+            return bool(find_run(self.history(), baseline))
+        except BadInput as error:
+            _log.warning("A baseline of the matrix is ignored: %s", error)
+            return False
+
+    def _gather(self, path: Path, also: Path | None = None) -> list[Run]:
+        records = chain(read_history(path), read_history(also) if also else ())
+        runs = continue_series(gather(entry for entry, _ in records if self._is_chosen(entry)))
+        if not runs and not self._matrix:
+            chosen = " of that host and route" * bool(
+                self._arguments.only_hosts + self._arguments.only_routes
+            )
+            raise BadInput(f'{path} holds no record{chosen}. See "edge-harness history list".')
+        return runs
+
+    def _is_chosen(self, entry: Entry) -> bool:
+        is_listed = not self._matrix or self._matrix.lists(entry.host, entry.route)
+        return is_listed and is_chosen(entry, self._arguments)
+
+
+def compare(config: Config, arguments: argparse.Namespace) -> Result:
+    sources = Sources(config, arguments)
+    with showing_progress():
+        comparisons, missing = _comparisons(sources, arguments), sources.missing()
+    _show(comparisons, arguments.all or bool(arguments.new))
+    for host, route in missing:
+        print(f"{host}, {route}: MISSING. It sent no acceptance run.")
+    counts = Counter(each.verdict for each in by_severity(comparisons))
+    summary = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
+    print(
+        f"{summary or 'Nothing to compare yet'}, at a threshold of {arguments.threshold * 100:g}%."
+    )
+    doubts = counts["inconclusive"] + counts["incomparable"]
+    failed = missing or counts["regressed"] or (arguments.strict and doubts)
+    return ExitStatus.DID_NOT_HOLD if failed else ExitStatus.HELD, {
+        "comparisons": comparisons,
+        "missing": [{"host": host, "route": route} for host, route in missing],
+        "threshold": arguments.threshold,
+    }
+
+
+def matrix(_: Config, arguments: argparse.Namespace) -> Result:
+    jobs = load_matrix(arguments.matrix).jobs()
+    print_table([(job["host"], job["routes"], " ".join(job["labels"])) for job in jobs])
+    return ExitStatus.HELD, {"include": jobs}
+
+
+def _comparisons(sources: Sources, arguments: argparse.Namespace) -> list[Comparison]:
+    if arguments.base is None:
+        return sources.latest_comparisons()
+    base = side_of(arguments.base, sources.history, sources.file)
+    if arguments.new is None:
+        shared = {(run.host, run.route, run.kind) for run in base.named or base.runs}
+        new = latest(sources.history())
+        new = [run for run in new if (run.host, run.route, run.kind) in shared] or new
+    else:
+        side = side_of(arguments.new, sources.history, sources.file)
+        new = side.named or latest(side.runs)
+    if base.named and set(new) <= set(base.named):
+        raise BadInput(
+            f'Both sides are {new[0].run_id}. Name an earlier run, or run "compare" with none.'
+        )
+    return compare_sides(base, new, arguments.threshold, sources.baselines(), may_differ=True)
+
+
+def _show(comparisons: Iterable[Comparison], everything: bool) -> None:
+    place = attrgetter("host", "route")
+    for (host, route), group in groupby(sorted(comparisons, key=place), place):
+        shown = [each for each in by_severity(group) if everything or each.verdict != "unchanged"]
+        if not shown:
+            continue
+        print(one_line(f"{host}, {route}"))
+        first = [each for each in shown if each.reason == "no earlier run"]
+        print_table([_row(each) for each in shown if each.reason != "no earlier run"], "  ")
+        if first:
+            print(
+                f"  inconclusive: no earlier run has {counted(len(first), 'metric')} of this one."
+            )
+        changes = dict.fromkeys((each.base_run, it) for each in shown for it in each.changes)
+        for base_run, change in changes:
+            print(f"  changed since {one_line(f'{base_run}: {change}', 200)}")
+        for run_id in dict.fromkeys(each.new_run for each in shown if each.verdict == "regressed"):
+            print(f"  If that is intended, accept it with --baseline {one_line(run_id)}")
+        print()
+
+
+def _row(comparison: Comparison) -> tuple[str, ...]:
+    words = wording_of(comparison)
+    return (
+        *(comparison.verdict, words.test, comparison.metric),
+        *(words.figures, words.change, words.interval, one_line(comparison.reason or "", 100)),
+    )

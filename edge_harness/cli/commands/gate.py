@@ -1,0 +1,65 @@
+"""`edge-harness gate`"""
+
+import argparse
+import shutil
+import subprocess
+import sys
+from typing import Any
+
+from ...bench.sweep import describe_speculation
+from ...errors import BadInput, ExitStatus
+from ...gate.gate import Gate
+from ...gate.window import NoWindow
+from ...routes.table import Config
+from ..main import Result
+from ..progress import showing_progress
+
+_STANDARD_ERROR = 2
+
+
+def gate(config: Config, arguments: argparse.Namespace) -> Result:
+    command, status = arguments.watched, None
+    program = shutil.which(command[0]) if command else None
+    if command and not program:  # Find out now, rather than after an hour's wait.
+        raise BadInput(f'There is no command "{command[0]}". Give its path, after "--".')
+    document: dict[str, Any] = {"command_status": None, "speculative": None}
+    with showing_progress(), Gate.start(config.settings) as watcher:
+        try:
+            with watcher.open(entry_only=arguments.entry_only or not command) as window:
+                before = watcher.server_load
+                if program:
+                    status = _run([program, *command[1:]], arguments.json == "-")
+        except NoWindow as error:
+            assert watcher.window
+            _say(f"edge-harness: {error}")
+            document["error"] = {"code": error.code, "message": str(error)}
+            return error.exit_status, {"window": watcher.window.to_json(), **document}
+        if arguments.entry_only:
+            watcher.sample_now()
+        after = watcher.server_load
+
+    if speculation := before and after and after.speculation_since(before):
+        _say(describe_speculation(speculation).capitalize())
+    if status:
+        _say(f"The command failed, with status {status}.")
+    if any(reason.startswith("server:") for reason in window.reasons):
+        _say("If the command loads that server itself, pass --entry-only.")
+    clean = "clean on entry" if window.entry_only else "clean"
+    verdict = clean if window.clean else f"not clean: {'; '.join(window.reasons)}"
+    _say(f"The window was {verdict} ({window}).")
+    document |= {"command_status": status, "speculative": speculation}
+    held = window.clean and not status
+    exit_status = ExitStatus.HELD if held else ExitStatus.DID_NOT_HOLD
+    return exit_status, {"window": window.to_json(), **document}
+
+
+def _run(command: list[str], keep_stdout_free: bool) -> int:
+    try:
+        return subprocess.call(command, stdout=_STANDARD_ERROR if keep_stdout_free else None)
+    except OSError as error:
+        raise BadInput(f"Cannot run {command[0]} ({error.strerror}).") from None
+
+
+def _say(line: str) -> None:
+    """Standard output is the command's."""
+    print(line, file=sys.stderr)

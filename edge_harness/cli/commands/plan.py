@@ -1,0 +1,39 @@
+"""`edge-harness plan`"""
+
+import argparse
+from dataclasses import asdict
+
+from ...config.values import format_size
+from ...errors import ExitStatus
+from ...planning.plan import Plan
+from ...planning.planner import choose_plan
+from ...routes.table import Config
+from ..main import Result
+
+
+def plan(config: Config, _: argparse.Namespace) -> Result:
+    chosen = choose_plan(config, to_run=False)
+    for refusal in chosen.refusals:
+        print(f"{refusal.device}: {refusal}" if refusal.device else refusal)
+    _show_budget(chosen)
+    for file, digest in (chosen.digests or {}).items():
+        print(f"sha256 {digest}  {file}")
+    device = chosen.target and chosen.target.device
+    admitted = f"admitted on {device.id} ({device.name})" if device else "admitted"
+    print(f"\n{chosen.route.name}: {admitted if chosen.admitted else 'refused'}")
+    return ExitStatus.HELD if chosen.admitted else ExitStatus.REFUSED, chosen.to_json()
+
+
+def _show_budget(chosen: Plan) -> None:
+    if not (chosen.budget and chosen.workload):
+        return
+    shape = f"{chosen.workload.max_num_seqs} x {chosen.workload.max_model_len} tokens"
+    print(f"\n{chosen.route.settings.model} in {chosen.dtype}, {shape}")
+    for term, size in asdict(chosen.budget).items():
+        if term.endswith("_bytes") and term != "host_bytes":
+            print(f"  {term.removesuffix('_bytes'):10} {format_size(size):>10}")
+    for demand in chosen.demands:
+        free = "unchecked: its free memory is unknown"
+        if demand.free_bytes is not None:
+            free = f"of which {format_size(demand.free_bytes)} is free"
+        print(f"It takes {format_size(demand.needed_bytes)} of {demand.name}, {free}.")

@@ -1,0 +1,40 @@
+"""`edge-harness routes`"""
+
+import argparse
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import Any
+
+from ...errors import ExitStatus
+from ...routes.resolve import ResolvedRoute, resolve_named
+from ...routes.table import Config
+from ..main import Result
+
+
+def routes(config: Config, _: argparse.Namespace) -> Result:
+    names = config.selected_routes() if config.settings.route else tuple(config.routes)
+    with ThreadPoolExecutor() as pool:
+        found = list(pool.map(partial(resolve_named, config), names))
+    described = list(map(_describe, found))
+    width = max(map(len, names))
+    for route in described:
+        state = "emulated" if route["emulated"] else "missing" if route["reason"] else "available"
+        detail = route["reason"] or route["interpreter"] or route["device_name"]
+        detail = detail.removeprefix(f"{route['name']}: ")
+        print(f"{route['name']:{width}}  {route['device']:14}  {state:9}  {detail}")
+    # A listing is done whatever it shows; a route that was asked for by name has to be there.
+    asked = [route for route in found if route.name in config.settings.route]
+    missing = any(not route.available for route in asked)
+    return ExitStatus.REFUSED if missing else ExitStatus.HELD, {"routes": described}
+
+
+def _describe(route: ResolvedRoute) -> dict[str, Any]:
+    return {
+        "name": route.name,
+        "available": route.available,
+        "reason": route.reason,
+        "interpreter": route.interpreter and route.interpreter.executable,
+        "device": route.device.kind,
+        "device_name": route.device.name,
+        "emulated": route.emulated,
+    }

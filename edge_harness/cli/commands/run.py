@@ -1,0 +1,49 @@
+"""`edge-harness run`"""
+
+import argparse
+import asyncio
+import logging
+
+from ...errors import ExitStatus
+from ...models.tokenizer import Prompt
+from ...planning.plan import Plan
+from ...planning.planner import choose_plan
+from ...routes.table import Config
+from ...sessions.text import load_engine
+from ...tasks.text.prompts import submitter_with_ids
+from ..main import Result
+from ..progress import showing_progress
+
+log = logging.getLogger(__name__)
+
+
+@showing_progress()
+def run(config: Config, arguments: argparse.Namespace) -> Result:
+    plan = choose_plan(config)
+    for refusal in plan.refusals if plan.admitted else ():
+        log.info("Passed over %s", refusal.message)
+    text = arguments.prompt
+    return asyncio.run(
+        _generate(plan, [{"role": "user", "content": text}] if arguments.chat else text)
+    )
+
+
+async def _generate(plan: Plan, prompt: Prompt) -> Result:
+    settings = plan.route.settings
+    async with await load_engine(plan) as engine:
+        submit = submitter_with_ids(engine)
+        stream = await submit(prompt, temperature=settings.temperature, seed=settings.seed)
+        async for event in stream:
+            print(event.text, end="", flush=True)
+        print(flush=True)
+    usage, placement = stream.usage, engine.placement
+    speed = f" at {usage.decode_tok_s:.1f} tok/s" if usage.decode_tok_s else ""
+    where = placement or plan.route.server
+    log.info("%s: %d tokens%s; %s", plan.route.name, usage.completion_tokens, speed, where)
+    return ExitStatus.HELD, {
+        "text": stream.text,
+        "token_ids": stream.token_ids,
+        "plan": plan.to_json(),
+        "placement": placement,
+        "usage": usage,
+    }

@@ -1,0 +1,38 @@
+"""`edge-harness setup`"""
+
+import argparse
+from dataclasses import replace
+
+from ...config.values import suggest
+from ...errors import BadInput, ExitStatus
+from ...routes.resolve import resolve
+from ...routes.setup import build_environment
+from ...routes.table import Config
+from ..main import Result
+from ..progress import showing_progress
+
+
+@showing_progress()
+def setup(config: Config, arguments: argparse.Namespace) -> Result:
+    if (name := arguments.name) not in config.routes:
+        raise BadInput(f'There is no route "{name}". {suggest(name, config.routes)}')
+    spec = config.routes[name]
+    python = build_environment(spec, arguments.python)
+    route = resolve(spec, replace(config.route_settings[name], allow_emulated=True))
+
+    print(f"{name}: set up as {python}")
+    if spec.beyond_setup:
+        print(f"This cannot install {spec.beyond_setup}.")
+    if route.interpreter and route.interpreter.executable != python:
+        print(f"It is not the one in use: {route.interpreter.executable} is.")
+    emulated = ", emulated, so it needs --allow-emulated" if route.emulated else ""
+    print(route.reason or f"{name}: available on {route.device}{emulated}")
+    return ExitStatus.HELD, {
+        "route": name,
+        "interpreter": python,
+        "requirements": spec.requirements,
+        "not_installed": spec.beyond_setup,
+        "available": route.available,
+        "emulated": route.emulated,
+        "reason": route.reason,
+    }

@@ -1,0 +1,1 @@
+"""Settings, and the host profile that supplies them."""

@@ -1,1 +1,0 @@
-"""Text sessions and their streams, and the measurement of where they run."""

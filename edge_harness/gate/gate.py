@@ -1,0 +1,190 @@
+"""Wait until the machine is quiet, and keep watching it. The gate never stops anything."""
+
+import logging
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Self
+
+from ..backends.server.metrics import ServerLoad
+from ..backends.server.session import ServerEngine
+from ..backends.server.signal import ServerSignal
+from ..config.settings import Settings
+from ..machine.osfiles import Unreadable
+from ..routes.table import load_config
+from .signals.opening import open_signals
+from .signals.signal import Signal
+from .window import NoWindow, Window
+
+_log = logging.getLogger(__name__)
+
+_REMIND_S = 15.0
+_NO_LOAD_SIGNAL = "none of the load signals (server, cpu, gpu) could be watched"
+
+
+class Gate:
+    """A thread samples for as long as the gate lives, so quiet carries over between windows."""
+
+    def __init__(
+        self, settings: Settings, signals: Mapping[str, Signal], unwatched: Mapping[str, str]
+    ) -> None:
+        self.signals = signals
+        self.window: Window | None = None
+        """The latest, which may never have opened."""
+        self.settings, self._unwatched = settings, unwatched
+        self.waited_s = 0.0
+        """For all windows so far."""
+        self._quiet_samples = 0
+        self._busy: dict[str, str] = {}
+        self._is_open = False
+        self._sampled = threading.Condition()
+        self._closing = threading.Event()
+        self._watcher = threading.Thread(target=self._watch, name="edge-gate", daemon=True)
+        self._watcher.start()
+
+    @classmethod
+    def start(cls, settings: Settings, loads_server: bool | None = None) -> Self:
+        """`loads_server` says whether the work sends requests to `settings.url`, if known."""
+        return cls(settings, *open_signals(settings, loads_server))
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @contextmanager
+    def open(self, tolerated: tuple[str, ...] = (), entry_only: bool = False) -> Iterator[Window]:
+        """Wait, then watch the block. Raises NoWindow once --window-timeout is used up."""
+        blind = {} if entry_only else {n: it.blind for n, it in self.signals.items() if it.blind}
+        watched = [name for name in self.signals if name not in blind]
+        unwatched = {name: f"watched only while waiting: {why}" for name, why in blind.items()}
+        for signal in self.signals.values():
+            unwatched |= signal.gaps()
+        settings = self.settings
+        window = self.window = Window(
+            settings.poll,
+            settings.confirm,
+            watched,
+            {**self._unwatched, **unwatched},
+            tolerated,
+            entry_only,
+        )
+        if not any(self.signals[name].shows_load for name in watched):
+            window.reasons.append(_NO_LOAD_SIGNAL)
+        with self._sampled:
+            if not window.reasons:  # Otherwise no wait could make it clean.
+                self._wait(window)
+            window.begin()
+            self._is_open = not entry_only
+        try:
+            yield window
+        finally:
+            with self._sampled:
+                if self._is_open:
+                    self._sample(on_schedule=False)
+                self._is_open = False
+
+    def count_as_ours(self, engine: object) -> None:
+        """Subtract an engine's requests from the server's figures. A worker's are not in them."""
+        server = self.signals.get("server")
+        if isinstance(server, ServerSignal) and isinstance(engine, ServerEngine):
+            server.ours.follow(engine)
+
+    @property
+    def server_load(self) -> ServerLoad | None:
+        """The watched server's figures, at the latest sample."""
+        server = self.signals.get("server")
+        return server.load if isinstance(server, ServerSignal) else None
+
+    def sample_now(self) -> None:
+        with self._sampled:
+            self._sample(on_schedule=False)
+
+    def close(self) -> None:
+        self._closing.set()
+        self._watcher.join()
+        for signal in self.signals.values():
+            signal.close()
+
+    def _wait(self, window: Window) -> None:
+        needed, started = self.settings.confirm, time.monotonic()
+        deadline = started + self.settings.window_timeout - self.waited_s
+        shown: tuple[set[str] | None, float] = (None, started)
+        try:
+            while True:
+                if self._quiet_samples >= needed:
+                    self._sample(on_schedule=False)  # Up to a poll has passed unseen.
+                    if self._quiet_samples >= needed:
+                        return
+                now = time.monotonic()
+                if now >= deadline:
+                    window.reasons += self._obstacles() or ["too few quiet samples"]
+                    raise NoWindow(
+                        f"No clean window within --window-timeout "
+                        f"({self.settings.window_timeout:g} s): {self._describe_wait()}."
+                    )
+                if shown[0] != set(self._obstacle_names()) or now - shown[1] >= _REMIND_S:
+                    shown = (set(self._obstacle_names()), now)
+                    _log.info("Waiting for a clean window: %s", self._describe_wait())
+                # On Windows, Ctrl-C does not end a wait.
+                self._sampled.wait(min(0.5, deadline - now))
+        finally:
+            window.waited_s = round(time.monotonic() - started, 3)
+            self.waited_s += window.waited_s
+
+    def _obstacle_names(self) -> list[str]:
+        return list(self._busy) if self._quiet_samples < 2 else []
+
+    def _obstacles(self) -> list[str]:
+        return [f"{name}: {why}" for name, why in self._busy.items()]
+
+    def _describe_wait(self) -> str:
+        settings, last_busy = self.settings, "; ".join(self._obstacles())
+        if last_busy and not self._quiet_samples:
+            return last_busy
+        count = (
+            f"{self._quiet_samples} of {settings.confirm} quiet samples, {settings.poll:g} s apart"
+        )
+        return f"{count}, since {last_busy}" if last_busy else count
+
+    def _watch(self) -> None:
+        while not self._closing.wait(self.settings.poll):
+            with self._sampled:
+                self._sample(on_schedule=True)
+                self._sampled.notify_all()
+
+    def _sample(self, on_schedule: bool) -> None:
+        """One that is out of turn can spoil a window, but does not count towards the next."""
+        busy = {}
+        for name, signal in self.signals.items():
+            try:
+                complaints = signal.sample()
+            except Exception as error:  # If this thread died, the window would stay clean.
+                why = error if isinstance(error, Unreadable) else repr(error)
+                complaints = [f"dropped out ({why})"]
+            may_be_ours = signal.blind and (self._is_open or not on_schedule)
+            if complaints and not may_be_ours:
+                busy[name] = ", ".join(complaints)
+        self._quiet_samples = 0 if busy else self._quiet_samples + on_schedule
+        self._busy = busy or self._busy
+        if self._is_open and self.window:
+            self.window.add_sample(busy)
+
+
+@contextmanager
+def clean_window(engine: object = None, /, **settings: object) -> Iterator[Window]:
+    """Wait for a quiet machine and watch the block. Keywords are settings, as in `confirm=3`.
+
+    A server's `engine` is watched, less its own requests. Raises NoWindow before the block, or
+    DirtyWindow after it.
+    """
+    served = engine.plan.route.settings if isinstance(engine, ServerEngine) else None
+    addresses = {"url": served.url, "metrics_url": served.metrics_url} if served else {}
+    loads_server = None if engine is None else served is not None
+    with Gate.start(load_config(addresses | settings).settings, loads_server) as gate:
+        gate.count_as_ours(engine)
+        with gate.open() as window:
+            yield window
+    window.raise_if_dirty()

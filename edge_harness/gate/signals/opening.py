@@ -1,0 +1,51 @@
+"""Open the signals that were asked for, and say why any cannot be watched."""
+
+import os
+from collections.abc import Callable
+
+import psutil
+
+from ...backends.server.metrics import MetricsUnreadable
+from ...backends.server.signal import ServerSignal
+from ...config.settings import SIGNALS, Settings
+from ...machine.listeners import find_server_processes
+from ...machine.osfiles import Unreadable
+from ...machine.processes import ProcessTree
+from .cpu import CpuSignal
+from .gpu import gpu_signal
+from .health import PowerSignal, ThermalSignal
+from .signal import Signal
+
+
+def open_signals(
+    settings: Settings, loads_server: bool | None
+) -> tuple[dict[str, Signal], dict[str, str]]:
+    wanted = settings.signals or SIGNALS
+    roots, blind = {os.getpid()}, None
+    may_be_under_test = loads_server is not False
+    if settings.url and may_be_under_test and {"cpu", "gpu"}.intersection(wanted):
+        try:
+            roots |= find_server_processes(settings.url)
+        except Unreadable as why:
+            blind = str(why) if loads_server else None
+    openers: dict[str, Callable[[], Signal]] = {
+        "server": lambda: ServerSignal(settings),
+        "cpu": lambda: CpuSignal(ProcessTree(roots), settings.max_foreign_cpu),
+        "gpu": lambda: gpu_signal(ProcessTree(roots)),
+        "thermal": ThermalSignal,
+        "power": PowerSignal,
+    }
+    signals, unwatched = {}, {}
+    for name, opener in openers.items():
+        try:
+            if name not in wanted:
+                raise Unreadable("left out of --signals")
+            signals[name] = opener()
+        except (Unreadable, psutil.Error, OSError) as why:
+            unwatched[name] = str(why)
+        except MetricsUnreadable as error:  # Its processes count as ours, so users would go unseen.
+            others = ",".join(each for each in SIGNALS if each != name)
+            raise MetricsUnreadable(f"{error} To do without it, pass --signals {others}.") from None
+    for name in signals.keys() & {"cpu", "gpu"}:
+        signals[name].blind = blind or signals[name].blind
+    return signals, unwatched

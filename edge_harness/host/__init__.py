@@ -1,1 +1,0 @@
-"""This machine and how the user has set it up: settings, routes, memory, provenance."""

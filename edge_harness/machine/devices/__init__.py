@@ -1,0 +1,1 @@
+"""Device discovery, with one module for each source of information."""

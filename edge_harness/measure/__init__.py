@@ -1,1 +1,0 @@
-"""The observations that criteria rest on. Nothing here knows of pytest."""

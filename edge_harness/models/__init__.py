@@ -1,0 +1,1 @@
+"""Models and graphs on disk or on the hub, read without a runtime."""

@@ -1,0 +1,169 @@
+"""A folder that holds a decoder exported to ONNX, by onnxruntime-genai's builder or by Optimum."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import msgspec
+import onnx
+
+from ..errors import Refusal, Refused
+from .architecture import Architecture, read_architecture
+from .decoder import GENAI_CONFIG, UNKNOWN_DTYPE, USUAL_GRAPHS, ExportedDecoder
+from .files import Folder, unreadable
+from .graphs.onnx_file import data_files, declared_shape, type_name, weight_format
+from .graphs.outline import read_outline
+
+_BUILDER_TARGETS = {"cpu", "cuda", "dml", "webgpu"}
+
+
+class _ProviderOptions(msgspec.Struct):
+    device_type: str = ""
+    backend_path: str = ""
+    backend_type: str = ""
+    device_filtering_options: dict[str, Any] = {}
+
+
+class _SessionOptions(msgspec.Struct):
+    provider_options: list[dict[str, _ProviderOptions]] = []
+    custom_ops_library: str | None = None
+
+
+class _Stage(msgspec.Struct):
+    filename: str = ""
+    session_options: _SessionOptions = msgspec.field(default_factory=_SessionOptions)
+
+
+class _DecoderConfig(_Stage):
+    inputs: dict[str, Any] = {}
+    outputs: dict[str, Any] = {}
+    pipeline: list[dict[str, _Stage]] = []
+
+
+def read_exported(folder: Folder) -> ExportedDecoder:
+    if folder.has(GENAI_CONFIG):
+        names, architecture, shares_cache = _read_genai_config(folder)
+        if _is_vendor_prepared(names):
+            return _read_vendor_folder(folder, names, architecture)
+    else:
+        names = _DecoderConfig(next(filter(folder.has, USUAL_GRAPHS)))
+        architecture = read_architecture(folder.json("config.json"), f"{folder.name}/config.json")
+        shares_cache = False
+    path = folder.path(names.filename)
+    model = read_outline(path)
+    layout = _layout(names, architecture, shares_cache)
+    values = _check_interface(path, model, layout)
+    cache_type = type_name(values[next(iter(layout["cache"]))].type.tensor_type.elem_type)
+    return ExportedDecoder(
+        graph=path,
+        folder=folder.folder,
+        architecture=replace(architecture, tied_embeddings=_rearranges_weights(model)),
+        layout=layout,
+        dtype=weight_format(model),
+        files=(path, *data_files(path, model)),
+        kv_value_bytes=4 if cache_type == "float32" else 2,
+        logits_for_every_token=declared_shape(values[layout["logits"]])[1:2] != [1],
+    )
+
+
+def _is_vendor_prepared(decoder: _DecoderConfig) -> bool:
+    options = decoder.session_options
+    providers = {name.lower() for each in options.provider_options for name in each}
+    return bool(decoder.pipeline or options.custom_ops_library or providers - _BUILDER_TARGETS)
+
+
+def _read_vendor_folder(
+    folder: Folder, decoder: _DecoderConfig, sizes: Architecture
+) -> ExportedDecoder:
+    """Its graphs hold the vendor's own operators, so little can be read from them."""
+    stages = [stage.filename for each in decoder.pipeline for stage in each.values()]
+    graphs = [folder.path(name) for name in stages or [decoder.filename]]
+    ops = {node.op_type: model for model in map(read_outline, graphs) for node in model.graph.node}
+    return ExportedDecoder(
+        graph=graphs[0],
+        folder=folder.folder,
+        architecture=sizes,
+        layout={"shares_cache": True},
+        dtype=weight_format(ops["MatMulNBits"]) if "MatMulNBits" in ops else UNKNOWN_DTYPE,
+        files=tuple(sorted(it for it in folder.folder.rglob("*") if it.is_file())),
+        kv_value_bytes=4,
+        logits_for_every_token=True,
+        needs_genai=True,
+        prepared_for=frozenset(_devices_named(decoder)),
+    )
+
+
+def _devices_named(decoder: _DecoderConfig) -> Iterator[tuple[str, str]]:
+    """Two providers run on several kinds of device, and a profile does not say on which."""
+    stages = (stage for each in decoder.pipeline for stage in each.values())
+    for session in (decoder.session_options, *(stage.session_options for stage in stages)):
+        for provider, options in (it for each in session.provider_options for it in each.items()):
+            filtered = options.device_filtering_options.get("hardware_device_type")
+            if provider.lower().startswith("openvino"):
+                device = options.device_type or filtered or "cpu"
+                yield "OpenVINOExecutionProvider", str(device).lower().partition(".")[0]
+            elif provider.lower().startswith("qnn"):
+                backend = PureWindowsPath(options.backend_path or options.backend_type).name.lower()
+                device = next((it for it in ("cpu", "gpu") if it in backend), filtered or "npu")
+                yield "QNNExecutionProvider", str(device).lower()
+
+
+def _rearranges_weights(model: onnx.ModelProto) -> bool:
+    """That is how an export shares one stored matrix between the embedding and the head."""
+    weights = {tensor.name for tensor in model.graph.initializer}
+    nodes = (node for node in model.graph.node if node.op_type in ("Transpose", "Reshape"))
+    return any(weights.intersection(node.input[:1]) for node in nodes)
+
+
+def _read_genai_config(folder: Folder) -> tuple[_DecoderConfig, Architecture, bool]:
+    config, source = folder.json(GENAI_CONFIG), str(folder.path(GENAI_CONFIG))
+    try:
+        decoder = config["model"]["decoder"]
+        names = msgspec.convert(decoder, _DecoderConfig)
+        shares_cache = bool(config.get("search", {}).get("past_present_share_buffer"))
+    except (KeyError, TypeError, AttributeError, msgspec.ValidationError) as error:
+        raise unreadable(f"{source} does not describe a decoder ({error}).") from None
+    return names, read_architecture({**config["model"], **decoder}, source), shares_cache
+
+
+def _layout(names: _DecoderConfig, sizes: Architecture, shares_cache: bool) -> dict[str, Any]:
+    cache = {}
+    for layer in map(str, range(sizes.layers)):
+        for part in ("key", "value"):
+            past = names.inputs.get(f"past_{part}_names", f"past_key_values.%d.{part}")
+            present = names.outputs.get(f"present_{part}_names", f"present.%d.{part}")
+            cache[str(past).replace("%d", layer)] = str(present).replace("%d", layer)
+    return {
+        **{
+            name: str(names.inputs.get(name, name))
+            for name in ("input_ids", "attention_mask", "position_ids")
+        },
+        "logits": str(names.outputs.get("logits", "logits")),
+        "cache": cache,
+        "kv_heads": sizes.kv_heads,
+        "head_dim": sizes.head_dim,
+        "shares_cache": shares_cache,
+    }
+
+
+def _check_interface(
+    path: Path, model: onnx.ModelProto, layout: dict[str, Any]
+) -> dict[str, onnx.ValueInfoProto]:
+    """The graph's inputs and outputs by name, if they are those that the decode loop feeds."""
+    values = {value.name: value for value in (*model.graph.input, *model.graph.output)}
+    needed = [layout["input_ids"], layout["logits"], *layout["cache"], *layout["cache"].values()]
+    known = {*needed, layout["attention_mask"], layout["position_ids"]}
+    known.update(tensor.name for tensor in model.graph.initializer)
+    problems = [f"it lacks {name}" for name in needed if name not in values] + [
+        f"it needs {value.name}" for value in model.graph.input if value.name not in known
+    ]
+    if problems:
+        raise Refused(
+            Refusal(
+                "no_exported_graph",
+                f"{path} is not a decoder that takes token ids and a KV cache: {problems[0]}.",
+                "Give the model's checkpoint as --model, and the harness will export it.",
+            )
+        )
+    return values

@@ -1,0 +1,48 @@
+"""The cache of exported checkpoints. An export is there whole, with its manifest, or not at all."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..config.cache import cache_folder
+from .files import ModelFiles
+
+_MANIFEST = "edge-export.json"
+_RECIPE = 1
+"""Raise this when the same checkpoint would be exported differently."""
+
+
+@dataclass(frozen=True)
+class CachedExport:
+    folder: Path
+
+    @classmethod
+    def of(cls, files: ModelFiles, dtype: str, target: str | None) -> "CachedExport":
+        """`target` is the provider that it is made for, or "probe"."""
+        key = hashlib.sha256(json.dumps([_RECIPE, files.identity()]).encode()).hexdigest()[:16]
+        label = re.sub(r"[^A-Za-z0-9._-]", "_", Path(files.name).name)[:40]
+        return cls(cache_folder() / "exports" / f"{label}-{target}-{dtype}-{key}")
+
+    @property
+    def staging(self) -> Path:
+        return self.folder.with_name(f"{self.folder.name}.partial")
+
+    @property
+    def lock(self) -> Path:
+        return self.folder.with_name(f"{self.folder.name}.lock")
+
+    def is_whole(self) -> bool:
+        try:
+            sizes = json.loads((self.folder / _MANIFEST).read_bytes())["sizes"]
+            return all((self.folder / file).stat().st_size == sizes[file] for file in sizes)
+        except (OSError, ValueError, LookupError, TypeError):
+            return False
+
+    def publish(self, versions: dict[str, str]) -> None:
+        """Turn the finished staging folder into the export, in one step."""
+        files = [path for path in self.staging.iterdir() if path.is_file()]
+        manifest = {"sizes": {path.name: path.stat().st_size for path in files}, "by": versions}
+        (self.staging / _MANIFEST).write_text(json.dumps(manifest, indent=2))
+        self.staging.rename(self.folder)

@@ -1,0 +1,179 @@
+"""A model's files, in a folder or on the hub. Nothing large is fetched until `fetch` is called."""
+
+import hashlib
+import json
+import os
+import zipfile
+import zlib
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+import msgspec
+
+from ..config.textfile import read_text
+from ..errors import Refusal, Refused
+
+# zipfile raises RuntimeError for a password, and for a compression that it lacks.
+ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
+
+_WEIGHTS = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_MAX_TEXT_BYTES = 128 << 20
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def unreadable(message: str, remedy: str = "Download or save the model again.") -> Refused:
+    return Refused(Refusal("config_unreadable", message, remedy))
+
+
+class _Tensor(msgspec.Struct, gc=False):
+    """The header's `__metadata__` has neither field, and so reads as an empty tensor."""
+
+    dtype: str = ""
+    data_offsets: tuple[int, int] = (0, 0)
+
+
+_HEADER = msgspec.json.Decoder(dict[str, _Tensor | None])
+
+
+class ModelFiles(ABC):
+    name: str
+    """The hub id or the folder."""
+    revision: str | None = None
+
+    @abstractmethod
+    def has(self, file: str) -> bool: ...
+
+    @abstractmethod
+    def path(self, file: str) -> Path:
+        """Where a file that the model has can be read."""
+
+    @abstractmethod
+    def bytes_by_type(self, file: str) -> Counter[str]:
+        """What a safetensors file holds, from its header alone."""
+
+    @abstractmethod
+    def size(self, file: str) -> int: ...
+
+    @abstractmethod
+    def digest(self, file: str) -> str:
+        """The file's SHA-256."""
+
+    @abstractmethod
+    def fetch(self) -> Path:
+        """A folder that holds the whole checkpoint."""
+
+    @abstractmethod
+    def identity(self) -> object:
+        """JSON that changes whenever the checkpoint does."""
+
+    def text(self, file: str) -> str:
+        if not self.has(file):
+            raise unreadable(f"{self.name} has no {file}.", "Check that --model names a model.")
+        try:
+            return read_text(self.path(file), _MAX_TEXT_BYTES)
+        except ValueError as error:
+            raise unreadable(f"{file} of {self.name} is not usable: {error}.") from None
+
+    def json(self, file: str) -> dict[str, Any]:
+        try:
+            document = json.loads(self.text(file))
+        except (ValueError, RecursionError) as error:
+            raise unreadable(f"{file} of {self.name} is not valid JSON ({error}).") from None
+        if not isinstance(document, dict):
+            raise unreadable(f"{file} of {self.name} is not a JSON object.")
+        return document
+
+    def optional_json(self, file: str) -> dict[str, Any]:
+        return self.json(file) if self.has(file) else {}
+
+    def weight_index(self) -> str | None:
+        """The file that a loader would start from: the weights themselves, or their index."""
+        return next(filter(self.has, _WEIGHTS), None)
+
+    def weight_files(self) -> list[str]:
+        """The files that a loader would read, so that no copy or twin is counted twice."""
+        index = self.weight_index()
+        if not index or not index.endswith(".json"):
+            return [index] if index else []
+        shards = self.json(index).get("weight_map")
+        if not isinstance(shards, dict) or not shards:
+            raise unreadable(f"{index} of {self.name} lists no weights.")
+        files = sorted(set(map(str, shards.values())))
+        for file in files:
+            if PureWindowsPath(file).anchor or ".." in PureWindowsPath(file).parts:
+                raise unreadable(f"{index} of {self.name} names {file}, outside its folder.")
+        return files
+
+
+class Folder(ModelFiles):
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder.absolute()
+        self.name = str(self.folder)
+
+    def has(self, file: str) -> bool:
+        return os.path.isfile(self.folder / file)
+
+    def path(self, file: str) -> Path:
+        return self.folder / file
+
+    def fetch(self) -> Path:
+        return self.folder
+
+    def identity(self) -> object:
+        files = sorted(path for path in self.folder.iterdir() if self.has(path.name))
+        # A copy or an unpacked archive can keep a file's mtime, but never its ctime.
+        stats = {path.name: path.stat() for path in files if path.suffix in _CHECKPOINT_SUFFIXES}
+        return {name: [it.st_size, it.st_mtime_ns, it.st_ctime_ns] for name, it in stats.items()}
+
+    def size(self, file: str) -> int:
+        check_real_file(self.path(file), at_least=1)
+        return self.path(file).stat().st_size
+
+    def digest(self, file: str) -> str:
+        with self.path(file).open("rb") as content:
+            return hashlib.file_digest(content, "sha256").hexdigest()
+
+    def bytes_by_type(self, file: str) -> Counter[str]:
+        path = self.path(file)
+        check_real_file(path)
+        try:
+            with path.open("rb") as weights:
+                length = int.from_bytes(weights.read(8), "little")
+                header = _HEADER.decode(weights.read(min(length, _MAX_TEXT_BYTES)))
+        except (ValueError, RecursionError, msgspec.MsgspecError):
+            raise unreadable(f"{path} is not a safetensors file.") from None
+        found = tally(header.values())
+        check_real_file(path, at_least=8 + length + found.total())
+        return found
+
+
+def tally(tensors: Iterable[Any]) -> Counter[str]:
+    found: Counter[str] = Counter()
+    for tensor in filter(None, tensors):
+        start, end = tensor.data_offsets
+        found[tensor.dtype] += end - start
+    return +found
+
+
+_CHECKPOINT_SUFFIXES = (".json", ".safetensors", ".bin")
+
+
+def check_real_file(path: Path, at_least: int = 0) -> None:
+    """Refuse weights that are absent, cut short, or only a Git LFS pointer."""
+    try:
+        with path.open("rb") as file:
+            start = file.read(len(_LFS_POINTER))
+    except OSError as error:
+        raise unreadable(f"{path} cannot be read ({error.strerror}).") from None
+    if start == _LFS_POINTER:
+        raise unreadable(f"{path} is a Git LFS pointer, not weights.", 'Run "git lfs pull" there.')
+    if (size := path.stat().st_size) < at_least:
+        raise unreadable(f"{path} is cut short: it has {size:,} of {at_least:,} bytes.")

@@ -1,0 +1,1 @@
+"""ONNX and PyTorch graph files, read without a runtime."""

@@ -1,0 +1,112 @@
+"""A graph that is to be placed: what it is, and the inputs that it will be run on."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import onnx
+
+from ...config.settings import Settings
+from ...errors import BadInput, Refused
+from ...worker.wire.tensors import Array, Tensors
+from .formats import graph_format
+from .inputs import check_types, choose_inputs, fed_inputs, undeclared_inputs
+from .onnx_file import data_files, declared_shape, read_graph
+from .torch_file import is_torch_file, read_torch_file
+
+
+@dataclass(frozen=True)
+class GraphIdentity:
+    path: str
+    digest: str
+    """SHA-256 of the file, followed by its external data."""
+    format: str
+    opset: int | None
+    component: str | None
+    source_model: str | None
+    exporter: str | None
+
+
+class GraphFile:
+    def __init__(
+        self, path: Path, settings: Settings, inputs: Mapping[str, Array] | None = None
+    ) -> None:
+        """Raises BadInput unless the graph is whole, is what `settings` say, and can be fed."""
+        self.path, self._settings = path.absolute(), settings
+        if not os.path.isfile(path):
+            raise BadInput(f"There is no file {path}. Give the path of an .onnx or .pt2 graph.")
+        self.backend = "torch" if is_torch_file(path) else "ort"
+        try:
+            model = self._read_torch() if self.backend == "torch" else self._read_onnx()
+        except Refused as refused:
+            raise BadInput(f"{refused.refusals[0].message} Export or fetch it again.") from None
+        self.is_script = model is None
+        self._check_claims()
+        if model is None:
+            self.inputs: Tensors = undeclared_inputs(settings, inputs)
+            self.dims: dict[str, int] = {}
+            return
+        check_types(model)
+        self.inputs = choose_inputs(model, settings, inputs)
+        self.dims = {
+            name: size
+            for value in fed_inputs(model)
+            for name, size in zip(
+                declared_shape(value), self.inputs[value.name].shape, strict=False
+            )
+            if isinstance(name, str) and name
+        }
+
+    def _read_onnx(self) -> onnx.ModelProto:
+        model = read_graph(self.path)
+        self._files = [self.path, *data_files(self.path, model)]
+        self._family, self.format = "onnx", graph_format(model)
+        opsets = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
+        self.opset = next(opsets, None)
+        self._producer = f"{model.producer_name} {model.producer_version}".strip() or None
+        return model
+
+    def _read_torch(self) -> onnx.ModelProto | None:
+        described = read_torch_file(self.path)
+        self._files, self._family, self.format = [self.path], "pt", described.precision
+        self.opset, self._producer = None, described.producer
+        return described.interface
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        return {name: array.shape for name, array in self.inputs.items()}
+
+    @property
+    def full_format(self) -> str:
+        return f"{self._family}:{self.format}"
+
+    @property
+    def stored_bytes(self) -> int:
+        return sum(file.stat().st_size for file in self._files)
+
+    @cached_property
+    def identity(self) -> GraphIdentity:
+        digest, settings = hashlib.sha256(), self._settings
+        for path in self._files:
+            with path.open("rb") as file:
+                hashlib.file_digest(file, lambda: digest)
+        return GraphIdentity(
+            path=str(self.path),
+            digest=f"sha256:{digest.hexdigest()}",
+            format=self.full_format,
+            opset=self.opset,
+            component=settings.component,
+            source_model=settings.source_model,
+            exporter=settings.exporter or self._producer,
+        )
+
+    def _check_claims(self) -> None:
+        claimed, opset = self._settings.format, self._settings.opset
+        names = (self.format, self.full_format)
+        if claimed and claimed.lower().replace("float", "fp") not in names:
+            raise BadInput(f"{self.path} is {self.full_format}, not {claimed}. Correct --format.")
+        if opset and opset != self.opset:
+            raise BadInput(f"{self.path} has opset {self.opset}, not {opset}. Correct --opset.")

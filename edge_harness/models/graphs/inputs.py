@@ -1,0 +1,165 @@
+"""A graph's inputs: the user's, checked against it, or made for the types that it declares."""
+
+import math
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from ...config.settings import Settings
+from ...config.values import format_size, suggest
+from ...errors import BadInput
+from ...machine.hardware import HOST_RAM
+from ...machine.resources import available_memory
+from ...worker.wire.tensors import Array, Tensors
+from ..files import ARCHIVE_ERRORS
+from .onnx_file import declared_shape, type_name
+
+_SUPPORTED = {"bool", "float16", "float32", "float64"} | {
+    f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
+}
+_COPIES = 8  # The worker, the shared buffer and the making of random values each take some.
+
+
+def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
+    """The inputs without an initializer. One that has it keeps its own value."""
+    defaults = {tensor.name for tensor in model.graph.initializer}
+    return [value for value in model.graph.input if value.name not in defaults]
+
+
+def input_types(model: onnx.ModelProto) -> dict[str, str]:
+    return {value.name: _type_of(value) for value in model.graph.input}
+
+
+def check_types(model: onnx.ModelProto) -> None:
+    for value in (*fed_inputs(model), *model.graph.output):
+        if _type_of(value) not in _SUPPORTED:
+            raise BadInput(
+                f'"{value.name}" has the type {_type_of(value)}, and only tensors of numpy\'s '
+                "numbers can go in or out. Add a Cast to the graph, or cut it before that point."
+            )
+
+
+def choose_inputs(
+    model: onnx.ModelProto, settings: Settings, given: Mapping[str, Array] | None
+) -> Tensors:
+    if given is None:
+        given = _read_npz(settings.inputs) if settings.inputs else None
+    declared = {value.name: value for value in model.graph.input}
+    shapes = {name: _labelled_shape(value) for name, value in declared.items()}
+    free = {dim for shape in shapes.values() for dim in shape or () if isinstance(dim, str)}
+    sizes = dict(settings.dim)
+    if given is None:
+        for name in sorted(sizes.keys() - free):
+            hint = suggest(name, sorted(free)) if free else "Leave out --dim."
+            raise BadInput(f'The graph has no free dimension "{name}". {hint}')
+        random = np.random.default_rng(0)
+        return {it.name: _make(it, shapes[it.name], sizes, random) for it in fed_inputs(model)}
+
+    for name in sorted(given.keys() - declared.keys()):
+        raise BadInput(f'The graph has no input "{name}". {suggest(name, declared)}')
+    for value in fed_inputs(model):
+        if value.name not in given:
+            raise BadInput(f'--inputs lacks "{value.name}". Save each input under its own name.')
+    return {
+        name: _checked(declared[name], shapes[name], np.asarray(array), sizes)
+        for name, array in given.items()
+    }
+
+
+def undeclared_inputs(settings: Settings, given: Mapping[str, Array] | None) -> Tensors:
+    if given is None and not settings.inputs:
+        raise BadInput("TorchScript does not declare its inputs. Give them with --inputs.")
+    arrays = _read_npz(settings.inputs) if given is None and settings.inputs else given or {}
+    for name, array in arrays.items():
+        if (dtype := np.asarray(array).dtype.name) not in _SUPPORTED:
+            raise BadInput(f'"{name}" is {dtype}, and only numbers can go in. Convert it.')
+    return {
+        name: np.asarray(it, np.asarray(it).dtype.name, order="C") for name, it in arrays.items()
+    }
+
+
+def _type_of(value: onnx.ValueInfoProto) -> str:
+    if not value.type.HasField("tensor_type"):
+        return str(value.type.WhichOneof("value")).removesuffix("_type")
+    return type_name(value.type.tensor_type.elem_type)
+
+
+def _labelled_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
+    """A free dimension without a name is called INPUT:AXIS. None if even the rank is free."""
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    return [
+        f"{value.name}:{axis}" if dim == "" or (isinstance(dim, int) and dim < 0) else dim
+        for axis, dim in enumerate(declared_shape(value))
+    ]
+
+
+def _make(
+    value: onnx.ValueInfoProto,
+    declared: list[int | str] | None,
+    sizes: dict[str, int],
+    random: np.random.Generator,
+) -> Array:
+    if declared is None:
+        raise BadInput(f'The input "{value.name}" declares no shape. Give it with --inputs.')
+    if unset := [dim for dim in declared if isinstance(dim, str) and dim not in sizes]:
+        options = " ".join(f"--dim {dim}=N" for dim in dict.fromkeys(unset))
+        raise BadInput(
+            f'The input "{value.name}" has the free dimension "{unset[0]}". '
+            f"Fix it with {options}, or give --inputs."
+        )
+    shape = [sizes[dim] if isinstance(dim, str) else dim for dim in declared]
+    dtype = np.dtype(_type_of(value))
+    _check_room(f'The input "{value.name}"', math.prod(shape) * dtype.itemsize)
+    if "mask" in value.name and dtype.kind != "b":
+        return np.ones(shape, dtype)
+    if dtype.kind == "f":
+        return np.asarray(random.standard_normal(shape), dtype)
+    # Wide integers are mostly indices, and 0 and 1 are valid in any table.
+    high = np.iinfo(dtype).max if dtype.kind != "b" and dtype.itemsize <= 2 else 1
+    return np.asarray(random.integers(0, high, shape, endpoint=True), dtype)
+
+
+def _checked(
+    value: onnx.ValueInfoProto,
+    declared: list[int | str] | None,
+    array: Array,
+    sizes: dict[str, int],
+) -> Array:
+    name, dtype = value.name, _type_of(value)
+    if array.dtype.name != dtype:
+        raise BadInput(f'"{name}" is {array.dtype.name}, and the graph takes {dtype}. Convert it.')
+    if declared is not None:
+        expected = [
+            sizes.setdefault(dim, size) if isinstance(dim, str) else dim
+            for dim, size in zip(declared, array.shape, strict=False)
+        ]
+        if len(declared) != array.ndim or tuple(expected) != array.shape:
+            fixed = "".join(f", {dim}={sizes[dim]}" for dim in declared if dim in sizes)
+            raise BadInput(
+                f'"{name}" has the shape {list(array.shape)}, and the graph takes '
+                f"{declared}{fixed}. Reshape it."
+            )
+    return np.asarray(array, dtype, order="C")
+
+
+def _read_npz(path: Path) -> Tensors:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            _check_room(str(path), sum(entry.file_size for entry in archive.infolist()))
+        with np.load(path, allow_pickle=False) as arrays:
+            return dict(arrays)
+    except (*ARCHIVE_ERRORS, OSError, ValueError, MemoryError) as error:
+        raise BadInput(
+            f"{path} is not a usable .npz ({error}). Save plain arrays with numpy.savez."
+        ) from None
+
+
+def _check_room(what: str, size: int) -> None:
+    if size * _COPIES > available_memory()[HOST_RAM]:
+        raise BadInput(
+            f"{what} takes {format_size(size)}, too much for this host. Make it smaller."
+        )

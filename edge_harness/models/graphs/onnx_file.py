@@ -1,0 +1,77 @@
+"""An ONNX file as far as it can be understood without a runtime or its external weights."""
+
+import math
+from collections.abc import Iterator
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ..files import check_real_file, unreadable
+
+
+def read_graph(path: Path) -> onnx.ModelProto:
+    check_real_file(path)
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except (DecodeError, ValueError) as error:
+        raise unreadable(f"{path} is not an ONNX model ({error}).") from None
+    if not model.graph.output:
+        raise unreadable(f"{path} is not an ONNX model: it has no outputs.")
+    names = [value.name for value in (*model.graph.input, *model.graph.output)]
+    names += [node.name for node in model.graph.node]
+    if not all(isinstance(name, str) for name in names):  # Protobuf then gives bytes.
+        raise unreadable(f"{path} is damaged: it holds a name that is not UTF-8.")
+    return model
+
+
+def graphs_within(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    """The graph, and the bodies of its If, Loop and Scan nodes."""
+    yield graph
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from graphs_within(attribute.g)
+
+
+def data_files(path: Path, model: onnx.ModelProto) -> list[Path]:
+    """The graph's external data, which is checked to be all there."""
+    ends: dict[str, int] = {}
+    for graph in graphs_within(model.graph):
+        for tensor in graph.initializer:
+            place = {entry.key: entry.value for entry in tensor.external_data}
+            if file := place.get("location"):
+                end = int(place.get("offset", 0)) + int(place.get("length", 0))
+                ends[file] = max(end, ends.get(file, 0))
+    for file, end in ends.items():
+        check_real_file(path.parent / file, at_least=end)
+    return [path.parent / name for name in sorted(ends)]
+
+
+def weight_format(model: onnx.ModelProto) -> str:
+    """The type in which most of the model's weights are stored."""
+    graphs = list(graphs_within(model.graph))
+    packed_bits = {
+        node.input[1]: next((each.i for each in node.attribute if each.name == "bits"), 4)
+        for graph in graphs
+        for node in graph.node
+        if node.op_type == "MatMulNBits"
+    }
+    counts: dict[str, int] = {}
+    for tensor in (tensor for graph in graphs for tensor in graph.initializer):
+        bits = packed_bits.get(tensor.name)
+        name = f"int{bits}" if bits else type_name(tensor.data_type).removeprefix("u")
+        counts[name] = counts.get(name, 0) + math.prod(tensor.dims) * 8 // (bits or 8)
+    return max(counts, key=counts.__getitem__, default="float32")
+
+
+def type_name(data_type: int) -> str:
+    types = onnx.TensorProto.DataType
+    name = types.Name(data_type).lower() if data_type in types.values() else "undefined"
+    return {"float": "float32", "double": "float64"}.get(name, name)
+
+
+def declared_shape(value: onnx.ValueInfoProto) -> list[int | str]:
+    """Each dimension as a size, a name, or "" if it has neither."""
+    dims = value.type.tensor_type.shape.dim
+    return [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in dims]

@@ -1,0 +1,136 @@
+"""A model on the Hugging Face hub. A complete copy in the hub's cache is used without asking."""
+
+import io
+import logging
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from ..config.values import format_size
+from ..errors import Refused
+from .files import Folder, ModelFiles, tally, unreadable
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The library reads it on import.
+
+import huggingface_hub as hub
+
+log = logging.getLogger(__name__)
+
+_SHA256_DIGITS = 64
+_SMALL_FILES = (
+    "config.json",
+    "generation_config.json",
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "chat_template.jinja",
+    "hf_quant_config.json",
+    "quantize_config.json",
+)
+
+
+def open_hub_model(repo: str, needs_weights: bool) -> ModelFiles:
+    try:
+        cached = hub.try_to_load_from_cache(repo, "tokenizer.json")
+    except ValueError:
+        raise unreadable(
+            f"{repo} is neither a folder nor a hub id.", "Check the path given as the model."
+        ) from None
+    if isinstance(cached, str):
+        snapshot = _Snapshot(repo, Path(cached).parent)
+        if snapshot.is_complete(needs_weights):
+            return snapshot
+    return _Remote(repo)
+
+
+class _Snapshot(Folder):
+    def __init__(self, repo: str, folder: Path) -> None:
+        super().__init__(folder)
+        self.name, self.revision = repo, folder.name
+
+    def identity(self) -> object:
+        return [self.name, self.revision]
+
+    def is_complete(self, needs_weights: bool) -> bool:
+        needed = ["tokenizer_config.json"]
+        if needs_weights:
+            needed += ["config.json", *(self.weight_files() or ["model.safetensors"])]
+        return all(map(self.has, needed))
+
+
+class _Remote(ModelFiles):
+    def __init__(self, repo: str) -> None:
+        self.name = repo
+        with self._explained():
+            info = hub.model_info(repo, timeout=30)
+        self.revision = info.sha
+        self._files = {sibling.rfilename for sibling in info.siblings or ()}
+
+    def has(self, file: str) -> bool:
+        return file in self._files
+
+    def path(self, file: str) -> Path:
+        # Not by revision: only a download of the branch lets the next run find it in the cache.
+        with self._explained():
+            return Path(hub.hf_hub_download(self.name, file, tqdm_class=_LoggedProgress))
+
+    def bytes_by_type(self, file: str) -> Counter[str]:
+        with self._explained(file):
+            header = hub.parse_safetensors_file_metadata(self.name, file, revision=self.revision)
+        return tally(header.tensors.values())
+
+    def size(self, file: str) -> int:
+        if not (size := self._metadata(file).size):
+            raise unreadable(f"The hub gives no size for {file} of {self.name}.")
+        return size
+
+    def digest(self, file: str) -> str:
+        """The hub names a large file by its SHA-256, so that one is not downloaded."""
+        tag = self._metadata(file).etag or ""
+        return tag if len(tag) == _SHA256_DIGITS else Folder(self.path(file).parent).digest(file)
+
+    def _metadata(self, file: str) -> hub.HfFileMetadata:
+        with self._explained(file):
+            return hub.get_hf_file_metadata(hub.hf_hub_url(self.name, file, revision=self.revision))
+
+    def identity(self) -> object:
+        return [self.name, self.revision]
+
+    def fetch(self) -> Path:
+        log.info("Downloading %s", self.name)
+        # The weights come last, so that a cache that has them has the rest too.
+        for file in [*filter(self.has, _SMALL_FILES), *self.weight_files()]:
+            self.path(file)
+        return self.path("config.json").parent
+
+    @contextmanager
+    def _explained(self, what: str = "it") -> Iterator[None]:
+        try:
+            yield
+        except Refused:
+            raise
+        except Exception as error:  # The hub's client raises its own, its HTTP library's and OS's.
+            cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
+            raise unreadable(
+                f"{self.name} is not a folder here, and the hub did not give {what} ({cause}).",
+                'Check the name, the network and the disk; for a gated model, run "hf auth login".',
+            ) from None
+
+
+class _LoggedProgress(tqdm):  # type: ignore[type-arg]
+    """Reports a download as log lines, which read well in a terminal and in a CI log alike."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        options.pop("name", None)
+        options.update(disable=False, file=io.StringIO(), mininterval=3, miniters=1)
+        super().__init__(*args, **options)
+
+    def display(self, msg: str | None = None, pos: int | None = None) -> None:
+        if msg is None and self.total and self.total > 10 << 20:
+            file = self.desc.rpartition("/")[2]
+            log.info("  %s: %s of %s", file, format_size(self.n), format_size(self.total))

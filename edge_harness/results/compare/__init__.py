@@ -1,0 +1,1 @@
+"""Compare runs, to find regressions."""

@@ -1,0 +1,230 @@
+"""Setting new runs against earlier ones."""
+
+import math
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from ..wording import when
+from .baseline import Pool, pool_of
+from .changes import Difference, differences, environment_differences
+from .runs import Figure, Result, Run, Series
+from .tracks import Change, Past, Sighting, Track, is_telling
+
+Pairing = Callable[[Series], Series | None]
+"""The earlier series that a new one is set against."""
+
+_WORST_FIRST = ("regressed", "improved", "incomparable", "inconclusive", "unchanged")
+_LARGEST_LOG = 300
+
+
+class Comparison(msgspec.Struct, kw_only=True):
+    host: str
+    route: str
+    model: str
+    name: str
+    params: dict[str, Any]
+    metric: str
+    """`outcome` for whether a test passed."""
+    verdict: Change = "inconclusive"
+    reason: str | None = None
+    ratio: float | None = None
+    """New over base."""
+    interval: tuple[float, float] | None = None
+    base: float | str | None = None
+    new: float | str
+    unit: str | None = None
+    better: str | None = None
+    base_runs: int = 0
+    base_run: str | None = None
+    """The latest of them."""
+    new_run: str
+    changes: list[Difference] = []
+
+
+def compare(
+    earlier: Iterable[Run],
+    new: Sequence[Run],
+    threshold: float,
+    accepted: Collection[Run] = (),
+    pairing: Pairing = lambda series: series,
+    with_unfixed: bool = False,
+    only_base: Collection[Run] | None = None,
+) -> list[Comparison]:
+    """`with_unfixed` adds the regressions that the new runs left out or could not judge.
+
+    With `only_base`, the other earlier runs give their spread and no level.
+    """
+    past = Past(threshold)
+    for run in earlier:
+        past.add(run, run in accepted)
+    if only_base:
+        past.keep_levels_of(only_base)
+    judge = _Judge(past, pairing, new)
+    found = [comparison for run in new for comparison in judge.comparisons(run)]
+    return found + (list(judge.unfixed(new)) if with_unfixed else [])
+
+
+def by_severity(comparisons: Iterable[Comparison]) -> list[Comparison]:
+    """Regressions first: broken tests, then the largest changes."""
+
+    def rank(each: Comparison) -> tuple[int, float]:
+        return _WORST_FIRST.index(each.verdict), -abs(math.log(each.ratio or 1e-300))
+
+    return sorted(comparisons, key=rank)
+
+
+class _Judge:
+    def __init__(self, past: Past, pairing: Pairing, new: Sequence[Run]) -> None:
+        self._past, self._pairing = past, pairing
+        self._metrics = sum(len(self._tracks(run)) for run in new) or 1
+        self._changes: dict[tuple[bytes, bytes], list[Difference]] = {}
+
+    def comparisons(self, run: Run) -> Iterator[Comparison]:
+        pool = pool_of(track.baseline for track in self._tracks(run))
+        for series, result in run.results.items():
+            new = (run, series, result)
+            if outcome := self._of_outcome(new):
+                yield outcome
+            for figure in result.figures:
+                yield self._of_figure(new, figure, pool)
+            yield from self._of_lost_figures(new)
+
+    def unfixed(self, new: Sequence[Run]) -> Iterator[Comparison]:
+        told = {it for run in new for it, result in run.results.items() if is_telling(run, result)}
+        for series, last in self._past.last_telling.items():
+            outcome = None if series in told else self._of_outcome(last)
+            if outcome and outcome.verdict == "regressed":
+                yield outcome
+        judged = {track for run in new for track in self._tracks(run)}
+        for known in self._past.tracks.values():
+            for track in known.values():
+                if track.regressed_in and track.last_bad and track not in judged:
+                    yield self._of_figure(*track.last_bad, Pool())
+
+    def _tracks(self, run: Run) -> list[Track]:
+        return [
+            track
+            for series, result in run.results.items()
+            for figure in result.figures
+            if (track := self._track(series, result, figure))
+        ]
+
+    def _track(self, series: Series, result: Result, figure: Figure) -> Track | None:
+        base = self._pairing(series)
+        if not base or figure.mean <= 0 or result.outcome != "passed":
+            return None
+        if base is not series and _is_emulated(base) != _is_emulated(series):
+            return None
+        return self._past.tracks.get((base, result.gate), {}).get(figure.measure)
+
+    def _of_outcome(self, new: Sighting) -> Comparison | None:
+        run, series, result = new
+        base = self._pairing(series)
+        if not base or base not in self._past.last_seen:
+            return None
+        seen, passed = self._past.last_seen[base], self._past.last_passed.get(base)
+        verdict: Change = "unchanged"
+        if result.outcome == "passed":
+            if run.kind == "benchmark":
+                return None
+            verdict = "unchanged" if seen is passed else "improved"
+        elif not is_telling(run, result):
+            if result.figures:
+                return None
+            verdict = "incomparable"
+        elif passed:
+            verdict, seen = "regressed", passed
+        comparison = self._begin(new, seen, "outcome", result.outcome)
+        comparison.verdict, comparison.reason = verdict, result.reason
+        comparison.base = seen[2].outcome
+        return comparison
+
+    def _of_figure(self, new: Sighting, figure: Figure, pool: Pool) -> Comparison:
+        _, series, result = new
+        track, base = self._track(series, result, figure), self._pairing(series)
+        seen = track.last_good if track else self._past.last_seen.get(base) if base else None
+        comparison = self._begin(new, seen, figure.measure.name, figure.mean)
+        comparison.unit, comparison.better = figure.measure.unit, figure.measure.better
+        if not track:
+            comparison.verdict, comparison.reason = _obstacle(new, figure, seen)
+            return comparison
+        comparison.verdict, margin = track.judge(figure, pool, self._metrics, self._past.threshold)
+        comparison.base, comparison.base_runs = math.exp(track.baseline.level), track.baseline.runs
+        ratio = comparison.ratio = figure.mean / comparison.base
+        if margin is not None and margin < _LARGEST_LOG:
+            comparison.interval = ratio * math.exp(-margin), ratio * math.exp(margin)
+        if comparison.verdict == "inconclusive":
+            comparison.reason = "too few samples" if margin is None else "too noisy to tell"
+        elif comparison.verdict == "regressed" and track.regressed_in:
+            comparison.reason = f"since {when(track.regressed_in.ts)}"
+        return comparison
+
+    def _of_lost_figures(self, new: Sighting) -> Iterator[Comparison]:
+        _, series, result = new
+        seen = self._past.last_passed.get(series) if self._pairing(series) == series else None
+        measured = {figure.measure.name for figure in result.figures}
+        for figure in seen[2].figures if seen and result.outcome == "passed" else ():
+            if figure.measure.name not in measured:
+                lost = self._begin(new, seen, figure.measure.name, "none")
+                lost.verdict, lost.reason = "incomparable", "it is no longer measured"
+                yield lost
+
+    def _begin(
+        self, new: Sighting, base: Sighting | None, metric: str, value: float | str
+    ) -> Comparison:
+        run, series, _ = new
+        return Comparison(
+            host=series.host,
+            route=series.route,
+            model=series.model,
+            name=series.name,
+            params=series.params,
+            metric=metric,
+            new=value,
+            new_run=run.run_id,
+            base_run=base[0].run_id if base else None,
+            base_runs=1 if base else 0,
+            changes=self._changes_between(base, new) if base else [],
+        )
+
+    def _changes_between(self, base: Sighting, new: Sighting) -> list[Difference]:
+        key = base[2].environment, new[2].environment
+        if key not in self._changes:
+            self._changes[key] = environment_differences(*key)
+        if base[1] == new[1]:
+            return self._changes[key]
+        return [*differences(_identity(base[1]), _identity(new[1])), *self._changes[key]]
+
+
+def _obstacle(new: Sighting, figure: Figure, seen: Sighting | None) -> tuple[Change, str]:
+    """Why a figure has nothing to be set against."""
+    _, series, result = new
+    if result.gate == "dirty":
+        return "incomparable", f"its window was dirty ({result.dirt or 'no reason given'})"
+    if result.outcome != "passed":
+        return "incomparable", f"its test's outcome is {result.outcome}"
+    if figure.mean <= 0:
+        return "inconclusive", "a ratio needs figures above zero"
+    figures = seen[2].figures if seen else []
+    before = next((it for it in figures if it.measure.name == figure.measure.name), None)
+    if not seen or not before:
+        return "inconclusive", "no earlier run"
+    if seen[2].gate == "dirty":
+        return "incomparable", "the earlier window was dirty"
+    if before.measure != figure.measure:
+        return "incomparable", "the earlier figure has another definition"
+    if seen[2].gate != result.gate:
+        return "incomparable", "one run was gated and the other was not"
+    if _is_emulated(seen[1]) != _is_emulated(series):
+        return "incomparable", "one run was emulated"
+    return "inconclusive", "no earlier run passed with a figure above zero"
+
+
+def _is_emulated(series: Series) -> bool:
+    return bool(series.params.get("emulated"))
+
+
+def _identity(series: Series) -> dict[str, Any]:
+    return {"host": series.host, "route": series.route, "model": series.model, **series.params}

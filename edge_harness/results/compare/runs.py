@@ -1,0 +1,176 @@
+"""Records gathered into runs, each boiled down to what comparisons and the report need."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any, Literal
+
+import msgspec
+
+from ..history.reading import Entry, Samples, as_object
+from ..record import Kind, Outcome, canonical
+
+Gate = Literal["clean", "dirty", "ungated"]
+
+SETUP_PARAMS = (
+    *("variant", "backend", "config", "image", "dtype", "device", "threads", "emulated"),
+    *("cuda_graphs", "compile", "genai", "cpu_offload", "prefix_caching", "exact_tg"),
+    *("max_model_len", "max_num_seqs", "max_num_batched_tokens"),
+)
+"""The params that say how a model was served. The others say what it was asked to do."""
+
+
+class Series(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    host: str
+    route: str
+    model: str
+    name: str
+    params_json: bytes
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return as_object(self.params_json)
+
+    @property
+    def setup(self) -> dict[str, Any]:
+        params = self.params
+        return {key: params[key] for key in SETUP_PARAMS if key in params}
+
+    @property
+    def workload(self) -> dict[str, Any]:
+        return {key: value for key, value in self.params.items() if key not in SETUP_PARAMS}
+
+
+class Measure(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    """Figures can be compared only where all of this is the same."""
+
+    name: str
+    unit: str
+    better: str
+    definition: str | None
+
+
+class Figure(msgspec.Struct, gc=False):
+    measure: Measure
+    mean: float
+    noise: float
+    """The samples' variance, relative to their mean."""
+    count: int
+
+
+class Result(msgspec.Struct, gc=False):
+    outcome: Outcome
+    reason: str | None
+    gate: Gate
+    dirt: str | None
+    figures: list[Figure]
+    environment: bytes
+    evidence: msgspec.Raw | None
+    """Of a test, it is kept for the newest result of each series alone."""
+
+
+@dataclass(eq=False, slots=True)
+class Run:
+    """The criteria of one route on one host in one run, or else its benchmarks."""
+
+    host: str
+    route: str
+    kind: Kind
+    run_id: str
+    ts: datetime
+    results: dict[Series, Result] = field(default_factory=dict)
+    closing: tuple[Series, Result] | None = None
+    """None for a run that was interrupted."""
+
+    @property
+    def key(self) -> tuple[str, str, str, str]:
+        return self.host, self.route, self.kind, self.run_id
+
+
+def gather(entries: Iterable[Entry]) -> list[Run]:
+    """The runs, oldest first."""
+    gatherer = _Gatherer()
+    for entry in entries:
+        gatherer.add(entry)
+    return sorted(gatherer.runs.values(), key=lambda run: run.ts)
+
+
+def latest(runs: Iterable[Run]) -> list[Run]:
+    """Each host and route's last run of criteria, and its last run of benchmarks."""
+    last = {(run.host, run.route, run.kind): run for run in runs if run.results}
+    return [last[key] for key in sorted(last)]
+
+
+class _Gatherer:
+    """Whatever repeats from record to record is held once."""
+
+    def __init__(self) -> None:
+        self.runs: dict[tuple[str, str, str, str], Run] = {}
+        self._series: dict[tuple[object, ...], Series] = {}
+        self._measures: dict[tuple[object, ...], Measure] = {}
+        self._environments: dict[bytes, bytes] = {}
+        self._newest: dict[Series, tuple[datetime, Result]] = {}
+
+    def add(self, entry: Entry) -> None:
+        kind = entry.kind
+        if kind == "run":
+            kind = "benchmark" if entry.name == "benchmarks" else "criterion"
+        key = (entry.host, entry.route, kind, entry.run_id)
+        run = self.runs.get(key)
+        if run is None:
+            run = self.runs[key] = Run(*key, entry.ts)
+        series, result = self._series_of(entry), self._result_of(entry)
+        if entry.kind == "run":
+            result.evidence = entry.evidence.copy()  # Without the rest of its line.
+            run.closing = series, result
+            return
+        if result.outcome == "passed" and run.results.get(series, result).outcome != "passed":
+            return  # Of two tests that share a series, a pass must not hide the other.
+        run.results[series] = result
+        newest = self._newest.get(series)
+        if newest is None or newest[0] <= entry.ts:
+            result.evidence = entry.evidence
+            self._newest[series] = entry.ts, result
+            if newest:
+                newest[1].evidence = None
+
+    def _series_of(self, entry: Entry) -> Series:
+        key = (entry.host, entry.route, entry.model or "", entry.name, bytes(entry.params))
+        series = self._series.get(key)
+        if series is None:
+            params = canonical(key[-1]) if as_object(key[-1]) else b"{}"
+            series = self._series[key] = Series(*key[:-1], params)
+        return series
+
+    def _result_of(self, entry: Entry) -> Result:
+        gate: Gate = "ungated"
+        dirt = None
+        if entry.window is not None:
+            gate = "clean" if entry.window.clean else "dirty"
+            if gate == "dirty":
+                dirt = "; ".join(map(str, entry.window.reasons or ()))
+        figures = [
+            figure
+            for name, samples in (entry.metrics or {}).items()
+            if samples and (figure := self._figure_of(name, samples))
+        ]
+        environment = bytes(entry.environment)
+        environment = self._environments.setdefault(environment, environment)
+        return Result(entry.outcome, entry.reason, gate, dirt, figures, environment, None)
+
+    def _figure_of(self, name: str, samples: Samples) -> Figure | None:
+        values: Any = samples.values or []
+        try:
+            total = sum(values)
+        except TypeError:
+            values = [value for value in values if value is not None]
+            total = sum(values)
+        if not values or not math.isfinite(total):
+            return None
+        key = (name, samples.unit, samples.better, samples.definition)
+        measure = self._measures.get(key) or self._measures.setdefault(key, Measure(*key))
+        count = len(values)
+        mean = total / count
+        scatter = math.dist(values, (mean,) * count) / mean if mean else 0.0
+        return Figure(measure, mean, scatter * scatter / (count - 1 or 1), count)

@@ -1,0 +1,1 @@
+"""Read, write and import the history file."""

@@ -1,0 +1,97 @@
+"""What the report reads from a criterion's evidence, which may be absent or of any shape."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+
+from ..wording import clipped, one_line
+from .fleet import Row
+
+_MAX_ITEMS = 16
+_MAX_DEPTH = 8
+_BUDGET_TERMS = {"weights_bytes": "weights", "kv_bytes": "KV cache"}
+
+
+@dataclass(frozen=True)
+class Share:
+    """How much of one graph's work was on the route's device."""
+
+    row: Row
+    part: str
+    fraction: float | None
+    basis: str
+    provider: str
+    cpu_ops: str
+
+
+@dataclass(frozen=True)
+class Footprint:
+    row: Row
+    peak_bytes: float | None
+    budget_bytes: float
+    terms: dict[str, float]
+
+
+def shares_of(row: Row) -> list[Share]:
+    evidence = row.evidence("placement")
+    parts = {"decoder": evidence} if "fraction" in evidence else {}
+    for name, report in _table(evidence.get("probe")).items():
+        if placement := _table(_table(report).get("placement")):
+            parts[f"probe {name}"] = placement
+    return [_share(row, part, placement) for part, placement in parts.items()][:_MAX_ITEMS]
+
+
+def footprint_of(row: Row) -> Footprint | None:
+    evidence = row.evidence("memory")
+    if not (budget := _amount(evidence.get("budget_bytes"))):
+        return None
+    stated = _table(evidence.get("budget"))
+    terms = {
+        name: size for key, name in _BUDGET_TERMS.items() if (size := _amount(stated.get(key)))
+    }
+    return Footprint(row, _amount(evidence.get("peak_bytes")), budget, terms)
+
+
+def outline(evidence: dict[str, Any]) -> str:
+    """The evidence as indented text, with long lists and strings cut short."""
+    return "\n".join(_lines({key: it for key, it in evidence.items() if key != "summary"}, 0))
+
+
+def _lines(data: dict[str, Any], depth: int) -> Iterator[str]:
+    for key, value in data.items():
+        label = f"{'  ' * depth}{one_line(key, 80)}:"
+        if isinstance(value, list) and any(isinstance(item, dict) for item in value):
+            more = {"…": f"{len(value) - _MAX_ITEMS} more"} if len(value) > _MAX_ITEMS else {}
+            value = {**{str(at): item for at, item in enumerate(value[:_MAX_ITEMS], 1)}, **more}
+        if isinstance(value, dict) and value and depth < _MAX_DEPTH:
+            yield label
+            yield from _lines(value, depth + 1)
+        elif isinstance(value, float):
+            yield f"{label} {value:.6g}"
+        else:
+            yield f"{label} {clipped(msgspec.json.encode(value).decode(), 400)}"
+
+
+def _share(row: Row, part: str, placement: dict[str, Any]) -> Share:
+    listed = placement.get("cpu_ops")
+    ops = [op for op in listed if isinstance(op, dict)] if isinstance(listed, list) else []
+    fraction = _amount(placement.get("fraction"))
+    return Share(
+        row,
+        part,
+        None if fraction is None else min(fraction, 1),
+        basis=str(placement.get("basis") or "work"),
+        provider=str(placement.get("provider") or ""),
+        cpu_ops=one_line(", ".join(f"{op.get('count')} {op.get('op')}" for op in ops), 120),
+    )
+
+
+def _table(value: object) -> dict[str, Any]:
+    return value if isinstance(value, dict) else {}
+
+
+def _amount(value: object) -> float | None:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return value if is_number and 0 <= value < 1e30 else None  # type: ignore[operator,return-value]

@@ -1,0 +1,181 @@
+"""The rows of the report's matrix: what each host and route last proved."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta
+from pathlib import PureWindowsPath
+from typing import Any
+
+from ...routes.route import CRITERIA
+from ..compare.comparison import Comparison
+from ..compare.runs import Result, Run, Series
+from ..history.reading import as_object
+from ..record import Kind
+from ..wording import describe_setup, describe_test
+
+OWN_TESTS = "own tests"
+"""The column for every criterion beyond the six."""
+
+_RECENT_RUNS = 12
+_SUPERSEDED_AFTER = timedelta(days=7)
+_VERDICTS = {"passed": "PASS", "failed": "FAIL", "error": "FAIL", "skipped": "INCOMPLETE"}
+_WORST_FIRST = ("error", "failed", "skipped", "passed", "n/a")
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    state: str
+    """Its outcome, or `n/a` where the criterion does not apply to the route."""
+    reason: str | None
+    evidence: dict[str, Any]
+    regressed: bool
+
+
+@dataclass
+class Row:
+    host: str
+    route: str
+    verdict: str
+    """The `run` record's, or else INTERRUPTED or MISSING."""
+    model: str = ""
+    setup: str = ""
+    emulated: bool = False
+    run_id: str | None = None
+    ts: datetime | None = None
+    only: list[str] = field(default_factory=list)
+    recent: list[tuple[str, datetime]] = field(default_factory=list)
+    cells: dict[str, list[Check]] = field(default_factory=dict)
+    """Each column's checks, the worst first."""
+
+    @property
+    def short_model(self) -> str:
+        """Without its publisher or its parent folders."""
+        return PureWindowsPath(self.model).name or self.model
+
+    def absence(self, column: str) -> str:
+        """Why a column is empty."""
+        if column == OWN_TESTS or self.verdict == "MISSING":
+            return "none"
+        return "not reached" if self.verdict == "INTERRUPTED" else "not selected"
+
+    def evidence(self, criterion: str) -> dict[str, Any]:
+        return self.cells[criterion][0].evidence if criterion in self.cells else {}
+
+
+@dataclass(frozen=True)
+class Shortfall:
+    """The latest benchmarks of a route and model, which did not pass."""
+
+    host: str
+    route: str
+    verdict: str
+    reason: str
+
+
+def shortfalls_of(runs: Sequence[Run], sent: Collection[Run]) -> list[Shortfall]:
+    """The failures first."""
+    heard, found = {(run.host, run.route) for run in sent}, []
+    for (host, route), of_route in _by_route(runs, sent, "benchmark").items():
+        if (host, route) in heard and of_route[-1] not in sent:
+            found.append(Shortfall(host, route, "NOT SENT", "Only its acceptance arrived."))
+        for *_, run in _current_setups(of_route):
+            if run in sent and (verdict := _verdict(run)) != "PASS":
+                results = sorted(
+                    run.results.values(), key=lambda it: _WORST_FIRST.index(it.outcome)
+                )
+                reason = next((it.reason for it in results if it.reason), "")
+                found.append(Shortfall(host, route, verdict, reason))
+    return sorted(found, key=lambda each: (each.verdict != "FAIL", each.host, each.route))
+
+
+def rows_of(
+    runs: Sequence[Run],
+    sent: Collection[Run],
+    comparisons: Iterable[Comparison],
+    missing: Sequence[tuple[str, str]],
+) -> list[Row]:
+    """A row shows a run that was `sent`. The others give only its recent past."""
+    regressed = {(it.new_run, it.host, it.route, it.name) for it in comparisons if _broke(it)}
+    rows = [Row(host, route, "MISSING") for host, route in missing]
+    for (host, route), of_route in _by_route(runs, sent, "criterion").items():
+        if (host, route) not in missing and (host, "all") not in missing:
+            rows += [_row(it, regressed) for it in _current_setups(of_route) if it[-1] in sent]
+    return sorted(rows, key=lambda row: (row.host, row.route, row.model, row.setup))
+
+
+def _by_route(
+    runs: Sequence[Run], sent: Collection[Run], kind: Kind
+) -> dict[tuple[str, str], list[Run]]:
+    """What was sent comes last, whatever its host's clock said."""
+    routes: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    for run in sorted(runs, key=sent.__contains__):
+        if run.kind == kind:
+            routes[run.host, run.route].append(run)
+    return routes
+
+
+def _broke(comparison: Comparison) -> bool:
+    return comparison.verdict == "regressed" and comparison.metric == "outcome"
+
+
+def _current_setups(runs: list[Run]) -> list[list[Run]]:
+    """A route may be tried with several models or types, and one must not hide another."""
+    keys: dict[Series, str] = {}
+    setups: dict[str, list[Run]] = defaultdict(list)
+    for run in runs:
+        series = _series_of(run)
+        if series not in keys:
+            setup = series.setup
+            keys[series] = repr([series.model, *map(setup.get, ("dtype", "variant", "device"))])
+        setups[keys[series]].append(run)
+    last = runs[-1]
+    if _verdict(last) == "NOT RUN":  # What passed while the route was there no longer holds.
+        return [setups[keys[_series_of(last)]]]
+    return [each for each in setups.values() if last.ts - each[-1].ts <= _SUPERSEDED_AFTER]
+
+
+def _row(runs: list[Run], regressed: set[tuple[str, str, str, str]]) -> Row:
+    run = runs[-1]
+    series, verdict = _series_of(run), _verdict(run)
+    closing = _evidence(run.closing[1]) if run.closing else {}
+    only = closing.get("only")
+    row = Row(
+        *(run.host, run.route, verdict, series.model, describe_setup(series.setup)),
+        emulated=bool(closing.get("emulated") or series.setup.get("emulated")),
+        run_id=run.run_id,
+        ts=run.ts,
+        only=list(map(str, only)) if isinstance(only, list) else [],
+        recent=[(_verdict(each), each.ts) for each in runs[-_RECENT_RUNS:]],
+    )
+    for series, result in run.results.items():
+        does_not_apply = verdict == "PASS" or (result.reason or "").startswith("not applicable")
+        check = Check(
+            name=describe_test(series.name, series.workload),
+            state="n/a" if result.outcome == "skipped" and does_not_apply else result.outcome,
+            reason=result.reason,
+            evidence=_evidence(result),
+            regressed=(run.run_id, run.host, run.route, series.name) in regressed,
+        )
+        column = series.name if series.name in CRITERIA else OWN_TESTS
+        row.cells.setdefault(column, []).append(check)
+    for checks in row.cells.values():
+        checks.sort(key=lambda check: _WORST_FIRST.index(check.state))
+    return row
+
+
+def _series_of(run: Run) -> Series:
+    return run.closing[0] if run.closing else next(reversed(run.results))
+
+
+def _verdict(run: Run) -> str:
+    if not run.closing:
+        return "INTERRUPTED"
+    result = run.closing[1]
+    stated = _evidence(result).get("verdict")
+    return stated if stated in (*_VERDICTS.values(), "NOT RUN") else _VERDICTS[result.outcome]
+
+
+def _evidence(result: Result) -> dict[str, Any]:
+    return {} if result.evidence is None else as_object(result.evidence)

@@ -1,0 +1,177 @@
+"""The fleet report, as one self-contained page or as Markdown."""
+
+import base64
+import hashlib
+import math
+import re
+from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
+from pathlib import Path
+
+import jinja2
+from markupsafe import Markup, escape
+
+from ...config.values import format_size
+from ...routes.route import CRITERIA
+from ..compare.comparison import Comparison, by_severity
+from ..compare.runs import Run
+from ..wording import clipped, counted, number, one_line, when, wording_of
+from .evidence import footprint_of, outline, shares_of
+from .fleet import OWN_TESTS, rows_of, shortfalls_of
+from .trends import Trends, to_script
+
+_PAGE = Path(__file__).with_name("page")
+_MAX_ROWS = 200
+_MAX_CHANGES = 200
+_MAX_DETAIL_BYTES = 2_000_000
+_MAX_MARKDOWN_BYTES = 60_000
+"""A comment on a pull request takes 65,536 characters."""
+_BAD = ("FAIL", "MISSING")
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
+_MARKDOWN_LINK = re.compile(r"(?<=:)(?=//)|(?<=@)|(?<=\bwww)(?=\.)|(?<=#)(?=\d)")
+
+
+class Report:
+    def __init__(
+        self,
+        runs: Sequence[Run],
+        sent: Sequence[Run],
+        comparisons: Sequence[Comparison],
+        missing: Sequence[tuple[str, str]],
+        threshold: float,
+    ) -> None:
+        self.runs, self.threshold = runs, threshold
+        self.comparisons = by_severity(comparisons)
+        self.changes = Counter(each.verdict for each in self.comparisons)
+        rows = rows_of(runs, set(sent), comparisons, missing)
+        shortfalls = shortfalls_of(runs, set(sent))
+        self.shortfalls = shortfalls[:_MAX_ROWS]
+        self.benchmarks = Counter(each.verdict for each in shortfalls)
+        self.verdicts = Counter(row.verdict for row in rows)
+        self.emulated_passes = sum(row.emulated and row.verdict == "PASS" for row in rows)
+        kept = sorted(rows, key=lambda row: (row.verdict not in _BAD, row.verdict == "PASS"))
+        shown = set(map(id, kept[:_MAX_ROWS]))
+        self.rows = [row for row in rows if id(row) in shown]
+        has_own = any(OWN_TESTS in row.cells for row in self.rows)
+        self.columns = [*CRITERIA, *([OWN_TESTS] if has_own else [])]
+        self.shares = [share for row in self.rows for share in shares_of(row)][:_MAX_ROWS]
+        self.footprints = [each for row in self.rows if (each := footprint_of(row))]
+        self.hosts = len({run.host for run in runs} | {host for host, _ in missing})
+        self.run_count = len({run.run_id for run in runs})
+
+    @property
+    def headline(self) -> str:
+        total, regressed = self.verdicts.total(), self.changes["regressed"]
+        parts = []
+        if total:
+            emulated = f" ({self.emulated_passes} emulated)" if self.emulated_passes else ""
+            verb = "passes" if total == 1 else "pass"
+            parts.append(f"{self.verdicts['PASS']} of {counted(total, 'route')} {verb}{emulated}")
+        if self.verdicts["MISSING"]:
+            parts.append(f"{self.verdicts['MISSING']} missing")
+        if failed := self.benchmarks["FAIL"]:
+            parts.append(f"benchmarks fail on {counted(failed, 'route')}")
+        if unfinished := self.benchmarks.total() - failed:
+            parts.append(f"benchmarks are incomplete on {counted(unfinished, 'route')}")
+        if regressed:
+            parts.append(counted(regressed, "regression"))
+        elif self.changes["unchanged"] or self.changes["improved"]:
+            parts.append("no regression found")
+        text = ", ".join(parts) or "nothing to compare yet"
+        return text[0].upper() + text[1:]
+
+    @property
+    def mood(self) -> str:
+        verdicts = self.verdicts + self.benchmarks
+        if self.changes["regressed"] or any(verdicts[verdict] for verdict in _BAD):
+            return "bad"
+        return "good" if set(verdicts) == {"PASS"} else "open"
+
+    def groups(self, *verdicts: str) -> list[tuple[str, str, list[Comparison], list[str]]]:
+        """For each host and route, its comparisons with those verdicts and what else changed."""
+        chosen = [each for each in self.comparisons if each.verdict in verdicts][:_MAX_CHANGES]
+        order = list(dict.fromkeys((each.host, each.route) for each in chosen))
+        chosen.sort(key=lambda each: order.index((each.host, each.route)))
+        groups = []
+        for (host, route), members in groupby(chosen, lambda each: (each.host, each.route)):
+            group = list(members)
+            changes = dict.fromkeys(str(change) for each in group for change in each.changes)
+            groups.append((host, route, group, [one_line(each, 200) for each in changes][:12]))
+        return groups
+
+
+def to_html(report: Report) -> str:
+    script = _asset("uplot/uPlot.iife.min.js") + _asset("charts.js") + _asset("cards.js")
+    trends = Trends(report.runs, report.comparisons)
+    environment = _environment(autoescape=True)
+    environment.filters["detail"] = _Details().take
+    return environment.get_template("report.html.j2").render(
+        report=report,
+        trends=trends,
+        data=Markup(to_script(trends.cards)),
+        style=Markup("".join(map(_asset, ("uplot/uPlot.min.css", "theme.css", "report.css")))),
+        script=Markup(script),
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        licence=_asset("uplot/LICENSE"),
+    )
+
+
+def to_markdown(report: Report) -> str:
+    environment = _environment(autoescape=False)
+    environment.filters["text"] = _as_markdown_text
+    page = environment.get_template("report.md.j2").render(report=report).encode()
+    if len(page) > _MAX_MARKDOWN_BYTES:
+        page = (
+            page[:_MAX_MARKDOWN_BYTES].rpartition(b"\n")[0] + b"\n\nThe HTML form has the rest.\n"
+        )
+    return page.decode()
+
+
+class _Details:
+    """Reasons and evidence share an allowance, of which passes cannot take a failure's part."""
+
+    def __init__(self) -> None:
+        self._room = dict.fromkeys((True, False), _MAX_DETAIL_BYTES // 2)
+
+    def take(self, text: str, passed: bool) -> str:
+        text = clipped(text, 12_000 if self._room[passed] > 0 else 100)
+        self._room[passed] -= len(escape(text).encode())
+        return text
+
+
+def _environment(autoescape: bool) -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_PAGE),
+        autoescape=autoescape,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(
+        counted=counted,
+        line=one_line,
+        number=number,
+        outline=outline,
+        position=_position,
+        size=format_size,
+        when=when,
+        wording=wording_of,
+    )
+    return environment
+
+
+def _asset(name: str) -> str:
+    return (_PAGE / name).read_text(encoding="utf-8")
+
+
+def _position(ratio: float) -> float:
+    """Where a ratio lies, in percent, on a logarithmic axis from two thirds to one and a half."""
+    return round(50 + 50 * max(-1, min(1, math.log(max(ratio, 1e-9), 1.5))), 1)
+
+
+def _as_markdown_text(value: object, limit: int = 300) -> str:
+    """Neither markup nor a table's border, and no link or mention either."""
+    text = _MARKDOWN_LINK.sub("\u2060", one_line(str(value), limit))
+    text = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", text)
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

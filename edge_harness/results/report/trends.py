@@ -1,0 +1,146 @@
+"""The data behind the report's charts: a card for each benchmark of each host, route and setup."""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import pairwise
+from typing import Any
+
+import msgspec
+
+from ..compare.changes import environment_differences
+from ..compare.comparison import Comparison
+from ..compare.runs import Result, Run, Series
+from ..record import canonical, to_json
+from ..wording import describe_setup, describe_workload, one_line
+
+_MAX_RUNS = 200
+_MAX_BYTES = 4_000_000
+# What each adds to the page, at most, besides its text.
+_POINT_BYTES, _RUN_BYTES, _HEADING_BYTES = 32, 100, 200
+
+
+class Line(msgspec.Struct, omit_defaults=True):
+    unit: str
+    better: str
+    definition: str | None
+    points: list[tuple[int, float, float, int]]
+    """Newest first: the index of the run, the mean, the samples' deviation, and 1 if dirty."""
+    verdict: str | None = None
+    base: float | None = None
+
+
+class Workload(msgspec.Struct):
+    label: str
+    params: dict[str, Any]
+    metrics: dict[str, Line]
+
+
+class Mark(msgspec.Struct, omit_defaults=True):
+    id: str
+    time: int
+    interrupted: bool = False
+    notes: list[str] = []
+    """Why a window was dirty or a benchmark did not pass."""
+    changes: list[str] = []
+    """The versions and labels that differ from the run before."""
+
+
+class Card(msgspec.Struct):
+    host: str
+    route: str
+    model: str
+    name: str
+    setup: str
+    emulated: bool
+    runs: list[Mark]
+    """Newest first."""
+    workloads: list[Workload]
+
+
+class Trends:
+    """Takes runs from the newest back, until the page would grow too large."""
+
+    def __init__(self, runs: Sequence[Run], comparisons: Iterable[Comparison]) -> None:
+        self.is_cut_short = False
+        self._room = _MAX_BYTES
+        self._cards: dict[tuple[str, ...], Card] = {}
+        self._places: dict[Series, tuple[Card, Workload]] = {}
+        self._environments: dict[int, list[bytes]] = {}
+        for run in reversed(runs):
+            for series, result in run.results.items():
+                if self._room > 0 and (result.figures or run.kind == "benchmark"):
+                    self._add(run, series, result)
+            if self._room <= 0:
+                self.is_cut_short = True
+                break
+        self._mark_verdicts(comparisons)
+        self.cards = [self._cards[key] for key in sorted(self._cards)]
+
+    def _add(self, run: Run, series: Series, result: Result) -> None:
+        card, workload = self._places.get(series) or self._place(series)
+        if not card.runs or card.runs[-1].id != run.run_id:
+            if len(card.runs) == _MAX_RUNS:
+                self.is_cut_short = True
+                return
+            self._begin_run(card, run, result)
+        mark, is_dirty = card.runs[-1], result.gate == "dirty"
+        note = one_line(result.dirt or result.reason or "", 160)
+        if note and not mark.notes:
+            mark.notes = [note]
+            self._room -= _size(note)
+        for figure in result.figures:
+            measure = figure.measure
+            line = workload.metrics.get(measure.name)
+            if line is None:
+                line = Line(measure.unit, measure.better, measure.definition, [])
+                workload.metrics[measure.name] = line
+                self._room -= _HEADING_BYTES + _size(measure)
+            if (line.unit, line.definition) == (measure.unit, measure.definition):
+                deviation = abs(figure.mean) * math.sqrt(figure.noise)
+                mean, deviation = float(f"{figure.mean:.4g}"), float(f"{deviation:.2g}")
+                line.points.append((len(card.runs) - 1, mean, deviation, int(is_dirty)))
+                self._room -= _POINT_BYTES
+
+    def _begin_run(self, card: Card, run: Run, result: Result) -> None:
+        card.runs.append(Mark(run.run_id, int(run.ts.timestamp()), run.closing is None))
+        self._room -= _RUN_BYTES + _size(run.run_id)
+        environments = self._environments.setdefault(id(card), [])
+        environments.append(result.environment)
+        for after, before in pairwise(environments[-2:]):
+            card.runs[-2].changes = [
+                one_line(str(change).removeprefix("versions."), 160)
+                for change in environment_differences(before, after)
+                if change.key.startswith(("versions", "labels", "server"))
+            ][:6]
+            self._room -= _size(card.runs[-2].changes)
+
+    def _place(self, series: Series) -> tuple[Card, Workload]:
+        setup = series.setup
+        key = (series.host, series.route, series.model, series.name, repr(setup))
+        if key not in self._cards:
+            emulated = bool(setup.get("emulated"))
+            self._cards[key] = Card(*key[:4], describe_setup(setup), emulated, [], [])
+            self._room -= _HEADING_BYTES + _size(key)
+        card = self._cards[key]
+        workload = Workload(describe_workload(series.workload), series.workload, {})
+        card.workloads.append(workload)
+        self._room -= _size(workload)
+        self._places[series] = card, workload
+        return card, workload
+
+    def _mark_verdicts(self, comparisons: Iterable[Comparison]) -> None:
+        for each in comparisons:
+            params = canonical(to_json(each.params))
+            place = self._places.get(Series(each.host, each.route, each.model, each.name, params))
+            if place and (line := place[1].metrics.get(each.metric)):
+                line.verdict = each.verdict
+                line.base = each.base if isinstance(each.base, float) else None
+
+
+def to_script(data: object) -> str:
+    """JSON that cannot close the script element that holds it."""
+    return msgspec.json.encode(data).decode().replace("<", "\\u003c")
+
+
+def _size(data: object) -> int:
+    return len(to_script(data).encode())

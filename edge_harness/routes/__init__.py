@@ -1,0 +1,1 @@
+"""The route table, and how to find out whether a route can run on this host."""

@@ -1,0 +1,96 @@
+"""A Python that workers run in: how to start it, and whether it has what a route needs."""
+
+import json
+import os
+import platform
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path, PureWindowsPath
+from typing import Any
+
+from ...config.secrets import scrub, secret_values
+from ...errors import HarnessError
+from ...machine import windows
+from ...worker.inspection import ANSWER_PREFIX
+from ..route import Route
+from .answer import NoAnswer, ask
+
+WORKER_SCRIPT = Path(__file__).parents[2] / "worker" / "__main__.py"
+
+WORKER_VARIABLES = {
+    "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "PYTHONFAULTHANDLER": "1",  # So that a driver's crash leaves a trace in the output.
+    "PYTHONUNBUFFERED": "1",
+    "PYTHONUTF8": "1",
+    "TOKENIZERS_PARALLELISM": "false",
+}
+_NOT_FOR_RUNTIMES = ("PYTEST_", "EDGE_HARNESS_")  # A change in these is no reason to ask again.
+
+
+@dataclass(frozen=True)
+class Interpreter:
+    executable: str
+
+    @property
+    def is_foreign(self) -> bool:
+        """Whether it is a Windows program on another OS, beyond the sight of our process tools."""
+        return self.executable.lower().endswith(".exe") and platform.system() != "Windows"
+
+    def path_to(self, path: Path) -> str:
+        """The path as this interpreter sees it. Links stay, since data beside them may differ."""
+        return windows.to_windows_path(path) if self.is_foreign else str(path.absolute())
+
+    @property
+    def launch(self) -> list[str]:
+        return [*(windows.launcher() if self.is_foreign else []), self.executable]
+
+    def command(self, script: Path, *arguments: str) -> list[str]:
+        return [*self.launch, self.path_to(script), *arguments]
+
+    def environment(self, route_variables: Mapping[str, str]) -> dict[str, str]:
+        variables = {**WORKER_VARIABLES, **route_variables}
+        shared = windows.shared_variables(list(variables)) if self.is_foreign else {}
+        return {**os.environ, **variables, **shared}
+
+    def inspect(self, route: Route, provider_dir: str | None, timeout_s: float) -> dict[str, Any]:
+        """Ask it about the route. The answer holds its `devices`, or a `problem`."""
+        try:
+            provider = route.provider and {
+                "name": route.provider.name,
+                "options": route.provider.options,
+                "folder": self.folder_named(provider_dir),
+            }
+            request = json.dumps({"modules": route.modules, "provider": provider})
+            command = tuple(self.command(WORKER_SCRIPT, "inspect"))
+            variables = self.environment(route.variables).items()
+            env = tuple(each for each in variables if not each[0].startswith(_NOT_FOR_RUNTIMES))
+            answer = _ask(command, request, env, timeout_s)
+        except TimeoutError:
+            return {"problem": f"it did not answer within --start-timeout ({timeout_s:g} s)"}
+        except (OSError, ValueError, HarnessError) as error:
+            return {"problem": f"it cannot be started ({error})"}
+        if "problem" in answer:
+            return {"problem": scrub(answer["problem"], secret_values(route.env))}
+        return answer
+
+    def folder_named(self, folder: str | None) -> str | None:
+        """A folder that the user gave, perhaps already in Windows' spelling."""
+        if folder is None or PureWindowsPath(folder).drive:
+            return folder
+        return self.path_to(Path(folder))
+
+
+@cache  # Choosing among devices asks the same question once for each.
+def _ask(
+    command: tuple[str, ...], request: str, env: tuple[tuple[str, str], ...], timeout_s: float
+) -> dict[str, Any]:
+    try:
+        answer: dict[str, Any] = json.loads(
+            ask(command, dict(env), request, ANSWER_PREFIX, timeout_s)
+        )
+    except NoAnswer as ending:
+        return {"problem": str(ending)}
+    return answer

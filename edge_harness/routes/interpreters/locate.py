@@ -1,0 +1,64 @@
+"""Which system a route's worker needs, and where its interpreter may be."""
+
+import os
+import platform
+import re
+import shutil
+import sys
+from pathlib import Path, PureWindowsPath
+
+from ...errors import HarnessError
+from ...machine import windows
+from ..route import Route
+from .interpreter import Interpreter
+
+
+def needs_foreign_worker(spec: Route) -> bool:
+    hidden = spec.hidden_in_wsl and windows.in_wsl()
+    return platform.system() != "Windows" and (hidden or platform.system() not in spec.systems)
+
+
+def system_obstacle(spec: Route) -> tuple[str, str] | None:
+    """Why no worker of the route can run on this host, and the remedy."""
+    if not needs_foreign_worker(spec):
+        return None
+    if platform.system() == "Linux":
+        return windows.obstacle()
+    systems = " or ".join(spec.systems)
+    return f"it needs {systems}, and this host runs {platform.system()}.", f"Run it on {systems}."
+
+
+def usual_interpreters(spec: Route) -> list[str]:
+    """The vendor's, newest first, and then this one."""
+    home = windows.user_folder("USERPROFILE") if spec.vendor_pythons else None
+    found: list[Path] = []
+    for pattern in spec.vendor_pythons:
+        if home:  # Where nothing matches, the pattern itself shows the user what was tried.
+            found += sorted(home.glob(pattern), key=_version_in, reverse=True) or [home / pattern]
+    return [*map(str, found), sys.executable]
+
+
+def _version_in(path: Path) -> list[int]:
+    return [int(number) for number in re.findall(r"[0-9]+", path.parent.name)]
+
+
+def locate(python: str) -> str:
+    """The local path of an interpreter named by a path, a Windows path or a command."""
+    if platform.system() != "Windows" and PureWindowsPath(python).drive and not windows.obstacle():
+        try:
+            return str(windows.to_local_path(python))
+        except HarnessError:
+            return python
+    # Not resolved: a virtual environment's Python is a link, and its place is what counts.
+    return str(Path(shutil.which(python) or os.path.expanduser(python)).absolute())
+
+
+def unsuitable(interpreter: Interpreter, spec: Route) -> str | None:
+    """What rules the interpreter out, if that can be told without starting it."""
+    if interpreter.is_foreign and (obstacle := windows.obstacle()):
+        return f"{obstacle[0].rstrip('.')}; turn interop on, or set {windows.LAUNCHER_VARIABLE}"
+    if not os.path.isfile(interpreter.executable):
+        return "no such file"
+    if needs_foreign_worker(spec) and not interpreter.is_foreign:
+        return "it is not a Windows interpreter"
+    return None

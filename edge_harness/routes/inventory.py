@@ -1,0 +1,169 @@
+"""What `devices` reports: each device with the routes that reach it, and each pool."""
+
+import itertools
+import platform
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from ..config.textfile import read_text
+from ..errors import BadInput
+from ..machine import windows
+from ..machine.devices.survey import Survey, read_pool, survey
+from ..machine.hardware import HOST_RAM, KIND_NAMES, WINDOWS_RAM, HostDevice, Pool
+from .resolve import ResolvedRoute, resolve
+from .table import Config
+
+_MAX_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class ListedDevice(HostDevice):
+    runnable: bool = False
+    reason: str | None = None
+    routes: tuple[str, ...] | None = None
+    """Those that run on it now. A file written by hand may leave this out, to allow any."""
+    missing_routes: dict[str, str] = field(default_factory=dict)
+    """Those that could, each with why it does not."""
+    emulated: bool = False
+
+
+@dataclass(frozen=True)
+class Inventory:
+    devices: tuple[ListedDevice, ...]
+    pools: tuple[Pool, ...]
+    absent: tuple[str, ...] = ()
+    """The kinds of which the host has no device."""
+    windows_routes: tuple[str, ...] = ()
+    """Under WSL, the routes whose workers run on Windows and take its RAM."""
+    runtime: Any = None
+
+
+def take_inventory(config: Config) -> Inventory:
+    from .provenance import harness_version
+
+    with ThreadPoolExecutor() as pool:
+        surveying = pool.submit(survey, slow_too=True)
+        attempts = [
+            it for each in pool.map(lambda n: _attempts(config, n), config.routes) for it in each
+        ]
+    host = surveying.result()
+    devices = [_list(device, host, attempts, config.settings.mask) for device in host.devices]
+    devices += _unsurveyed(host, attempts, config.settings.mask)
+    ram = [HOST_RAM, WINDOWS_RAM] if windows.in_wsl() else [HOST_RAM]
+    return Inventory(
+        devices=tuple(devices),
+        pools=(*map(read_pool, ram), *host.vram),
+        absent=tuple(kind for kind in KIND_NAMES if all(it.kind != kind for it in devices)),
+        windows_routes=tuple({it.name: 0 for it in attempts if ram_pool(it) == WINDOWS_RAM}),
+        runtime={
+            "harness": harness_version(),
+            "python": platform.python_version(),
+            "os": platform.platform(),
+            "wsl": windows.in_wsl(),
+        },
+    )
+
+
+def read_inventory(path: Path) -> Inventory:
+    try:
+        inventory = msgspec.json.decode(read_text(path, _MAX_BYTES), type=Inventory)
+        pools = {pool.name for pool in inventory.pools}
+        for device in inventory.devices:
+            if device.kind not in KIND_NAMES:
+                raise ValueError(f"{device.kind!r:.40} is not a kind of device")
+            if missing := {HOST_RAM, device.pool} - pools:
+                raise ValueError(f"it has no pool {missing.pop()!r:.40}")
+        if not inventory.devices:
+            raise ValueError("it lists no device")
+        if any((pool.available_bytes or 0) < 0 for pool in inventory.pools):
+            raise ValueError("a pool's size is negative")
+    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+        raise BadInput(
+            f"--hardware {path} is not usable: {error}. "
+            'Make it with "edge-harness devices --json FILE" on the other host.'
+        ) from None
+    return inventory
+
+
+def ram_pool(route: ResolvedRoute) -> str:
+    """Wine's Windows programs take this host's RAM like any other. WSL's do not."""
+    is_foreign = route.interpreter and route.interpreter.is_foreign
+    return WINDOWS_RAM if is_foreign and windows.in_wsl() else HOST_RAM
+
+
+def _attempts(config: Config, name: str) -> list[ResolvedRoute]:
+    """The route on each device that it finds, or once for a kind on which it is missing."""
+    spec, settings, found = config.routes[name], config.route_settings[name], []
+    for kind in spec.devices if spec.backend != "server" else ():
+        for number in itertools.count():
+            route = resolve(spec, replace(settings, device=f"{kind}:{number}", mask=()))
+            if route.available or not number:
+                found.append(route)
+            if not route.available:
+                break
+    return found
+
+
+def _list(
+    device: HostDevice, host: Survey, attempts: list[ResolvedRoute], mask: tuple[str, ...]
+) -> ListedDevice:
+    tried = [
+        it for it in attempts if it.device.kind == device.kind and device.suits(it.spec.vendor)
+    ]
+    routes = {
+        it.name: None
+        for it in tried
+        if it.available and host.identify(it.device, it.spec.vendor) == device
+    }
+    missing = {
+        it.name: (it.reason or "it does not find this device.").removeprefix(f"{it.name}: ")
+        for it in tried
+        if it.name not in routes
+    }
+    reason = None
+    if device.kind in mask:
+        reason = f"It is masked. Take {device.kind} out of --mask."
+    elif not routes:
+        # The route made for the vendor's devices is the one most worth setting up.
+        best = max(tried, key=lambda it: bool(it.spec.vendor), default=None)
+        said = (
+            f"It is here, but no route reaches it. {best.name}: {missing[best.name]}"
+            if best
+            else None
+        )
+        reason = device.problem or said or "It is here, but no route takes such a device."
+    return ListedDevice(
+        **asdict(device),
+        runnable=not reason,
+        reason=reason,
+        routes=tuple(routes),
+        missing_routes=missing,
+    )
+
+
+def _unsurveyed(
+    host: Survey, attempts: list[ResolvedRoute], mask: tuple[str, ...]
+) -> list[ListedDevice]:
+    """What only a runtime sees: an emulator, or a device of a kind that the OS does not list."""
+    seen = [it for it in attempts if it.available and not host.identify(it.device, it.spec.vendor)]
+    devices: list[ListedDevice] = []
+    for kind, emulated in dict.fromkeys((it.device.kind, it.emulated) for it in seen):
+        routes = [it for it in seen if (it.device.kind, it.emulated) == (kind, emulated)]
+        number = sum(it.kind == kind for it in (*host.devices, *devices))
+        devices.append(
+            ListedDevice(
+                kind,
+                routes[0].device.name or f"{'emulated ' if emulated else ''}{KIND_NAMES[kind]}",
+                ram_pool(routes[0]),
+                id=f"{kind}:{number}",
+                runnable=kind not in mask,
+                reason=f"It is masked. Take {kind} out of --mask." if kind in mask else None,
+                routes=tuple({it.name: None for it in routes}),
+                emulated=emulated,
+            )
+        )
+    return devices

@@ -1,0 +1,224 @@
+"""Find out whether a route can run on this host and on which device, or what would make it."""
+
+import os
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+from ..backends.server.discovery import Server, ServerMissing, find_server
+from ..config.settings import Settings
+from ..errors import Refusal, Refused
+from ..machine.hardware import NVIDIA
+from ..worker.wire.device import Device
+from .interpreters.inspections import inspect
+from .interpreters.interpreter import WORKER_SCRIPT, Interpreter
+from .interpreters.locate import locate, system_obstacle, unsuitable, usual_interpreters
+from .route import Route
+from .setup import built_interpreter
+from .table import Config
+
+_NO_GPUS = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}  # Windows drops "".
+
+
+@dataclass(frozen=True)
+class ResolvedRoute:
+    """A route on this host: ready to start workers, or missing, with the reason."""
+
+    spec: Route = field(repr=False)
+    settings: Settings = field(repr=False)
+    device: Device
+    """For a missing route, only the kind that it would have used."""
+    interpreter: Interpreter | None = None
+    worker_script: Path = WORKER_SCRIPT
+    refusal: Refusal | None = None
+    server: Server | None = None
+    """What answered at --url, on a route that has no worker."""
+
+    @property
+    def name(self) -> str:
+        return self.spec.name
+
+    @property
+    def available(self) -> bool:
+        return self.refusal is None
+
+    @property
+    def emulated(self) -> bool:
+        return self.device.emulated
+
+    @property
+    def reason(self) -> str | None:
+        return f"{self.refusal.message} {self.refusal.remedy}" if self.refusal else None
+
+    @property
+    def python(self) -> Interpreter:
+        """The interpreter of a route that has to be available."""
+        if self.refusal:
+            raise Refused(self.refusal)
+        if self.server:
+            remedy = "Choose another --route."
+            raise Refused(self.refusing("route_unavailable", "it only generates text.", remedy))
+        assert self.interpreter
+        return self.interpreter
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """For its workers. Other runtimes open only the device that the plan gives them."""
+        masks_a_gpu = any(kind.startswith("gpu") for kind in self.settings.mask)
+        hidden = _NO_GPUS if masks_a_gpu and self.spec.vendor != NVIDIA else {}
+        return {**self.spec.variables, **hidden}
+
+    @property
+    def uses_cpu_provider(self) -> bool:
+        provider = self.spec.provider
+        return provider is not None and provider.name == self.spec.cpu_provider.name
+
+    @property
+    def runs_exports(self) -> bool:
+        """Whether it can run a decoder that the harness exports. No NPU takes its shapes."""
+        return self.spec.export_target is not None and self.device.kind != "npu"
+
+    @property
+    def float32_runs_as(self) -> str:
+        is_accelerator = self.device.kind != "cpu" and not self.emulated
+        return (
+            self.spec.provider.float32_runs_as if self.spec.provider and is_accelerator else "fp32"
+        )
+
+    def as_judge(self, on_cpu: bool) -> Self:
+        """The same interpreter with the shipped worker, since another is what is being judged."""
+        route = replace(self, worker_script=WORKER_SCRIPT)
+        if on_cpu:
+            spec = replace(self.spec, provider=self.spec.cpu_provider)
+            return replace(route, spec=spec, device=Device("cpu"))
+        return route
+
+    def provider_for_worker(self, cache: Path | None = None) -> dict[str, Any]:
+        assert self.spec.provider
+        return {
+            "name": self.spec.provider.name,
+            "options": self.spec.provider.options,
+            "device": asdict(self.device),
+            "folder": self.python.folder_named(self.settings.provider_dir),
+            "cache": cache and self.python.path_to(cache),
+        }
+
+    def refusing(self, code: str, message: str, remedy: str) -> Refusal:
+        return Refusal(code, f"{self.name}: {message}", remedy, self.device.kind)
+
+    def missing(self, message: str, remedy: str, code: str = "route_unavailable") -> Self:
+        return replace(self, refusal=self.refusing(code, message, remedy))
+
+
+def resolve_named(config: Config, name: str) -> ResolvedRoute:
+    return resolve(config.routes[name], config.route_settings[name])
+
+
+def resolve_helper(spec: Route, settings: Settings, quick: bool = False) -> ResolvedRoute:
+    """An exporter or a reference runs on the CPU, whichever device is under test."""
+    return resolve(spec, replace(settings, device=None, prefer=None, mask=()), quick)
+
+
+def resolve(spec: Route, settings: Settings, quick: bool = False) -> ResolvedRoute:
+    """With `quick`, no runtime is loaded if its earlier answer still holds."""
+    if spec.backend == "server":
+        return _with_server(ResolvedRoute(spec, settings, Device("server")))
+    variable = spec.variable("WORKER")
+    script = Path(os.environ.get(variable) or WORKER_SCRIPT).absolute()
+    kind = (settings.device or next(iter(spec.devices))).partition(":")[0]
+    route = ResolvedRoute(spec, settings, Device(kind), worker_script=script)
+    if obstacle := system_obstacle(spec):
+        return route.missing(*obstacle)
+    if not os.path.isfile(script):
+        return route.missing(
+            f"there is no worker script at {script}.", f"Correct or unset {variable}."
+        )
+    route, devices = _with_interpreter(route, quick)
+    return _with_device(route, devices) if route.available else route
+
+
+def _with_server(route: ResolvedRoute) -> ResolvedRoute:
+    try:
+        server = find_server(route.settings)
+    except ServerMissing as missing:
+        return route.missing(*missing.args)
+    settings = replace(route.settings, model=server.model)
+    device = replace(route.device, name=str(server))
+    return replace(route, settings=settings, device=device, server=server)
+
+
+def _with_interpreter(route: ResolvedRoute, quick: bool) -> tuple[ResolvedRoute, list[Device]]:
+    spec, settings, variable = route.spec, route.settings, route.spec.variable("PYTHON")
+    # One that the user named is never passed over: another's results would pose as its own.
+    named = os.environ.get(variable) or spec.python
+    built = built_interpreter(spec)
+    tried = []
+    for candidate in [named] if named else [*filter(None, [built]), *usual_interpreters(spec)]:
+        interpreter = Interpreter(locate(candidate))
+        answer: dict[str, Any] = {"problem": unsuitable(interpreter, spec)}
+        if not answer["problem"]:
+            answer = inspect(interpreter, spec, settings, quick)
+        if "devices" in answer:
+            return replace(route, interpreter=interpreter), [
+                Device(**it) for it in answer["devices"]
+            ]
+        tried.append(f"{candidate}: {answer['problem']}")
+
+    also = f" It also needs {spec.beyond_setup}." if spec.beyond_setup else ""
+    if named:
+        source = variable if os.environ.get(variable) else '"python" in the host profile'
+        message, remedy = f"its interpreter is not usable ({tried[0]}).", f"Correct {source}.{also}"
+    else:
+        message = f"no interpreter found (tried {'; '.join(tried)})."
+        remedy = f'Run "edge-harness setup {spec.name}" or set {variable}.{also}'
+        if built and spec.beyond_setup:
+            remedy = f"It is set up, but needs {spec.beyond_setup}."
+        elif spec.beyond_setup and not spec.requirements:
+            remedy = f"It needs {spec.beyond_setup}. Set {variable} to its interpreter."
+        elif not spec.requirements:
+            remedy = f"Install edge-harness's {spec.name} extra, or set {variable}."
+    return route.missing(message, remedy), []
+
+
+def _with_device(route: ResolvedRoute, found: list[Device]) -> ResolvedRoute:
+    settings, kinds = route.settings, list(route.spec.devices)
+    devices = [device for device in found if device.kind in kinds]
+    preferred = _matching(devices, settings.prefer)
+    usable = sorted(
+        _matching(devices, settings.device) if settings.device else devices,
+        key=lambda it: (
+            it.kind in settings.mask,
+            it.emulated,
+            it not in preferred,
+            kinds.index(it.kind),
+        ),
+    )
+    if not usable:
+        has = ", ".join(map(str, found))
+        return route.missing(
+            f"it has no {settings.device or ' or '.join(kinds)} here, only {has}.",
+            "Choose another --device or --route, or install that device's driver.",
+            code="device_unreachable",
+        )
+    route = replace(route, device=usable[0])
+    if route.emulated and not settings.allow_emulated:
+        return route.missing(
+            "its provider finds only an emulator or a software adapter.",
+            "Install the device's driver, or pass --allow-emulated.",
+            code="emulated_device",
+        )
+    return route
+
+
+def _matching(devices: list[Device], wanted: str | None) -> list[Device]:
+    kind, _, number = (wanted or "").partition(":")
+    of_kind = [device for device in devices if device.kind == kind]
+    return of_kind[int(number) : int(number) + 1] if number else of_kind
+
+
+def masked(route: ResolvedRoute) -> Refusal | None:
+    kind = route.device.kind
+    if kind not in route.settings.mask:
+        return None
+    remedy = f"Take {kind} out of --mask, or choose another --route."
+    return route.refusing("no_runnable_device", f"it runs on {kind}, which is masked.", remedy)

@@ -1,0 +1,142 @@
+"""The interpreters that `edge-harness setup` builds, one virtual environment a route."""
+
+import json
+import logging
+import platform
+import shutil
+import subprocess
+import sys
+from collections import deque
+from pathlib import Path
+
+import filelock
+
+from ..config.cache import CACHE_VARIABLE, cache_folder
+from ..config.secrets import scrub, secret_values
+from ..errors import HarnessError, Refusal, Refused
+from ..machine import windows
+from .interpreters.interpreter import Interpreter
+from .interpreters.locate import locate, needs_foreign_worker, system_obstacle, unsuitable
+from .route import Route
+
+log = logging.getLogger(__name__)
+
+_UV = "uv>=0.9"
+_NUMPY = ("numpy==2.2.6; python_version < '3.14'", "numpy==2.4.6; python_version >= '3.14'")
+
+
+def built_interpreter(spec: Route) -> str | None:
+    """The interpreter that `setup` built for the route, or for one with the same needs."""
+    for note in (_note_of(spec.name), *sorted(_note_of("*").parent.glob("*.json"))):
+        built = _read_note(note)
+        if built and (note.stem == spec.name or built[1] == _requirements(spec)):
+            return built[0]
+    return None
+
+
+def build_environment(spec: Route, base: str | None) -> str:
+    """Build the route's environment from `base`, unless it is up to date. Returns its Python."""
+    if obstacle := system_obstacle(spec):
+        raise _refusal(spec, *obstacle)
+    if not spec.requirements:
+        needs = f"It needs {spec.beyond_setup}. Set {spec.variable('PYTHON')} to its interpreter."
+        raise _refusal(spec, "there is nothing to install.", needs if spec.beyond_setup else "")
+    note = _note_of(spec.name)
+    try:
+        note.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(note.with_suffix(".lock")):
+            built = _read_note(note)
+            if built and built[1] == _requirements(spec) and base is None:
+                log.info("%s is already set up", spec.name)
+                return built[0]
+            maker = _base_interpreter(spec, base)
+            note.unlink(missing_ok=True)  # Only a finished environment has one.
+            python = _build(spec, maker)
+            note.write_text(json.dumps({"python": python, "requirements": _requirements(spec)}))
+            return python
+    except OSError as error:
+        raise HarnessError(
+            f"Cannot build in {note.parent} ({error}). Fix that, or set {CACHE_VARIABLE}."
+        ) from None
+
+
+def _requirements(spec: Route) -> list[str]:
+    return [*spec.requirements, *_NUMPY]
+
+
+def _note_of(route: str) -> Path:
+    return cache_folder() / "envs" / f"{route}.json"
+
+
+def _read_note(note: Path) -> tuple[str, list[str]] | None:
+    try:
+        built = json.loads(note.read_bytes())
+        return (built["python"], built["requirements"]) if Path(built["python"]).exists() else None
+    except (OSError, ValueError, LookupError, TypeError):
+        return None
+
+
+def _base_interpreter(spec: Route, base: str | None) -> Interpreter:
+    if base is None and needs_foreign_worker(spec):
+        # The launcher first: a bare python.exe may be only the Microsoft Store's signpost.
+        base = shutil.which("py.exe") or shutil.which("python.exe") or "python.exe"
+    maker = Interpreter(locate(base or sys.executable))
+    if problem := unsuitable(maker, spec):
+        system = "Windows " if needs_foreign_worker(spec) else ""
+        raise _refusal(
+            spec,
+            f"there is no {system}Python to build from ({base}: {problem}).",
+            f"Install a {system}Python, 3.11 or later, and name it with --python.",
+        )
+    return maker
+
+
+def _build(spec: Route, maker: Interpreter) -> str:
+    folder = cache_folder() / "envs" / spec.name
+    # Windows loads DLLs slowly or not at all from WSL's disk, so its environments go on its own.
+    if maker.is_foreign and maker.path_to(folder.parent).startswith("\\\\"):
+        local = windows.user_folder("LOCALAPPDATA")
+        folder = local / "edge-harness" / "envs" / spec.name if local else folder
+    folder.mkdir(parents=True, exist_ok=True)
+    log.info("Building the environment of %s in %s", spec.name, folder)
+    _run(spec, maker, "venv", "--clear", maker.path_to(folder))
+    on_windows = maker.is_foreign or platform.system() == "Windows"
+    python = Interpreter(str(folder / ("Scripts/python.exe" if on_windows else "bin/python")))
+    python_path = Path(python.executable)
+    if maker.is_foreign:  # WSL starts only what is marked as executable.
+        python_path.chmod(python_path.stat().st_mode | 0o111)
+    if spec.uv_options:
+        _run(spec, python, "pip", "install", "--only-binary=:all:", _UV)
+        _run(spec, python, "uv", "pip", "install", *spec.uv_options, *_requirements(spec))
+    else:
+        _run(spec, python, "pip", "install", "--only-binary=:all:", *_requirements(spec))
+    return python.executable
+
+
+def _run(spec: Route, python: Interpreter, module: str, *arguments: str) -> None:
+    command = [*python.launch, "-m", module, *arguments]
+    tail: deque[str] = deque(maxlen=3)
+    secrets = secret_values(spec.env)
+    with subprocess.Popen(
+        command,
+        env=python.environment(spec.env),
+        stdin=subprocess.DEVNULL,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        errors="replace",
+        encoding="utf-8",
+    ) as process:
+        for line in filter(str.strip, process.stdout or ()):
+            tail.append(scrub(line.strip(), secrets))
+            log.info("  %.150s", tail[-1])
+    if process.returncode:
+        raise _refusal(
+            spec,
+            f"{module} failed, so it is not set up: {' '.join(tail):.600}",
+            "Check that this host can reach the packages, and that they are built for this Python "
+            f"and processor; --python builds from another. Or set {spec.variable('PYTHON')}.",
+        )
+
+
+def _refusal(spec: Route, message: str, remedy: str) -> Refused:
+    return Refused(Refusal("route_unavailable", f"{spec.name}: {message}", remedy))

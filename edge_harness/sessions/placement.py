@@ -1,0 +1,170 @@
+"""How much of a graph's work ran on the route's device.
+
+The assignment says which provider took each node, multiply-adds say what each node is worth, and
+the profile of a real run must show that the provider executed. Counting nodes or profile events
+instead would mislead: a provider fuses many nodes into one event, and one MatMul can outweigh all.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field, replace
+
+from ..backends.ort.evidence import Evidence, Kernel, Split, split_by_assignment, split_by_report
+from ..models.graphs.work import NodeWork
+from ..routes.resolve import ResolvedRoute
+
+_UNUSUAL_TYPES = ("float64", "string", "complex64", "complex128")
+
+
+@dataclass(frozen=True)
+class CpuOp:
+    op: str
+    count: int
+    multiply_adds: int | None = None
+    cause: str | None = None
+    """The likely reason, where one can be told."""
+    dtype: str | None = None
+
+    def __str__(self) -> str:
+        unusual = f"{self.dtype} " if self.dtype in _UNUSUAL_TYPES else ""
+        return f"{self.count} {unusual}{self.op}" + (f" ({self.cause})" if self.cause else "")
+
+
+@dataclass(frozen=True)
+class Placement:
+    provider: str
+    emulated: bool
+    fraction: float | None = None
+    """The share of the work on the device. None means unmeasured, and `reason` says why."""
+    basis: str | None = None
+    """What the share counts: "compute", "nodes" or "time"."""
+    node_fraction: float | None = None
+    compute_fraction: float | None = None
+    nodes: int | None = None
+    device_nodes: int | None = None
+    cpu_ops: list[CpuOp] = field(default_factory=list)
+    """What was left to the CPU, heaviest first."""
+    reason: str | None = None
+
+    def __str__(self) -> str:
+        if self.fraction is None:
+            return f"not measured: {self.reason}"
+        text = f"{self.fraction:.1%} of {self.basis} on {self.provider}"
+        text += " (emulated)" if self.emulated else ""
+        if self.cpu_ops:
+            text += f"; on the CPU: {', '.join(map(str, self.cpu_ops[:4]))}"
+            text += ", and more" if self.cpu_ops[4:] else ""
+        return text
+
+    def is_at_least(self, share: float) -> bool:
+        """A device that did nothing never passes, however low the minimum."""
+        return self.fraction is not None and self.fraction > 0 and self.fraction >= share
+
+    def unmeasured(self, reason: str) -> "Placement":
+        return replace(self, fraction=None, basis=None, compute_fraction=None, reason=reason)
+
+
+def measure_placement(
+    route: ResolvedRoute, evidence: Evidence, work: list[NodeWork], opset: int | None = None
+) -> Placement:
+    provider = route.spec.provider
+    assert provider
+    ours, blank = {provider.name, *provider.aliases}, Placement(provider.name, route.emulated)
+    if not evidence.kernels:
+        return blank.unmeasured("the runtime gave no profile of a real run")
+    executed = any(kernel.provider in ours for kernel in evidence.kernels)
+    nodes, report = evidence.assignment, evidence.vendor_report()
+    taken = sum(node.provider in ours for node in nodes or ())
+    if taken and not executed:
+        return blank.unmeasured(f"it took {taken} nodes, but the profile shows it running none")
+
+    # A report can outlive the session that wrote it, so it counts only if this one executed.
+    if report and executed:
+        split = split_by_report(work, report)
+        if not (split.on_device or split.on_cpu):
+            return replace(
+                blank, fraction=(share := report.npu_share()), basis="nodes", node_fraction=share
+            )
+    elif nodes and work:
+        everywhere = taken == len(nodes)
+        split = split_by_assignment(work, nodes, ours)
+        if not (split.on_device or split.on_cpu) and (everywhere or not taken):
+            split = Split(work, []) if everywhere else Split([], work)
+    else:
+        split = None
+    if split:
+        seen = weigh_split(blank, split, route, opset)
+    else:
+        seen = _by_time(blank, evidence.kernels, ours)
+    if provider.needs_confirmation and seen.fraction and not (report or evidence.submissions):
+        return seen.unmeasured(
+            f"ONNX Runtime credits it with {seen.fraction:.1%} of {seen.basis}, but it can run "
+            "that on the CPU, and neither its own report nor xrt-smi confirms the NPU"
+        )
+    return seen
+
+
+def weigh_split(
+    blank: Placement, split: Split, route: ResolvedRoute, opset: int | None = None
+) -> Placement:
+    return replace(_by_work(blank, split), cpu_ops=_cpu_ops(split.on_cpu, route, opset))
+
+
+def _by_time(blank: Placement, kernels: list[Kernel], ours: set[str]) -> Placement:
+    total_s = sum(kernel.seconds for kernel in kernels)
+    if not total_s:
+        return blank.unmeasured("the runtime's profile holds no times")
+    device_s = sum(kernel.seconds for kernel in kernels if kernel.provider in ours)
+    by_op: dict[str, list[Kernel]] = defaultdict(list)
+    for kernel in kernels:
+        if kernel.provider not in ours:
+            by_op[kernel.op].append(kernel)
+    slowest = sorted(by_op, key=lambda op: -sum(kernel.seconds for kernel in by_op[op]))
+    left = [CpuOp(op, len({kernel.name for kernel in by_op[op]})) for op in slowest]
+    return replace(blank, fraction=device_s / total_s, basis="time", cpu_ops=left)
+
+
+def _by_work(blank: Placement, split: Split) -> Placement:
+    count = len(split.on_device) + len(split.on_cpu)
+    if not count:
+        return blank.unmeasured("the runtime's nodes cannot be matched with the graph's")
+    share = len(split.on_device) / count
+    seen = replace(blank, node_fraction=share, nodes=count, device_nodes=len(split.on_device))
+    device, cpu = (
+        [node.multiply_adds for node in nodes if node.multiply_adds != 0]
+        for nodes in (split.on_device, split.on_cpu)
+    )
+    if not device and not cpu:
+        return replace(seen, fraction=share, basis="nodes")
+    if device and cpu and None in device + cpu:
+        return seen.unmeasured("it is split, and some nodes' multiply-adds cannot be counted")
+    total = sum(filter(None, device + cpu))
+    share = sum(filter(None, device)) / total if device and cpu else float(bool(device))
+    return replace(seen, fraction=share, basis="compute", compute_fraction=share)
+
+
+def _cpu_ops(nodes: list[NodeWork], route: ResolvedRoute, opset: int | None) -> list[CpuOp]:
+    by_op: dict[str, list[NodeWork]] = defaultdict(list)
+    for node in sorted(nodes, key=lambda node: -(node.multiply_adds or 0)):
+        by_op[node.op].append(node)
+    ops = []
+    for op, alike in by_op.items():
+        costs = [node.multiply_adds for node in alike]
+        work = None if None in costs else sum(filter(None, costs))
+        ops.append(CpuOp(op, len(alike), work, _cause(alike[0], route, opset), alike[0].dtype))
+    return sorted(
+        ops, key=lambda it: (it.multiply_adds is not None, -(it.multiply_adds or 0), -it.count)
+    )
+
+
+def _cause(node: NodeWork, route: ResolvedRoute, opset: int | None) -> str | None:
+    assert route.spec.provider
+    opsets, on_npu = route.spec.provider.opsets, route.device.kind == "npu"
+    if node.dtype in _UNUSUAL_TYPES:
+        return "a data type that the device lacks"
+    if opset and opset not in opsets:
+        return f"opset {opset}; export at opset {min(max(opset, opsets[0]), opsets[-1])}"
+    if on_npu and not node.is_static:
+        return "a free dimension; export with static shapes"
+    if on_npu and node.multiply_adds != 0 and not node.is_quantised:
+        return "not quantised; export as A16W8 QDQ"
+    return None

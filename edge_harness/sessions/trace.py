@@ -1,0 +1,45 @@
+"""Placement for PyTorch and vLLM, from the operators of a real step."""
+
+import msgspec
+
+from ..backends.ort.evidence import Split
+from ..models.graphs.work import NodeWork
+from ..routes.resolve import ResolvedRoute
+from .placement import Placement, weigh_split
+
+_DEVICE_TYPES = {"directml": "privateuseone"}
+
+
+class Operator(msgspec.Struct):
+    op: str
+    device: str
+    multiply_adds: int | None
+    dtype: str | None = None
+
+
+class Trace(msgspec.Struct):
+    operators: list[Operator] | None = None
+    fallbacks: dict[str, bool] = {}
+    """The operators that DirectML said it ran on the CPU, and whether each is a heavy one."""
+
+
+def measure_trace(route: ResolvedRoute, trace: Trace, layers: int = 0) -> Placement:
+    """A decoder of `layers` has a product in each. A trace with fewer missed the real work."""
+    assert route.spec.provider
+    name = route.spec.provider.name
+    blank = Placement(name, route.emulated)
+    if not trace.operators:
+        return blank.unmeasured("the runtime gave no trace of a real step")
+    if (products := sum(each.multiply_adds != 0 for each in trace.operators)) < layers:
+        return blank.unmeasured(
+            f"the trace holds only {products} matrix products for {layers} layers"
+        )
+    split = Split([], [])
+    for each in trace.operators:
+        there = each.device == _DEVICE_TYPES.get(name, name) and each.op not in trace.fallbacks
+        node = NodeWork(each.op, each.op, each.multiply_adds, each.dtype)
+        (split.on_device if there else split.on_cpu).append(node)
+    # One that ran inside another operator is not in the trace, so its share is unknown.
+    for op in trace.fallbacks.keys() - {each.op for each in trace.operators}:
+        split.on_cpu.append(NodeWork(op, op, None if trace.fallbacks[op] else 0))
+    return weigh_split(blank, split, route)

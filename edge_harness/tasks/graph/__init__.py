@@ -1,0 +1,1 @@
+"""The task for a bare graph, which takes and returns tensors."""

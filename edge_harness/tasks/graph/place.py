@@ -1,0 +1,205 @@
+"""Put a graph on a device, and find out whether it ran there, ran right, and paid for the trip."""
+
+import statistics
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from ...config.settings import Settings
+from ...errors import BadInput, Refusal, Refused, WorkerError
+from ...models.graphs.graph_file import GraphFile, GraphIdentity
+from ...models.graphs.inputs import input_types
+from ...models.graphs.onnx_file import read_graph
+from ...models.graphs.torch_file import is_torch_file, read_torch_file
+from ...routes.candidates import candidates
+from ...routes.resolve import ResolvedRoute
+from ...routes.table import Config, load_config
+from ...sessions.graph import GraphSession
+from ...sessions.placement import Placement
+from ...worker.wire.tensors import Array
+from .outputs import OutputCheck, check_outputs, least_snr_db
+
+_ACCELERATORS = ("npu", "gpu_integrated", "gpu_discrete")
+_DEFAULT_RUNS = 10
+
+
+@dataclass(frozen=True)
+class Timing:
+    """Medians, but for the first two."""
+
+    session_s: float
+    warm_up_s: float
+    device_s: float
+    round_trip_s: float
+    transport_s: float
+    transport: str
+    runs: int
+    cpu_s: float | None = None
+    """The same graph's time on the CPU provider."""
+
+
+@dataclass
+class Report:
+    graph: GraphIdentity
+    admitted: bool = False
+    route: str | None = None
+    device: str | None = None
+    refusals: list[Refusal] = field(default_factory=list)
+    placement: Placement | None = None
+    compared_with: str | None = None
+    outputs: list[OutputCheck] = field(default_factory=list)
+    timing: Timing | None = None
+    versions: dict[str, str] = field(default_factory=dict)
+
+    def wrong_outputs(self) -> list[OutputCheck]:
+        return [output for output in self.outputs if output.ok is False]
+
+    def unchecked_outputs(self) -> list[OutputCheck]:
+        return [output for output in self.outputs if output.ok is None]
+
+
+async def place(config: Config, graph: GraphFile, reference: GraphFile | None) -> Report:
+    """Try each route and device in turn, keeping each refusal, until one takes the graph."""
+    report = Report(graph.identity)
+    if session := await _first_admitted(config, graph, report):
+        async with session:
+            await examine(session, reference, report, then_close=True)
+    return report
+
+
+@asynccontextmanager
+async def open_graph(
+    path: str | Path, inputs: Mapping[str, Array] | None = None, **settings: object
+) -> AsyncIterator[GraphSession]:
+    """Load a graph where `edge-harness place` would. Raises Refused if no device takes it."""
+    config = load_config(settings)
+    graph = GraphFile(Path(path), config.settings, inputs)
+    report = Report(graph.identity)
+    if not (session := await _first_admitted(config, graph, report)):
+        raise Refused(*report.refusals)
+    async with session:
+        yield session
+
+
+def read_reference(path: Path, graph: GraphFile) -> GraphFile:
+    """Another graph, to be run on the same inputs, in its own precision where that differs."""
+    if path.is_file() and is_torch_file(path) != (graph.backend == "torch"):
+        raise BadInput("--reference must be for the graph's own runtime: ONNX, or PyTorch.")
+    try:
+        model = read_torch_file(path).interface if is_torch_file(path) else read_graph(path)
+        types = input_types(model) if model else {}
+    except Refused as refused:
+        raise BadInput(f"--reference: {refused.refusals[0].message}") from None
+    inputs = {
+        name: array.astype(types[name]) if _both_floats(array, types.get(name, "")) else array
+        for name, array in graph.inputs.items()
+    }
+    try:
+        return GraphFile(path, Settings(), inputs)
+    except BadInput as error:
+        raise BadInput(f"--reference {path} cannot take the graph's inputs: {error}") from None
+
+
+def _both_floats(array: Array, dtype: str) -> bool:
+    return np.issubdtype(array.dtype, np.floating) and dtype in ("float16", "float32", "float64")
+
+
+async def _first_admitted(config: Config, graph: GraphFile, report: Report) -> GraphSession | None:
+    if not config.settings.route or config.all_routes_selected:
+        able = {name: it for name, it in config.routes.items() if it.backend == graph.backend}
+        config = replace(config, routes=able)
+    for route in candidates(config, _ACCELERATORS):
+        if session := await admit(route, graph, report):
+            return session
+    if not config.settings.route and not config.settings.device:
+        message = "No NPU or GPU took the graph, and the CPU is used only when asked for."
+        report.refusals.append(Refusal("no_runnable_device", message, "For it, pass --device cpu."))
+    return None
+
+
+async def admit(route: ResolvedRoute, graph: GraphFile, report: Report) -> GraphSession | None:
+    """The open session, if enough of the graph is seen on the device. A refusal is noted."""
+    try:
+        session = await GraphSession.open(route, graph)
+    except Refused as refused:
+        report.refusals += [replace(it, device=route.device.kind) for it in refused.refusals]
+        return None
+    except WorkerError as error:  # A driver's crash on one device should not end the search.
+        remedy = "Check the device's driver, or choose another --route."
+        report.refusals.append(
+            Refusal("device_unreachable", f"{error}\n", remedy, route.device.kind)
+        )
+        return None
+    report.route, report.placement = route.name, session.placement
+    report.versions = session.link.worker.versions
+    if refusal := _judge(route, session.placement):
+        report.refusals.append(refusal)
+        await session.close()
+        return None
+    report.admitted, report.device = True, str(route.device)
+    return session
+
+
+def _judge(route: ResolvedRoute, seen: Placement) -> Refusal | None:
+    least = route.settings.min_placement
+    if seen.fraction is None:
+        remedy = "Update the runtime, and put the vendor's tools on the PATH."
+        return route.refusing("placement_unverified", f"placement was {seen}.", remedy)
+    if not seen.is_at_least(least):
+        remedy = f"Change the graph where it stayed on the CPU; --min-placement is {least:g}."
+        return route.refusing("provider_declined_graph", f"only {seen}.", remedy)
+    return None
+
+
+async def examine(
+    session: GraphSession, reference: GraphFile | None, report: Report, then_close: bool = False
+) -> None:
+    """Time the session, and compare its outputs. Closing it first leaves room for the CPU's."""
+    route, graph = session.route, session.graph
+    timing = _time(session)
+    # The last run too: a provider can be right while it is profiled, or only the first time.
+    outputs = [session.outputs, session.run()]
+    if then_close:
+        await session.close()
+    cpu = route.as_judge(on_cpu=True)
+    cpu = replace(cpu, settings=replace(cpu.settings, mask=(), profile_dir=None))
+    expected, cpu_s, obstacle = None, timing.device_s if route.uses_cpu_provider else None, ""
+    try:
+        if not (route.uses_cpu_provider and reference):
+            # On the CPU itself, the optimised graph is held to the graph as it was written.
+            async with await GraphSession.open(cpu, graph, not route.uses_cpu_provider) as same:
+                expected, cpu_s = same.outputs, cpu_s or _time(same).device_s
+    except (Refused, WorkerError) as error:
+        obstacle = f"the CPU cannot run it, so give --reference ({str(error).splitlines()[0]})"
+    unoptimised = route.uses_cpu_provider and graph.backend == "ort"
+    report.compared_with = "the CPU provider" + (", unoptimised" if unoptimised else "")
+    if reference:
+        async with await GraphSession.open(cpu, reference) as other:
+            expected, report.compared_with = other.outputs, str(reference.path)
+    report.timing = replace(timing, cpu_s=cpu_s)
+    if expected is None:
+        report.outputs = [OutputCheck(name, None, reason=obstacle) for name in session.outputs]
+        return
+    least_db = least_snr_db(route, graph.format, (reference or graph).format)
+    first, last = (check_outputs(each, expected, least_db) for each in outputs)
+    report.outputs = [a if a.ok is False else b for a, b in zip(first, last, strict=True)]
+
+
+def _time(session: GraphSession) -> Timing:
+    session.run()  # The first run was profiled, and this one touches the shared buffer's pages.
+    times = []
+    for _ in range(session.route.settings.runs or _DEFAULT_RUNS):
+        session.run()
+        times.append(session.times)
+    return Timing(
+        session_s=session.session_s,
+        warm_up_s=session.warm_up_s,
+        device_s=statistics.median(each.device_s for each in times),
+        round_trip_s=statistics.median(each.round_trip_s for each in times),
+        transport_s=statistics.median(each.round_trip_s - each.device_s for each in times),
+        transport=session.link.transport,
+        runs=len(times),
+    )

@@ -1,0 +1,63 @@
+"""Take an engine to its worst case, read its peak, and see its memory come back."""
+
+import asyncio
+from dataclasses import dataclass
+
+from ...client.memory import MemoryUse
+from ...config.values import format_size
+from ...planning.budget import Budget
+from ...sessions.text import TextEngine
+
+_DECODED_TOKENS = 8
+
+
+@dataclass(frozen=True)
+class MemoryCheck:
+    peak_bytes: int | None
+    """In the pool of the route's device. None unless all of it was measured."""
+    budget_bytes: int
+    overruns: list[str]
+    """Each pool whose peak is known to be over its part of the budget."""
+    context_tokens: int
+    """How far the context was really filled."""
+    max_model_len: int
+    worker_gone: bool
+    reservation_returned: bool
+    measured: MemoryUse
+    budget: Budget
+
+    def __str__(self) -> str:
+        peak = "unmeasured" if self.peak_bytes is None else format_size(self.peak_bytes)
+        return f"peak {peak} of a budget of {format_size(self.budget_bytes)}"
+
+
+async def fill_and_close(engine: TextEngine) -> MemoryCheck:
+    context = engine.workload.max_model_len
+    decoded = min(_DECODED_TOKENS, context - 1)
+    prompt = (engine.tokenizer.encode("One more line. ") * context)[: context - decoded]
+    requests = 1 if engine.preallocates_cache else engine.workload.max_num_seqs
+    streams = [
+        await engine.submit(prompt, max_tokens=decoded, ignore_eos=True) for _ in range(requests)
+    ]
+    await asyncio.gather(*(stream.finish() for stream in streams))
+    measured = await engine.memory()
+    await engine.close()
+    target, budget = engine.worker.target, engine.budget
+    peaks, allowed = measured.by_pool(target), target.needs(budget.peak_bytes, budget.host_bytes)
+    on_gpu = engine.plan.route.device.kind.startswith("gpu")
+    is_whole = measured.peak_bytes and (measured.device_peak_bytes or not on_gpu)
+    return MemoryCheck(
+        peak_bytes=peaks[next(iter(allowed))] if is_whole else None,
+        budget_bytes=budget.peak_bytes,
+        overruns=[
+            f"{format_size(peaks[pool])} of {pool}, against {format_size(size)}"
+            for pool, size in allowed.items()
+            if peaks[pool] > size
+        ],
+        context_tokens=len(prompt) + min(len(stream.events) for stream in streams),
+        max_model_len=context,
+        worker_gone=engine.worker.is_gone,
+        reservation_returned=not engine.worker.reservation.is_held,
+        measured=measured,
+        budget=budget,
+    )

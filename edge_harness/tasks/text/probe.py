@@ -1,0 +1,78 @@
+"""The probe: two graphs cut from the real model, so that an accelerator can be judged at once."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ...backends.exporting import prepare_probe
+from ...config.settings import Settings
+from ...errors import Refused, Unverified
+from ...models.graphs.graph_file import GraphFile
+from ...models.model import Model, read_model
+from ...models.tokenizer import Tokenizer
+from ...routes.resolve import ResolvedRoute, masked
+from ..graph.outputs import OutputCheck, check_outputs, least_snr_db
+from ..graph.place import Report, admit, examine
+from .prompt_set import twelve_prompts
+
+_PARTS = ("mlp", "head")
+_CALIBRATION_TOKENS = 513
+
+
+@dataclass(frozen=True)
+class ProbePart:
+    name: str
+    report: Report
+    """Its placement, and its outputs against its own file's on the CPU."""
+    against_source: list[OutputCheck]
+    """Its outputs against the float32 source model's."""
+
+    @property
+    def obstacle(self) -> str:
+        return " ".join(map(str, self.report.refusals))
+
+
+async def run_probe(route: ResolvedRoute, runs_text: bool) -> list[ProbePart]:
+    """Empty where the route needs no probe. Unverified where it cannot be cut."""
+    precision, settings = route.spec.devices[route.device.kind], route.settings
+    if precision is None:
+        return []
+    if refusal := masked(route):
+        raise Refused(refusal)
+    model = read_model(settings.model)
+    source = read_model(settings.reference) if settings.reference else model
+    if runs_text and not model.is_source:  # Its decoder is judged, so its source can stand in.
+        model = source
+    folder = await _cut(model, precision, settings, "--reference" if runs_text else "--model")
+    source_folder = await _cut(source, precision, settings, "--reference")
+
+    parts = []
+    for part in _PARTS:
+        described = Settings(
+            inputs=folder / f"{part}-inputs.npz", component=part, source_model=model.files.name
+        )
+        graph = GraphFile(folder / f"{part}.onnx", described)
+        report, against_source = Report(graph.identity), []
+        briefly = replace(route, settings=replace(settings, runs=settings.runs or 3))
+        if session := await admit(briefly, graph, report):
+            async with session:
+                await examine(session, None, report, then_close=True)
+            with np.load(source_folder / f"{part}-source.npz") as expected:
+                least_db = least_snr_db(route, graph.format)
+                against_source = check_outputs(session.outputs, dict(expected), least_db)
+        parts.append(ProbePart(part, report, against_source))
+    return parts
+
+
+async def _cut(model: Model, precision: str, settings: Settings, option: str) -> Path:
+    files = model.files
+    if not model.is_source:
+        raise Unverified(f"No probe can be cut from {files.name}. Give its checkpoint as {option}.")
+    prompts = sorted(twelve_prompts(Tokenizer(files)).values(), key=len)
+    limit = min(_CALIBRATION_TOKENS, model.architecture.context_limit)
+    tokens = [token for prompt in prompts for token in prompt][:limit]
+    try:
+        return await prepare_probe(model, precision, tokens, settings)
+    except Refused as refused:
+        raise Unverified(f"No probe could be cut. {refused}") from None

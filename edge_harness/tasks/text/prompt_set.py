@@ -1,0 +1,72 @@
+"""The twelve prompts. Changing one changes what every recorded run of `prompts` meant."""
+
+import itertools
+
+from ...backends.server.tokenizer import ServerTokenizer
+from ...models.tokenizer import Chat, Tokenizer
+
+LONG_PROMPT_TOKENS = 2000
+
+_SHORT_CHAT = [{"role": "user", "content": "Why does a laptop slow down when it gets hot?"}]
+
+# No system message: some models' templates reject one.
+_MEDIUM_CHAT = [
+    {
+        "role": "user",
+        "content": "We run a weather station on a hill, powered by a small solar panel and a "
+        "lead-acid battery. Since November it has stopped sending data at about four each morning, "
+        "and it comes back an hour or two after sunrise.",
+    },
+    {
+        "role": "assistant",
+        "content": "That pattern points to the battery running flat overnight. How old is it, and "
+        "has anything been added to the station lately?",
+    },
+    {
+        "role": "user",
+        "content": "The battery is five years old. In October we added a camera that uploads a "
+        "picture every ten minutes. I can visit once this month, with a multimeter and whatever "
+        "fits in a rucksack. What should I measure, and what should I bring?",
+    },
+]
+
+_RAW_TEXTS = {
+    "story": "The ferry had already left when Ilse reached the quay, so she",
+    "explanation": "A suspension bridge carries its load in three stages. First,",
+    "python": 'def merge_sorted(left, right):\n    """Merge two sorted lists into one."""\n',
+    "sql": "-- The ten customers who spent the most last year\nSELECT",
+    "sequence": "Powers of two: 1, 2, 4, 8, 16, 32, 64,",
+    "arithmetic": "A tank holds 1,250 litres and drains at 37.5 litres a minute. After 12 minutes,",
+    "chinese": "秋天到了，山上的树叶慢慢变红，",
+    "russian": "Зимой в нашем городе рано темнеет, и поэтому",
+    "arabic": "في الصباح الباكر يخرج الصيادون إلى البحر 🌊 ثم",
+}
+
+_PLACES = ("north pump", "intake grille", "settling tank", "east valve", "chlorine store")
+_FINDINGS = (
+    "ran smoothly, and nothing was changed",
+    "was noisier than usual, so the bearing was greased",
+    "had a slow leak, which stopped once the gasket was replaced",
+    "was blocked by leaves after the night's wind",
+    "could not be checked because the path was flooded",
+    "showed some rust, which was brushed off and painted",
+    "tripped its breaker twice, for no reason that could be found",
+)
+
+
+def twelve_prompts(tokenizer: Tokenizer | ServerTokenizer) -> dict[str, list[int]]:
+    chats = {"short-chat": _SHORT_CHAT, "medium-chat": _MEDIUM_CHAT}
+    encoded = {name: tokenizer.encode(chat) for name, chat in chats.items()}
+    logs = (tokenizer.encode(_long_chat(days)) for days in range(2, LONG_PROMPT_TOKENS, 2))
+    encoded["long-chat"] = next((ids for ids in logs if len(ids) > LONG_PROMPT_TOKENS), [])
+    return encoded | {name: tokenizer.encode(text) for name, text in _RAW_TEXTS.items()}
+
+
+def _long_chat(days: int) -> Chat:
+    rounds = zip(range(1, days + 1), itertools.cycle(_PLACES), itertools.cycle(_FINDINGS))
+    log = "\n".join(
+        f"Day {day}: the {place} {finding}. Pressure was {310 + day * 37 % 90} kPa."
+        for day, place, finding in rounds
+    )
+    question = "Summarise the faults in this log, and say which part needs attention first."
+    return [{"role": "user", "content": f"Here is a waterworks' daily log.\n\n{log}\n\n{question}"}]

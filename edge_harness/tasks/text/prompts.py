@@ -1,0 +1,98 @@
+"""Stream the twelve prompts, one at a time."""
+
+import statistics
+from collections.abc import Awaitable, Callable
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+from ...backends.server.session import ServerEngine
+from ...backends.server.streaming.stream import ServerStream, ServerUsage
+from ...sessions.stream import TokenStream, Usage
+from ...sessions.text import Engine
+from .prompt_set import LONG_PROMPT_TOKENS, twelve_prompts
+
+REQUIRED_TOKENS = 128
+
+
+@dataclass(frozen=True)
+class Generation:
+    name: str
+    prompt_ids: list[int]
+    token_ids: list[int] | None
+    """None if a server did not give them all."""
+    text: str
+    usage: Usage | ServerUsage
+
+    @property
+    def is_counted(self) -> bool:
+        return isinstance(self.usage, Usage) or self.usage.count_is_exact
+
+
+@dataclass(frozen=True)
+class Generations:
+    asked_tokens: int
+    done: list[Generation]
+    too_long: dict[str, int]
+    """The prompts that were left out, with the context that each would need."""
+
+    def cut_short(self) -> dict[str, int]:
+        counts = {
+            each.name: each.usage.completion_tokens
+            for each in self.done
+            if each.is_counted or each.usage.finish_reason != "length"
+        }
+        return {name: count for name, count in counts.items() if count < self.asked_tokens}
+
+    def doubts(self) -> list[str]:
+        """What a server's answers left unproven."""
+        found = []
+        if uncounted := [each.name for each in self.done if not each.is_counted]:
+            found.append(
+                f"The server gave no count, or two that differ, for {', '.join(uncounted)}."
+            )
+        longest = max((each.usage.prompt_tokens or 0 for each in self.done), default=0)
+        if longest <= LONG_PROMPT_TOKENS:
+            found.append(
+                f"No prompt was seen to have over {LONG_PROMPT_TOKENS} tokens. "
+                "Check the server's context length, and name the model's --tokenizer."
+            )
+        return found
+
+    def to_json(self) -> dict[str, Any]:
+        requests = [
+            {
+                "name": each.name,
+                **asdict(each.usage),
+                "token_ids": each.token_ids,
+                "text": each.text,
+            }
+            for each in self.done
+        ]
+        return {"max_tokens": self.asked_tokens, "requests": requests, "left_out": self.too_long}
+
+    def __str__(self) -> str:
+        fewest = min((each.usage.completion_tokens for each in self.done), default=0)
+        rates = [each.usage.decode_tok_s for each in self.done if each.usage.decode_tok_s]
+        speed = f", median {statistics.median(rates):.1f} tok/s" if rates else ""
+        return f"{len(self.done)} prompts, at least {fewest} tokens each{speed}"
+
+
+def submitter_with_ids(engine: Engine) -> Callable[..., Awaitable[TokenStream | ServerStream]]:
+    if isinstance(engine, ServerEngine):
+        return partial(engine.submit, with_ids=True)
+    return engine.submit
+
+
+async def generate_all(engine: Engine, max_tokens: int) -> Generations:
+    done, too_long = [], {}
+    # Ids can slow a server down, and it is only a reference that needs them.
+    submit = submitter_with_ids(engine) if engine.plan.route.settings.reference else engine.submit
+    for name, prompt in twelve_prompts(engine.tokenizer).items():
+        if (needed := len(prompt) + max_tokens) > engine.workload.max_model_len:
+            too_long[name] = needed
+            continue
+        async with await submit(prompt, max_tokens=max_tokens, ignore_eos=True) as stream:
+            await stream.finish()
+        done.append(Generation(name, prompt, stream.token_ids, stream.text, stream.usage))
+    return Generations(max_tokens, done, too_long)

@@ -1,0 +1,1 @@
+"""Worker services for ONNX Runtime."""

@@ -1,0 +1,134 @@
+"""The text engine on onnxruntime-genai, for folders that a vendor prepared for its device.
+
+The folder's own config chooses the provider. Only the thread count is laid over it.
+"""
+
+import json
+import os
+import tempfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime_genai as genai
+
+from ...service import queued
+from ...text.plain import PlainService
+from ...text.request import Logits
+from ...text.service import WARM_UP_TOKENS, TextService
+from . import xrt
+from .profile import read_kernels
+
+
+class GenaiSlot:
+    def __init__(self, model: genai.Model, search: dict[str, Any], end_of_text: list[int]) -> None:
+        self._model, self._search, self._end_of_text = model, search, end_of_text
+        self.reset()
+
+    def reset(self) -> None:
+        self.position = 0
+        self._best = -1
+        self.generator: genai.Generator | None = None
+
+    def start(self) -> genai.Generator:
+        parameters = genai.GeneratorParams(self._model)
+        parameters.set_search_options(**self._search)
+        self.generator = genai.Generator(self._model, parameters)
+        return self.generator
+
+    def feed(self, tokens: list[int]) -> Logits:
+        generator = self.generator or self.start()
+        # Some devices can append only once, so genai's own step is used wherever it would choose
+        # the same token. It would end the sequence at end-of-text, which may be ignored here.
+        if tokens == [self._best] and self._best not in self._end_of_text:
+            generator.generate_next_token()
+        else:
+            generator.append_tokens(np.array(tokens, np.int32))
+        self.position += len(tokens)
+        logits: Logits = generator.get_logits()[0, -1]
+        self._best = int(logits.argmax())
+        return logits
+
+    def interrupt(self) -> None:
+        """genai cannot be stopped inside a call, so a cancel waits for the step's end."""
+
+
+def _load_slots(
+    folder: str,
+    provider: dict[str, Any],
+    on_cpu: bool,
+    threads: int,
+    max_length: int,
+    chunk_tokens: int,
+    sequences: int = 1,
+) -> list[GenaiSlot]:
+    described = json.loads(Path(folder, "genai_config.json").read_bytes())
+    if not on_cpu:
+        _register(provider)
+    config = genai.Config(folder)
+    if on_cpu:
+        config.clear_providers()
+    options = {"session_options": {"intra_op_num_threads": threads}}
+    config.overlay(json.dumps({"model": {"decoder": options}}))
+    model = genai.Model(config)
+
+    # Plain greedy search, whatever the folder prefers, so that genai's choice is the best logit.
+    search = {"max_length": max_length, "do_sample": False, "num_beams": 1, "min_length": 0}
+    search.update(repetition_penalty=1, no_repeat_ngram_size=0)
+    if not _names_a_device(described["model"]["decoder"]):  # A vendor's folder sets its own.
+        search["chunk_size"] = chunk_tokens
+    ends = described["model"].get("eos_token_id", [])
+    return [GenaiSlot(model, search, np.ravel(ends).tolist()) for _ in range(sequences)]
+
+
+def _names_a_device(decoder: dict[str, Any]) -> bool:
+    options = decoder.get("session_options", {})
+    return bool(
+        decoder.get("pipeline")
+        or options.get("provider_options")
+        or options.get("custom_ops_library")
+    )
+
+
+def _register(spec: dict[str, Any]) -> None:
+    from .provider import BUILT_IN
+    from .vendors import make_provider
+
+    provider = make_provider(spec)
+    if provider.name not in BUILT_IN and (library := provider.find_library()):
+        genai.register_execution_provider_library(provider.name, library)
+
+
+class GenaiText(TextService):
+    packages = ("onnxruntime_genai", "numpy")
+
+    @queued
+    def load(self, **arguments: Any) -> dict[str, Any]:
+        slots = _load_slots(**arguments)
+        evidence = _observe(slots[0], min(WARM_UP_TOKENS, arguments["max_length"] - 1))
+        # The prompt goes in whole, and genai cuts it into chunks as the folder allows.
+        self.serve(slots, chunk_tokens=arguments["max_length"])
+        return evidence
+
+
+def _observe(slot: GenaiSlot, prompt_tokens: int) -> dict[str, Any]:
+    """Profile a warm-up. genai gives no assignment, so the profile is all there is."""
+    with tempfile.TemporaryDirectory("-edge-harness", ignore_cleanup_errors=True) as folder:
+        slot.start().set_runtime_option("enable_profiling", str(Path(folder, "profile")))
+        token = int(slot.feed([0] * prompt_tokens).argmax())
+        # A hybrid model prefills on the NPU and decodes on the GPU under one provider's name,
+        # so only what the decode step submits counts.
+        before = xrt.submissions(os.getpid())
+        slot.feed([token])
+        after = xrt.submissions(os.getpid())
+        slot.reset()
+        kernels = [kernel for path in Path(folder).iterdir() for kernel in read_kernels(path)]
+    return {"kernels": kernels, "submissions": None if after is None else after - (before or 0)}
+
+
+class GenaiPlain(PlainService):
+    packages = ("onnxruntime_genai", "numpy")
+
+    @queued
+    def load(self, **arguments: Any) -> None:
+        self.slot, self.chunk_tokens = _load_slots(**arguments)[0], arguments["max_length"]

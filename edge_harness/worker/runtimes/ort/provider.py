@@ -1,0 +1,126 @@
+"""An execution provider: which devices it has, and how a session is put on one of them."""
+
+import importlib.util
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, ClassVar
+
+import onnxruntime as ort
+
+from ...wire.device import Device
+from ...wire.tensors import Array
+
+ort.disable_telemetry_events()
+
+CPU = "CPUExecutionProvider"
+BUILT_IN = frozenset(ort.get_available_providers())  # Registering a plugin would add to it.
+
+_NVIDIA, _MICROSOFT = 0x10DE, 0x1414
+
+
+@dataclass(frozen=True)
+class GraphSource:
+    path: str
+    stand_in: str | None = None
+    """A reworded copy, to be loaded instead."""
+    data_folder: str = ""
+    """Where the copy's external data lies."""
+    dims: dict[str, int] = field(default_factory=dict)
+
+
+@dataclass
+class Provider:
+    """As it is, this serves the CPU, and any provider that needs nothing special."""
+
+    name: str = CPU
+    options: dict[str, str] = field(default_factory=dict)
+    device: Device = field(default_factory=lambda: Device("cpu"))
+    folder: str | None = None
+    """Where the user says that its library is."""
+    cache: str | None = None
+    """A folder for what it compiles, already keyed on the graph."""
+
+    plugin: ClassVar[str | None] = None
+    """The package that holds its library, where ONNX Runtime does not."""
+    emulates: ClassVar[str] = "cpu"
+    """The kind of device that it stands for when it finds only the CPU."""
+
+    def devices(self) -> list[Device]:
+        """Raises LookupError, in words that follow the interpreter's name, if there is none."""
+        self.register()
+        if self.name in BUILT_IN and not self._listed():
+            return [Device("cpu")]
+        return [self._describe(index, each) for index, each in enumerate(self._listed())]
+
+    def register(self) -> None:
+        if self.name in BUILT_IN or self._listed():
+            return
+        if not (library := self.find_library()):
+            raise LookupError(f"its onnxruntime {ort.__version__} has no {self.name}")
+        ort.register_execution_provider_library(self.name, library)
+        if not self._listed():
+            raise LookupError(f"its {self.name} finds no device")
+
+    def find_library(self) -> str | None:
+        if self.plugin and importlib.util.find_spec(self.plugin):
+            return str(importlib.import_module(self.plugin).get_library_path())
+        return None
+
+    def defaults(self) -> dict[str, str]:
+        """The provider's options, before the user's."""
+        return {}
+
+    def configure(self, options: ort.SessionOptions) -> None:
+        """Set what the provider needs of the session."""
+
+    def open(
+        self, graph: GraphSource, make_options: Callable[[], ort.SessionOptions]
+    ) -> ort.InferenceSession:
+        self.register()
+        options, chosen = make_options(), {**self.defaults(), **self.options}
+        self.configure(options)
+        providers = None
+        if self.name in BUILT_IN:
+            providers = [(self.name, chosen)]
+        else:  # Naming a plugin in `providers` would run on the CPU without a word.
+            options.add_provider_for_devices([self._listed()[int(self.device.id)]], chosen)
+        session = ort.InferenceSession(
+            _model(graph, options), options, providers=providers, enable_fallback=False
+        )
+        if self.name not in session.get_providers():
+            raise LookupError(f"{self.name} did not start, and the session fell back to the CPU")
+        return session
+
+    def cache_buffer(self, session: ort.InferenceSession, zeros: Array) -> ort.OrtValue:
+        """Memory where its attention runs. Elsewhere, past and present would be two copies."""
+        return ort.OrtValue.ortvalue_from_numpy(zeros)
+
+    def vendor_evidence(self) -> dict[str, Any]:
+        """What the vendor's own tools say of the runs so far."""
+        return {}
+
+    def _listed(self) -> list[Any]:
+        listed = ort.get_ep_devices() if hasattr(ort, "get_ep_devices") else []
+        return [each for each in listed if each.ep_name == self.name]
+
+    def _describe(self, index: int, listed: Any) -> Device:
+        hardware, metadata = listed.device, listed.device.metadata
+        found = Device("npu", str(index), metadata.get("Description"))
+        found = replace(found, provider_version=listed.ep_metadata.get("version"))
+        if hardware.type.name == "CPU" or hardware.vendor_id == _MICROSOFT:
+            return replace(found, kind=self.emulates, name=None, emulated=self.emulates != "cpu")
+        if hardware.type.name == "GPU":
+            discrete = metadata.get("Discrete", "1" if hardware.vendor_id == _NVIDIA else "0")
+            return replace(found, kind="gpu_discrete" if discrete == "1" else "gpu_integrated")
+        return found
+
+
+def _model(graph: GraphSource, options: ort.SessionOptions) -> str | bytes:
+    for name, size in graph.dims.items():  # NPUs take nothing that has a free dimension.
+        options.add_free_dimension_override_by_name(name, size)
+    if graph.stand_in is None:
+        return graph.path
+    key = "session.model_external_initializers_file_folder_path"
+    options.add_session_config_entry(key, graph.data_folder)
+    return Path(graph.stand_in).read_bytes()

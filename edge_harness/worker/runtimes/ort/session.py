@@ -1,0 +1,68 @@
+"""An ONNX Runtime session, and the evidence of where it ran."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from .profile import read_kernels
+from .provider import GraphSource, Provider
+
+
+def session_options(threads: int) -> ort.SessionOptions:
+    options = ort.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 2
+    return options
+
+
+def decoder_options(threads: int) -> ort.SessionOptions:
+    options = session_options(threads)
+    # A pattern is kept for each set of input shapes, and a decoder's change at every token.
+    options.enable_mem_pattern = False
+    return options
+
+
+class ObservedSession:
+    """It is profiled until `evidence` is called, so time it only after that."""
+
+    def __init__(
+        self,
+        graph: GraphSource,
+        provider: Provider,
+        make_options: Callable[[], ort.SessionOptions],
+        keep_in: str | None = None,
+    ) -> None:
+        self._provider = provider
+        self._scratch = tempfile.TemporaryDirectory("-edge-harness", ignore_cleanup_errors=True)
+
+        def observed() -> ort.SessionOptions:
+            options = make_options()
+            options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+            options.enable_profiling = True
+            name = f"{Path(graph.path).stem}-{provider.name}"
+            options.profile_file_prefix = str(Path(keep_in or self._scratch.name, name))
+            return options
+
+        try:
+            self.session = provider.open(graph, observed)
+        except BaseException:
+            self._scratch.cleanup()
+            raise
+
+    def evidence(self) -> dict[str, Any]:
+        with self._scratch:
+            kernels = read_kernels(Path(self.session.end_profiling()))
+        assignment = self._assignment()
+        return {"assignment": assignment, "kernels": kernels, **self._provider.vendor_evidence()}
+
+    def _assignment(self) -> list[dict[str, str]] | None:
+        if not hasattr(self.session, "get_provider_graph_assignment_info"):  # Before 1.24.1.
+            return None
+        return [
+            {"name": node.name, "op": node.op_type, "provider": subgraph.ep_name}
+            for subgraph in self.session.get_provider_graph_assignment_info()
+            for node in subgraph.get_nodes()
+        ]

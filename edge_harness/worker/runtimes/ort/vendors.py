@@ -1,0 +1,194 @@
+"""What each vendor's provider needs beyond the usual."""
+
+import ctypes
+import importlib
+import platform
+import sys
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import onnxruntime as ort
+
+from ...wire.device import Device
+from ...wire.tensors import Array
+from .provider import BUILT_IN, GraphSource, Provider
+from .vitisai import VitisAI
+
+
+class DirectML(Provider):
+    emulates = "gpu_integrated"
+
+    def devices(self) -> list[Device]:
+        self.register()
+        # DXGI's order says nothing of an adapter's kind, so each is taken by its own number.
+        adapters = [
+            replace(self._describe(0, each), id=each.ep_options["device_id"])
+            for each in self._listed()
+        ]
+        return _as_options_allow(self, adapters, "device_id")
+
+    def defaults(self) -> dict[str, str]:
+        return {"device_id": self.device.id}
+
+    def cache_buffer(self, session: ort.InferenceSession, zeros: Array) -> ort.OrtValue:
+        return ort.OrtValue.ortvalue_from_numpy(zeros, "dml", int(self.device.id))
+
+    def configure(self, options: ort.SessionOptions) -> None:
+        options.enable_mem_pattern = False
+        options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
+
+
+class Qnn(Provider):
+    plugin, emulates = "onnxruntime_qnn", "npu"
+
+    def devices(self) -> list[Device]:
+        backend = self.options.get("backend_path") or self.options.get("backend_type", "htp")
+        if "htp" not in backend.replace("\\", "/").rpartition("/")[2].lower():
+            raise LookupError(f"its QNN backend, {backend}, is not the NPU's (htp)")
+        found = super().devices()
+        if self._listed():
+            return [device for device in found if device.kind == "npu"]
+        # A build that lists no devices. Away from Arm, the HTP backend is an emulator.
+        return [Device("npu", emulated=platform.machine().lower() not in ("arm64", "aarch64"))]
+
+    def defaults(self) -> dict[str, str]:
+        if self.options.keys() & {"backend_path", "backend_type"}:  # It takes one, not both.
+            return {}
+        if self.name in BUILT_IN:
+            return {"backend_type": "htp"}
+        return {"backend_path": importlib.import_module("onnxruntime_qnn").get_qnn_htp_path()}
+
+    def open(
+        self, graph: GraphSource, make_options: Callable[[], ort.SessionOptions]
+    ) -> ort.InferenceSession:
+        try:
+            return super().open(graph, make_options)
+        except Exception as error:
+            if self.device.emulated and "soc_model" not in self.options and "QNN" in str(error):
+                raise RuntimeError(
+                    f"{error}. The emulator has not been told which chip to be; for a Snapdragon "
+                    'X Elite, give the route provider-options = { soc_model = "60" } in the profile'
+                ) from None
+            raise
+
+
+class OpenVino(Provider):
+    def register(self) -> None:
+        super().register()
+        if sys.platform == "win32":  # There its libraries come in a package of their own.
+            from onnxruntime.tools.add_openvino_win_libs import add_openvino_libs_to_path
+
+            add_openvino_libs_to_path()
+
+    def devices(self) -> list[Device]:
+        self.register()
+        # OpenVINO numbers the integrated GPU first.
+        kinds = {"CPU": "cpu", "NPU": "npu", "GPU": "gpu_integrated", "GPU.0": "gpu_integrated"}
+        found = [
+            Device(kinds.get(name, "npu" if name.startswith("NPU") else "gpu_discrete"), name)
+            for name in ort.capi._pybind_state.get_available_openvino_device_ids()
+        ]
+        # AUTO, HETERO and MULTI match no device: the profile would not say which one ran.
+        return _as_options_allow(self, found, "device_type")
+
+    def defaults(self) -> dict[str, str]:
+        return {"device_type": self.device.id}
+
+    def open(
+        self, graph: GraphSource, make_options: Callable[[], ort.SessionOptions]
+    ) -> ort.InferenceSession:
+        """When the NPU's compiler fails, OpenVINO uses the CPU and ORT credits it all the same."""
+
+        def without_fallback() -> ort.SessionOptions:
+            options = make_options()
+            options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
+            return options
+
+        if self.device.kind == "npu":
+            try:
+                return super().open(graph, without_fallback)
+            except Exception as error:
+                # This one is raised after compiling, so the NPU did take its share of the graph.
+                if "assigned to the default CPU EP" not in str(error):
+                    raise
+        return super().open(graph, make_options)
+
+
+class WebGpu(Provider):
+    plugin, emulates = "onnxruntime_ep_webgpu", "gpu_integrated"
+
+    def devices(self) -> list[Device]:
+        found = super().devices()
+        return [device for device in found if device.kind != "cpu"]
+
+    def defaults(self) -> dict[str, str]:
+        discrete = self.device.kind == "gpu_discrete"
+        return {"powerPreference": "high-performance" if discrete else "low-power"}
+
+    def cache_buffer(self, session: ort.InferenceSession, zeros: Array) -> ort.OrtValue:
+        return session.create_ortvalue_from_shape_and_type(zeros.shape, zeros.dtype.type, "webgpu")
+
+
+class Cuda(Provider):
+    def register(self) -> None:
+        super().register()
+        if hasattr(ort, "preload_dlls"):  # Finds the CUDA and cuDNN that pip installed.
+            ort.preload_dlls()
+
+    def devices(self) -> list[Device]:
+        self.register()
+        return _as_options_allow(self, _cuda_devices(), "device_id")
+
+    def defaults(self) -> dict[str, str]:
+        return {"device_id": self.device.id, "use_tf32": "0"}  # TF32 would break float32 parity.
+
+    def cache_buffer(self, session: ort.InferenceSession, zeros: Array) -> ort.OrtValue:
+        return ort.OrtValue.ortvalue_from_numpy(zeros, "cuda", int(self.device.id))
+
+
+_VENDORS: dict[str, type[Provider]] = {
+    "VitisAIExecutionProvider": VitisAI,
+    "DmlExecutionProvider": DirectML,
+    "QNNExecutionProvider": Qnn,
+    "OpenVINOExecutionProvider": OpenVino,
+    "WebGpuExecutionProvider": WebGpu,
+    "CUDAExecutionProvider": Cuda,
+}
+
+
+def make_provider(spec: dict[str, Any]) -> Provider:
+    device = Device(**spec.get("device", {"kind": "cpu"}))
+    return _VENDORS.get(spec["name"], Provider)(**{**spec, "device": device})
+
+
+def _as_options_allow(provider: Provider, devices: list[Device], option: str) -> list[Device]:
+    """An option that picks the device must narrow the list, or results would name another."""
+    picked = provider.options.get(option)
+    allowed = [device for device in devices if picked in (None, device.id)]
+    if devices and not allowed:
+        known = ", ".join(device.id for device in devices)
+        raise LookupError(f"its {provider.name} has no device with {option} {picked}, only {known}")
+    return allowed
+
+
+def _cuda_devices() -> list[Device]:
+    """Ask the driver itself: the provider is listed whether or not there is a GPU."""
+    attribute_integrated = 18
+    try:
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+    except OSError:
+        raise LookupError("the NVIDIA driver is not installed") from None
+    count, version, handle, integrated = (ctypes.c_int() for _ in range(4))
+    if driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count)):
+        return []
+    driver.cuDriverGetVersion(ctypes.byref(version))
+    release = f"CUDA {version.value // 1000}.{version.value % 1000 // 10}"
+    devices, name = [], ctypes.create_string_buffer(256)
+    for index in range(count.value):
+        driver.cuDeviceGet(ctypes.byref(handle), index)
+        driver.cuDeviceGetName(name, len(name), handle)
+        driver.cuDeviceGetAttribute(ctypes.byref(integrated), attribute_integrated, handle)
+        kind = "gpu_integrated" if integrated.value else "gpu_discrete"
+        devices.append(Device(kind, str(index), name.value.decode(), driver=release))
+    return devices

@@ -1,0 +1,122 @@
+"""AMD's VitisAI provider. It can take a node and run it on the CPU, so its own report counts."""
+
+import hashlib
+import importlib.util
+import json
+import os
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import onnxruntime as ort
+
+from ...wire.device import Device
+from . import xrt
+from .provider import BUILT_IN, GraphSource, Provider
+
+_LIBRARIES = ("onnxruntime_vitisai_ep.dll", "libonnxruntime_vitisai_ep.so")
+_PACKAGES = ("WindowsWorkload.EP.AMD.VitisAI.Framework*", "*.WinML.AMD.NPU.EP*")
+_REPORT = "vitisai_ep_report.json"
+
+
+class VitisAI(Provider):
+    emulates = "npu"
+    _compiled: Path | None = None
+    _writes_report = True
+
+    def find_library(self) -> str | None:
+        folders = [Path(self.folder)] if self.folder else _installed_folders()
+        candidates = (folder / name for folder in folders for name in _LIBRARIES)
+        library = next(filter(Path.is_file, candidates), None)
+        if library is None and self.folder:
+            raise LookupError(f"--provider-dir {self.folder} has no {_LIBRARIES[0]}")
+        if library and sys.platform == "win32":  # It loads its neighbours by their bare names.
+            self._search_path = os.add_dll_directory(str(library.parent))
+            os.environ["PATH"] = f"{library.parent};{os.environ.get('PATH', '')}"
+        return str(library) if library else None
+
+    def devices(self) -> list[Device]:
+        if tuple(map(int, ort.__version__.split(".")[:2])) < (1, 25) and self.name not in BUILT_IN:
+            raise LookupError(
+                f"its onnxruntime {ort.__version__} is too old; {self.name} needs 1.25"
+            )
+        found, driver = super().devices(), xrt.driver_version()
+        if not self._listed():  # Ryzen AI Software's own build lists the provider on any machine.
+            found = [Device("npu")] if driver else []
+        real = [device for device in found if device.kind == "npu" and not device.emulated]
+        return [replace(device, driver=driver) for device in real]
+
+    def defaults(self) -> dict[str, str]:
+        assert self._compiled
+        return {
+            "cache_dir": str(self._compiled.parent),
+            "cache_key": self._compiled.name,
+            **({"enable_cache_file_io_in_mem": "0"} if self._writes_report else {}),
+        }
+
+    def open(
+        self, graph: GraphSource, make_options: Callable[[], ort.SessionOptions]
+    ) -> ort.InferenceSession:
+        os.environ["XLNX_ONNX_EP_REPORT_FILE"] = _REPORT
+        # The setting that writes the report has itself been seen to push a graph off the NPU.
+        for self._writes_report in (True, False):
+            self._compiled = self._cache_folder(graph)
+            session = super().open(graph, make_options)
+            if self._took_a_node(session):
+                break
+            shutil.rmtree(self._compiled, ignore_errors=True)  # Nor is a bad result kept.
+        return session
+
+    def vendor_evidence(self) -> dict[str, Any]:
+        return {"report": self._report(), "submissions": xrt.submissions(os.getpid())}
+
+    def _cache_folder(self, graph: GraphSource) -> Path:
+        """Compiled code is good only for the provider and the driver that it was made with."""
+        root = Path(self.cache or tempfile.gettempdir())
+        versions = [ort.__version__, self.device.provider_version, self.device.driver]
+        key = json.dumps([versions, graph.dims, self.options, self._writes_report], sort_keys=True)
+        folder = root / hashlib.sha256(key.encode()).hexdigest()[:16]
+        if not (self.cache and self.device.driver):
+            shutil.rmtree(folder, ignore_errors=True)
+        root.mkdir(parents=True, exist_ok=True)
+        return folder
+
+    def _report(self) -> Any:
+        try:
+            return self._compiled and json.loads((self._compiled / _REPORT).read_bytes())
+        except (OSError, ValueError):
+            return None
+
+    def _took_a_node(self, session: ort.InferenceSession) -> bool:
+        try:
+            subgraphs = session.get_provider_graph_assignment_info()
+        except Exception:  # An older runtime, or a session that does not record it.
+            return True
+        return any(subgraph.ep_name == self.name for subgraph in subgraphs)
+
+
+def _installed_folders() -> Iterator[Path]:
+    if importlib.util.find_spec("windowsml"):
+        from windowsml import EpCatalog
+
+        with EpCatalog() as catalogue:
+            for entry in catalogue.find_all_providers():
+                # One that is not present would be downloaded, which is the user's decision.
+                if (
+                    entry.name == "VitisAIExecutionProvider"
+                    and entry.ready_state.name != "NotPresent"
+                ):
+                    entry.ensure_ready()
+                    yield Path(entry.library_path).parent
+    # The catalogue can be empty though the package is there, and WindowsApps cannot be listed.
+    for package in _PACKAGES if shutil.which("powershell") else ():
+        found = f"Get-AppxPackage -Name '{package}' | Sort-Object {{[version]$_.Version}}"
+        query = f"({found}).InstallLocation"
+        for location in reversed(
+            xrt.output_of("powershell", "-NoProfile", "-Command", query).splitlines()
+        ):
+            yield Path(location.strip(), "ExecutionProvider")

@@ -1,0 +1,1 @@
+"""Worker services for PyTorch and transformers."""

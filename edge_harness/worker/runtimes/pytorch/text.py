@@ -1,0 +1,124 @@
+"""The text engine on transformers, and the same library used plainly."""
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+import transformers
+
+from ...service import Service, queued
+from ...text.request import Logits
+from ...text.service import WARM_UP_TOKENS, TextService
+from .devices import device_peak_bytes, open_device
+from .operator_trace import observing
+from .reference import load_checkpoint
+
+
+class TorchSlot:
+    def __init__(self, model: Any, device: Any) -> None:
+        self._model, self._device = model, device
+        self._interruption: Any = None
+        self.reset()
+
+    def reset(self) -> None:
+        self.position = 0
+        self.cache: Any = None
+        if self._interruption:
+            self._interruption.remove()
+            self._interruption = None
+
+    def feed(self, tokens: list[int]) -> Logits:
+        with torch.no_grad():  # Not inference_mode, whose tensors DirectML cannot take.
+            ids = torch.tensor([tokens]).to(self._device)
+            output = self._model(ids, past_key_values=self.cache, use_cache=True, logits_to_keep=1)
+        self.cache = output.past_key_values
+        self.position += len(tokens)
+        logits: Logits = output.logits[0, -1].cpu().float().numpy()
+        return logits
+
+    def interrupt(self) -> None:
+        """The next module to be called raises. Until now there was no hook to pay for."""
+        register = torch.nn.modules.module.register_module_forward_pre_hook
+        self._interruption = self._interruption or register(_interrupted)
+
+
+def _interrupted(*_: object) -> None:
+    raise InterruptedError
+
+
+class TorchText(TextService):
+    packages = ("torch", "transformers", "numpy")
+
+    @queued
+    def load(self, **arguments: Any) -> dict[str, Any]:
+        # In a thread that ends: OpenMP keeps a team for each thread that has used it, and
+        # with more threads than cores it stops spinning, which slows every step.
+        with ThreadPoolExecutor(1) as thread:
+            return thread.submit(self._load, **arguments).result()
+
+    def _load(
+        self,
+        folder: str,
+        dtype: str,
+        provider: dict[str, Any],
+        threads: int,
+        max_length: int,
+        chunk_tokens: int,
+        sequences: int,
+    ) -> dict[str, Any]:
+        self._device = open_device(provider, threads)
+        with observing() as (trace, evidence):
+            model = load_checkpoint(folder, dtype).to(self._device)
+            slots = [TorchSlot(model, self._device) for _ in range(sequences)]
+            with trace:
+                slots[0].feed([0] * min(WARM_UP_TOKENS, chunk_tokens, max_length - 1))
+                slots[0].feed([0])
+        slots[0].reset()
+        self.serve(slots, chunk_tokens)
+        return evidence
+
+    def device_peak_bytes(self) -> int | None:
+        return device_peak_bytes(self._device)
+
+
+class TorchPlain(Service):
+    packages = TorchText.packages
+
+    @queued
+    def load(
+        self,
+        folder: str,
+        dtype: str,
+        provider: dict[str, Any],
+        threads: int,
+        max_length: int,
+        chunk_tokens: int,
+    ) -> None:
+        self._device, self._chunk_tokens = open_device(provider, threads), chunk_tokens
+        self._model = load_checkpoint(folder, dtype).to(self._device)
+        # Greedy and without an end, whatever the checkpoint prefers.
+        self._model.generation_config = transformers.GenerationConfig(do_sample=False)
+
+    @queued
+    def generate(self, prompt: list[int], count: int) -> list[int]:
+        """transformers' own loop, from the prompt's last chunk on."""
+        earlier, step = TorchSlot(self._model, self._device), self._chunk_tokens
+        for end in range(step, len(prompt), step):
+            earlier.feed(prompt[end - step : end])
+            self.report_progress()
+        ids = torch.tensor([prompt]).to(self._device)
+        output = self._model.generate(
+            ids,
+            attention_mask=torch.ones_like(ids),
+            past_key_values=earlier.cache,
+            max_new_tokens=count,
+            streamer=self,
+        )
+        return list(output[0, len(prompt) :].tolist())
+
+    def put(self, tokens: Any) -> None:
+        """With `end`, this is the streamer that `generate` tells of each step."""
+        self.report_progress()
+
+    def end(self) -> None:
+        pass

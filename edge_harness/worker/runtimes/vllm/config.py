@@ -1,0 +1,74 @@
+"""From the plan to vLLM's arguments and environment. The engine and its judge get the same."""
+
+import os
+import platform
+import sys
+from typing import Any
+
+
+def engine_arguments(
+    folder: str,
+    dtype: str,
+    provider: dict[str, Any],
+    threads: int,
+    max_length: int,
+    chunk_tokens: int,
+    sequences: int,
+    kv_bytes: int,
+    cuda_graphs: bool,
+    compile: bool,
+    offload_bytes: int,
+) -> dict[str, Any]:
+    """Also sets the variables that vLLM's own processes inherit."""
+    _keep_to_loopback()
+    os.environ.pop("VLLM_CPU_KVCACHE_SPACE", None)  # It would override the plan.
+    if provider["name"] == "cpu":
+        _bind_threads(threads)
+    else:
+        _choose_gpu(int(provider["device"]["id"]))
+    arguments = {
+        "model": folder,
+        "dtype": dtype,
+        "max_model_len": max_length,
+        "max_num_seqs": sequences,
+        "max_num_batched_tokens": max(chunk_tokens, sequences),
+        "kv_cache_memory_bytes": kv_bytes,
+        # With the cache's size given, this only sets how much must be free. The plan has checked.
+        "gpu_memory_utilization": 0.01,
+        "cpu_offload_gb": offload_bytes / 2**30,
+        "enforce_eager": not (cuda_graphs or compile),
+        "generation_config": "vllm",
+        "load_format": "safetensors",
+        "skip_tokenizer_init": True,
+        "worker_extension_cls": f"{__package__}.extension.Observer",
+    }
+    if cuda_graphs or compile:
+        # Only decode steps are captured: a replayed graph shows the trace nothing.
+        captured = {"cudagraph_mode": "FULL_DECODE_ONLY" if cuda_graphs else "NONE"}
+        arguments["compilation_config"] = captured if compile else {**captured, "mode": 0}
+    return arguments
+
+
+def _keep_to_loopback() -> None:
+    if sys.platform != "win32":
+        for variable in ("GLOO_SOCKET_IFNAME", "NCCL_SOCKET_IFNAME"):
+            os.environ.setdefault(variable, "lo0" if sys.platform == "darwin" else "lo")
+
+
+def _bind_threads(threads: int) -> None:
+    """A thread to each physical core of one NUMA node, if that leaves the scheduler a core."""
+    from vllm.utils.cpu_resource_utils import get_allowed_cpu_list
+
+    allowed = get_allowed_cpu_list()
+    cores = {it.physical_core: it.id for it in allowed if it.numa_node == allowed[0].numa_node}
+    chosen = ",".join(map(str, list(cores.values())[:threads]))
+    os.environ.setdefault("VLLM_CPU_OMP_THREADS_BIND", chosen if threads < len(cores) else "nobind")
+    os.environ["OMP_NUM_THREADS"] = str(threads)
+
+
+def _choose_gpu(index: int) -> None:
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    os.environ["CUDA_VISIBLE_DEVICES"] = visible.split(",")[index] if visible else str(index)
+    if "microsoft" in platform.release().lower():
+        os.environ.setdefault("VLLM_WSL2_ENABLE_PIN_MEMORY", "1")
+        os.environ.setdefault("VLLM_USE_FLASHINFER_SAMPLER", "0")

@@ -1,0 +1,1 @@
+"""Text generation in a worker, for any runtime."""

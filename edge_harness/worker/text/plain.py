@@ -1,0 +1,44 @@
+"""A runtime used the plain way, to check the engine: no scheduler, batching or stream."""
+
+from typing import Any
+
+from ..service import Service, queued
+from .request import Logits, Slot
+
+_TOKENS_BETWEEN_PROGRESS = 16
+
+
+class PlainService(Service):
+    """A subclass's `load` sets these two."""
+
+    slot: Slot
+    chunk_tokens: int
+
+    @queued
+    def generate(self, prompt: list[int], count: int) -> list[int]:
+        tokens = [int(self._prefill(prompt).argmax())]
+        while len(tokens) < count:
+            tokens.append(int(self._decode(tokens[-1]).argmax()))
+        return tokens
+
+    @queued
+    def score(self, prompt: list[int], tokens: list[int]) -> dict[str, list[Any]]:
+        """At each of `tokens`, this model's own choice and how far it ranks above the token."""
+        choices, gaps = [], []
+        for index, token in enumerate(tokens):
+            logits = self._decode(tokens[index - 1]) if index else self._prefill(prompt)
+            choices.append(int(logits.argmax()))
+            gaps.append(float(logits.max()) - float(logits[token]))
+        return {"choices": choices, "gaps": gaps}
+
+    def _prefill(self, prompt: list[int]) -> Logits:
+        self.slot.reset()
+        for start in range(0, len(prompt), self.chunk_tokens):
+            logits = self.slot.feed(prompt[start : start + self.chunk_tokens])
+            self.report_progress()
+        return logits
+
+    def _decode(self, token: int) -> Logits:
+        if self.slot.position % _TOKENS_BETWEEN_PROGRESS == 0:
+            self.report_progress()
+        return self.slot.feed([token])

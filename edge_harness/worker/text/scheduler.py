@@ -1,0 +1,114 @@
+"""The decode loop: running requests take turns, one step each, and the rest wait for a slot."""
+
+import threading
+import time
+from collections import deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..wire.protocol import Message
+from .request import Request, Slot
+
+
+class Scheduler:
+    """`run` has a thread of its own. The other public methods are called from the link's."""
+
+    def __init__(
+        self, slots: Sequence[Slot], chunk_tokens: int, send: Callable[[Message], None]
+    ) -> None:
+        self._free = list(slots)
+        self._chunk_tokens = chunk_tokens
+        self._send = send
+        self._lock = threading.Lock()
+        self._changed = threading.Condition(self._lock)
+        self._waiting: deque[Request] = deque()
+        self._running: dict[Request, Slot] = {}
+        self._stepping: Request | None = None
+        self._generated = 0
+
+    def submit(self, request: Request) -> None:
+        with self._changed:
+            self._waiting.append(request)
+            self._admit()
+
+    def cancel(self, stream: int, epoch: int) -> None:
+        with self._changed:
+            if request := self._find(stream):
+                request.cancel(epoch)
+                if request is self._stepping:  # The loop ends it once the runtime has returned.
+                    self._running[request].interrupt()
+                else:
+                    self._finish(request)
+
+    def acknowledge(self, stream: int, chunks: int) -> None:
+        with self._changed:
+            if request := self._find(stream):
+                request.unacknowledged_chunks -= chunks
+                self._changed.notify()
+
+    def status(self) -> dict[str, Any]:
+        with self._changed:
+            return {
+                "running": {str(request.stream): request.generated for request in self._running},
+                "waiting": [request.stream for request in self._waiting],
+                "free_slots": len(self._free),
+                "generated": self._generated,
+                "cpu_s": time.process_time(),
+            }
+
+    def run(self) -> None:
+        with self._changed:
+            while True:
+                for request in self._running:
+                    if request.can_step:
+                        self._take_turn(request)
+                        break
+                else:
+                    self._changed.wait()
+
+    def _admit(self) -> None:
+        while self._waiting and self._free:
+            request = self._waiting.popleft()
+            request.queued_s = request.age_s()
+            self._running[request] = self._free.pop()
+            self._changed.notify()
+
+    def _take_turn(self, request: Request) -> None:
+        slot = self._running[request] = self._running.pop(request)  # To the back of the line.
+        self._stepping = request
+        self._lock.release()  # The link is served, and can interrupt, while the runtime works.
+        try:
+            token, failure = request.step(slot, self._chunk_tokens), None
+        except Exception as error:
+            token, failure = None, error
+        self._lock.acquire()
+        self._stepping = None
+
+        if request.finish_reason == "cancelled":
+            pass
+        elif failure:
+            request.finish_reason = "error"
+            request.error = f"{type(failure).__name__}: {failure}"
+        elif token is None:
+            self._send({"kind": "progress"})
+        else:
+            self._generated += 1
+            request.add(token)
+
+        if request.finish_reason:
+            self._finish(request)
+        elif request.chunk_is_due():
+            self._send(request.take_chunk())
+
+    def _finish(self, request: Request) -> None:
+        if slot := self._running.pop(request, None):
+            slot.reset()
+            self._free.append(slot)
+            self._admit()
+        else:
+            self._waiting.remove(request)
+        self._send(request.take_chunk())
+
+    def _find(self, stream: int) -> Request | None:
+        requests = (*self._running, *self._waiting)
+        return next((request for request in requests if request.stream == stream), None)

@@ -1,0 +1,1 @@
+"""The protocol between the controller and a worker. Both processes import it."""
