@@ -5,6 +5,7 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -88,15 +89,18 @@ def _parse_table(table: dict[str, Any], parsers: Parsers, path: Path, place: str
         if key not in names:
             raise BadInput(f"{where} is not a known key. {values.suggest(key, [*names, 'routes'])}")
         name = names[key]
-        if isinstance(value, str) and name in _PATHS | _PATHS_OR_NAMES:
-            if re.search(r"[\x00-\x1f]", value):  # As "C:\tools\bin" becomes.
-                raise BadInput(f"{where} holds a control character. {_BACKSLASH_HINT}")
-            value = _beside(path, value, always=name in _PATHS)
+        if name in _PATHS | _PATHS_OR_NAMES:
+            locate = partial(_beside, path, where, name in _PATHS)
+            value = list(map(locate, value)) if isinstance(value, list) else locate(value)
         parsed[name] = parse_value(parsers[name], value, where)
     return parsed
 
 
-def _beside(profile: Path, value: str, always: bool) -> str:
+def _beside(profile: Path, where: str, always: bool, value: object) -> object:
     """A relative path starts from the profile's folder, wherever the harness is run."""
+    if not isinstance(value, str):
+        return value
+    if re.search(r"[\x00-\x1f]", value):  # As "C:\tools\bin" becomes.
+        raise BadInput(f"{where} holds a control character. {_BACKSLASH_HINT}")
     located = profile.parent / os.path.expanduser(value)
     return str(located) if value and (always or os.path.lexists(located)) else value

@@ -11,6 +11,7 @@ from . import values
 from .values import list_of, number, one_of, seconds, size, some_of, switch, text, whole_number
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+UNNAMED_MODEL = "(the server's model)"
 DEVICE_KINDS = ("gpu_discrete", "gpu_integrated", "npu", "cpu")
 DTYPES = ("auto", "float32", "bfloat16", "float16", "int4")
 SIGNALS = ("server", "cpu", "gpu", "thermal", "power")
@@ -72,6 +73,11 @@ def _device(value: object) -> str:
     return str(value)
 
 
+def _models(value: object) -> tuple[str, ...]:
+    """Parse one model or a list of them. A path may contain commas, so nothing is split."""
+    return tuple(map(text, value if isinstance(value, list | tuple) and value else [value]))
+
+
 def _sizes_by_name(value: object) -> dict[str, int]:
     try:
         return {name: whole_number(0)(size) for name, size in values.pairs(value).items()}
@@ -95,8 +101,9 @@ class Settings:
     prefer: str | None = _setting(
         None, "model", "DEVICE", _device, "try this kind of device first, and then the others")
     model: str = _setting(
-        DEFAULT_MODEL, "model", "MODEL", text,
-        "a hub id, a checkpoint folder or an exported ONNX folder")
+        DEFAULT_MODEL, "model", "MODEL", _models,
+        "a hub id, a checkpoint folder or an exported ONNX folder; repeat it to test several",
+        repeats=True)
     url: str | None = _setting(
         None, "model", "URL", text, "an OpenAI-compatible server, with or without /v1")
     tokenizer: str | None = _setting(
@@ -241,6 +248,12 @@ OPTIONS: dict[str, Option] = {each.name: each.metadata["option"] for each in fie
 
 def dashed(name: str) -> str:
     return name.replace("_", "-")
+
+
+def pytest_flag(name: str) -> str:
+    """Return a setting's option as it is spelled under pytest."""
+    is_bare = name in ("route", "require_route", "clean_window")
+    return f"--{'' if is_bare else 'edge-'}{dashed(name)}"
 
 
 def parse_value(parse: Callable[[object], T], value: object, where: str) -> T:

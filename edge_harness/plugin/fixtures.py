@@ -1,4 +1,4 @@
-"""The `edge_` fixtures. A test that uses any of them runs once a route, and is recorded."""
+"""The `edge_` fixtures. A test that uses any of them runs once for each case, and is recorded."""
 
 from __future__ import annotations
 
@@ -20,14 +20,14 @@ if TYPE_CHECKING:
     from ..routes.resolve import ResolvedRoute
     from ..sessions.text import Engine
     from ..tasks.text.case import Trial
-    from .graphs import GraphLoader
-    from .notes import Notes
+    from .measuring.graphs import GraphLoader
+    from .recording.notes import Notes
 
 
 @pytest.fixture(scope="session")
 def edge_route(request: pytest.FixtureRequest) -> ResolvedRoute:
     """The route under test. Where it is missing, the test skips with the reason."""
-    route = current_run(request.config).trial(request.param).route
+    route = current_run(request.config).case(request.param).route
     if route.reason:
         pytest.skip(route.reason)
     return route
@@ -43,17 +43,17 @@ def edge_settings(edge_route: ResolvedRoute) -> Settings:
 async def edge_trial(
     request: pytest.FixtureRequest, edge_route: ResolvedRoute
 ) -> AsyncIterator[Trial]:
-    """What the route's tests share: its plan, its engine and the twelve prompts' tokens."""
+    """What the case's tests share: its plan, its engine and the twelve prompts' tokens."""
     run = current_run(request.config)
-    trial = run.trial(edge_route.name)
+    case = next(each for each in run.cases.values() if each.route is edge_route)
     try:
-        trial.check_settings()
+        case.check_settings()
     except BadInput as error:
         if any(record.outcome != "skipped" for record in run.recorder.records):
-            raise  # Ending the run would lose the verdicts of the routes before this one.
+            raise  # Ending the run would lose the verdicts of the cases before this one.
         run.abort(error)
-    yield trial
-    await trial.close(blame=False)  # By now, an error would be laid on the next route.
+    yield case
+    await case.close(blame=False)  # An error here would be blamed on the next case.
 
 
 @pytest.fixture(scope="session")
@@ -96,7 +96,7 @@ def edge_cell(request: pytest.FixtureRequest, edge_route: ResolvedRoute) -> Cell
 @pytest_asyncio.fixture(loop_scope="session")
 async def edge_graph(edge_route: ResolvedRoute, edge_record: Notes) -> AsyncIterator[GraphLoader]:
     """Await it with a graph's path, to place the graph on the route and get its session."""
-    from .graphs import GraphLoader
+    from .measuring.graphs import GraphLoader
 
     async with AsyncExitStack() as sessions:
         yield GraphLoader(edge_route, edge_record, sessions)

@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from ..config.settings import OPTIONS, Settings, dashed
+from ..config.settings import OPTIONS, Settings, pytest_flag
 from ..errors import HarnessError
 
 if TYPE_CHECKING:
-    from .run import Run
+    from .run import PytestRun
 
 RUN_PLUGIN = "edge_harness.run"
 
-_BARE_OPTIONS = ("route", "require_route", "clean_window")
 _MARKERS = {
     "m0": "the acceptance of a model on a route: the six criteria below",
     "startup": "planning ends in a plan or a refusal with a remedy, and the model loads",
@@ -31,16 +30,12 @@ _MARKERS = {
 }
 
 
-def spell(name: str) -> str:
-    return f"--{dashed(name)}" if name in _BARE_OPTIONS else f"--edge-{dashed(name)}"
-
-
 def pytest_addoption(parser: pytest.Parser) -> None:
     group, defaults = parser.getgroup("edge-harness"), Settings()
     for name, option in OPTIONS.items():
         if option.group != "sampling":
             keywords = option.argparse_keywords(getattr(defaults, name))
-            group.addoption(spell(name), dest=f"edge_{name}", **keywords)
+            group.addoption(pytest_flag(name), dest=f"edge_{name}", **keywords)
     group.addoption(
         "--edge-with-criteria", action="store_true", help="add the six criteria to your own tests"
     )
@@ -63,15 +58,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "edge_route" not in metafunc.fixturenames:
         return
     run = current_run(metafunc.config)
-    routes = run.config.selected_routes()
     if "edge_cell" not in metafunc.fixturenames:
-        metafunc.parametrize("edge_route", routes, indirect=True, scope="session")
+        metafunc.parametrize("edge_route", run.case_keys, indirect=True, ids=str, scope="session")
         return
     from ..bench.cells import cells_of
 
     soaks = metafunc.definition.get_closest_marker("soak") is not None
     try:
-        pairs = [(name, it) for name in routes for it in cells_of(run.trial(name).route, soaks)]
+        pairs = [(key, it) for key in run.case_keys for it in cells_of(run.case(key).route, soaks)]
     except HarnessError as error:
         run.abort(error)
     metafunc.parametrize(
@@ -90,16 +84,16 @@ def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
     return made
 
 
-def current_run(config: pytest.Config) -> "Run":
+def current_run(config: pytest.Config) -> "PytestRun":
     """The run, which starts when it is first asked for."""
     from ..routes.table import load_config
-    from .run import Run
+    from .run import PytestRun
 
-    run: Run | None = config.pluginmanager.get_plugin(RUN_PLUGIN)
+    run: PytestRun | None = config.pluginmanager.get_plugin(RUN_PLUGIN)
     if run is None:
         given = {name: config.getoption(f"edge_{name}", None) for name in OPTIONS}
         try:
-            run = Run(load_config(given, spell))
+            run = PytestRun(load_config(given, pytest_flag))
         except HarnessError as error:
             pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
         config.pluginmanager.register(run, RUN_PLUGIN)

@@ -10,7 +10,7 @@ from ..results.record import Kind
 from ..routes.table import Config
 from .collection import suite_folder
 from .hooks import RUN_PLUGIN
-from .run import Run
+from .run import PytestRun
 
 _ARGUMENTS = (
     *("--disable-plugin-autoload", "--noconftest", "--import-mode=importlib"),
@@ -20,7 +20,7 @@ _ARGUMENTS = (
 
 
 class _Starter:
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: PytestRun) -> None:
         self._run = run
         self.collection_failed = False
 
@@ -31,11 +31,11 @@ class _Starter:
         config.pluginmanager.register(self._run, RUN_PLUGIN)
 
 
-def run_suite(kind: Kind, config: Config) -> Run:
+def run_suite(kind: Kind, config: Config) -> PytestRun:
     folder = suite_folder("acceptance" if kind == "criterion" else "benchmarks")
     for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
         os.environ.pop(variable, None)
-    run = Run(config, from_command=kind)
+    run = PytestRun(config, from_command=kind)
     starter = _Starter(run)
     with tempfile.TemporaryDirectory(prefix="edge-harness-") as storage:
         arguments = [str(folder)]

@@ -7,13 +7,12 @@ import textwrap
 
 import pytest
 
-from ..config.settings import OPTIONS, dashed
+from ..config.settings import OPTIONS, dashed, pytest_flag
 from ..results.record import Record
 from ..results.verdict import Tally, Verdict
 from ..routes.route import CRITERIA
 from ..tasks.text.case import Trial
 from .figures import describe_time, describe_windows, label_of, sweep_table
-from .hooks import spell
 
 _COLOURS = {
     "passed": "green",
@@ -42,10 +41,10 @@ class ProgressHandler(logging.Handler):
                 terminal.flush()
 
 
-def show_table(terminal: pytest.TerminalReporter, trial: Trial, tally: Tally) -> None:
-    dtype = f" in {trial.loaded_dtype}" if trial.loaded_dtype else ""
+def show_table(terminal: pytest.TerminalReporter, case: Trial, tally: Tally) -> None:
+    dtype = f" in {case.loaded_dtype}" if case.loaded_dtype else ""
     terminal.write_line("")
-    terminal.write_line(f"{tally.route}: {trial.route.settings.model}{dtype}", bold=True)
+    terminal.write_line(f"{case.route.name}: {case.route.settings.model}{dtype}", bold=True)
     rows: list[tuple[str, str, list[str]]]
     for line in sweep_table(tally.records):
         terminal.write_line(line)
@@ -62,23 +61,23 @@ def show_table(terminal: pytest.TerminalReporter, trial: Trial, tally: Tally) ->
         terminal.write(f"{text[2 + widths[0] + len(outcome) :]}\n")
     if tally.kind == "benchmark" and not tally.route_is_missing:
         terminal.write_line(f"  {describe_windows(tally.records)}")
-    if trial.route.reason:
-        terminal.write_line(f"  {trial.route.reason}")
+    if case.route.reason:
+        terminal.write_line(f"  {case.route.reason}")
 
 
 def show_spellings(terminal: pytest.TerminalReporter, records: list[Record]) -> None:
     """Messages name options as the command spells them."""
     named = set(re.findall(r"--([a-z-]+)", " ".join(each.reason or "" for each in records)))
-    spelled = [spell(name) for name in OPTIONS if dashed(name) in named]
+    spelled = [pytest_flag(name) for name in OPTIONS if dashed(name) in named]
     if prefixed := [each for each in spelled if each.startswith("--edge-")]:
         terminal.write_line(f"\nUnder pytest, the options named above are {', '.join(prefixed)}.")
 
 
-def show_verdict(terminal: pytest.TerminalReporter, trial: Trial, tally: Tally) -> None:
-    line = f"{tally.route}{' benchmarks' if tally.kind == 'benchmark' else ''}: {tally.verdict}"
-    if trial.observed_device:
-        line += f" on {trial.observed_device}"
-    if trial.route.emulated:
+def show_verdict(terminal: pytest.TerminalReporter, case: Trial, tally: Tally) -> None:
+    line = f"{tally.title}{' benchmarks' if tally.kind == 'benchmark' else ''}: {tally.verdict}"
+    if case.observed_device:
+        line += f" on {case.observed_device}"
+    if case.route.emulated:
         line += ", emulated"
     if tally.scope:
         held = "held" if tally.proves_its_scope else "not shown to hold"

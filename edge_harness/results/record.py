@@ -8,6 +8,8 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 SCHEMA = 1
+NOT_APPLICABLE = "not_applicable"
+"""The `skip_code` in the evidence of a criterion that does not apply to the route."""
 
 Kind = Literal["criterion", "benchmark", "run"]
 Outcome = Literal["passed", "failed", "skipped", "error"]

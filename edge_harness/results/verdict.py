@@ -1,4 +1,4 @@
-"""From a route's records to its verdict and its exit status."""
+"""From a case's records to its verdict and its exit status."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,17 +12,20 @@ _MILDEST_FIRST = (ExitStatus.HELD, ExitStatus.REFUSED, ExitStatus.DID_NOT_HOLD, 
 
 
 class Verdict(StrEnum):
+    """The verdicts, from the best to the worst."""
+
     PASS = "PASS"
-    FAIL = "FAIL"
-    INCOMPLETE = "INCOMPLETE"
     NOT_RUN = "NOT RUN"
+    INCOMPLETE = "INCOMPLETE"
+    FAIL = "FAIL"
 
 
 @dataclass
 class Tally:
-    """The criteria of one route in one run, or else its benchmarks."""
+    """The criteria of one case in one run, or else its benchmarks."""
 
-    route: str
+    title: str
+    """The route's name, and the model's if the route has several."""
     kind: Kind
     scope: tuple[str, ...] = ()
     """The markers of --only."""

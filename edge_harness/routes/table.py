@@ -1,12 +1,12 @@
 """What the user asked for: the command line over the route's table over the rest of the profile."""
 
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ..backends.server.discovery import UNNAMED_MODEL
 from ..config.profile import Profile, load_profile
-from ..config.settings import Settings, parse_given
+from ..config.settings import DEFAULT_MODEL, UNNAMED_MODEL, Settings, parse_given
 from ..config.values import suggest
 from ..errors import BadInput
 from .route import DEFAULT_ROUTE, ROUTES, SERVER_ROUTE, Route
@@ -20,6 +20,8 @@ class Config:
     """The settings that hold where no route is concerned."""
     routes: dict[str, Route]
     route_settings: dict[str, Settings]
+    models: dict[str, tuple[str, ...]]
+    """The models of each route. Its `route_settings` name the last one given."""
 
     @property
     def all_routes_selected(self) -> bool:
@@ -34,6 +36,15 @@ class Config:
         """False for a route that only `all` brought in, which may be missing without blame."""
         return not self.all_routes_selected or route in self.settings.route
 
+    def warn_of_unused_models(self, route: str) -> None:
+        """Log a warning if the route has several models, for a caller that uses only one."""
+        if len(self.models[route]) > 1:
+            logging.getLogger(__name__).warning(
+                "Several models were given, and only the last is used: %s. "
+                "To test each of them, use accept or bench.",
+                self.route_settings[route].model,
+            )
+
 
 def load_config(given: Mapping[str, object], spell: Callable[[str], str] = str) -> Config:
     overrides = parse_given(given, spell)
@@ -44,15 +55,16 @@ def load_config(given: Mapping[str, object], spell: Callable[[str], str] = str) 
     if "url" in overrides and "route" not in overrides and _is_for_workers(shared, routes):
         # --url then selects the server, which has a model of its own.
         shared = {name: value for name, value in shared.items() if name not in _OF_A_WORKER}
-    route_settings = {}
+    route_settings, models = {}, {}
     for name, (route, adjusted) in built.items():
-        defaults = {"model": UNNAMED_MODEL} if route.backend == "server" else {}
-        route_settings[name] = _merge(defaults, shared, adjusted, overrides)
+        default = {"model": (UNNAMED_MODEL if route.backend == "server" else DEFAULT_MODEL,)}
+        route_settings[name] = _merge(default, shared, adjusted, overrides)
+        models[name] = tuple(dict.fromkeys((default | shared | adjusted | overrides)["model"]))
     settings = _merge(shared, overrides)
     for name in settings.route:
         if name != "all" and name not in routes:
             raise BadInput(f'There is no route "{name}". {suggest(name, routes)}')
-    return Config(settings, routes, route_settings)
+    return Config(settings, routes, route_settings, models)
 
 
 def _is_for_workers(settings: dict[str, Any], routes: dict[str, Route]) -> bool:
@@ -62,6 +74,7 @@ def _is_for_workers(settings: dict[str, Any], routes: dict[str, Route]) -> bool:
 
 def _merge(*layers: dict[str, Any]) -> Settings:
     merged = {name: value for layer in layers for name, value in layer.items()}
+    merged["model"] = merged.get("model", [DEFAULT_MODEL])[-1]
     merged["label"] = {key: text for each in layers for key, text in each.get("label", {}).items()}
     merged.setdefault("history", Settings().history.absolute())  # A test may change directory.
     return Settings(**merged)

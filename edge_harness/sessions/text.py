@@ -182,5 +182,7 @@ async def open_engine(**settings: object) -> AsyncIterator[Engine]:
     """Plan, prepare and load a model. Keywords are settings, as in `max_model_len=512`."""
     for name in settings.keys() & {"temperature", "seed"}:
         raise BadInput(f'"{name}" belongs to a request. Give it to submit().')
-    async with await load_engine(choose_plan(load_config(settings))) as engine:
+    plan = choose_plan(config := load_config(settings))
+    config.warn_of_unused_models(plan.route.name)
+    async with await load_engine(plan) as engine:
         yield engine

@@ -6,9 +6,7 @@ from typing import Any
 from yarl import URL
 
 from ...config.address import KEY_VARIABLE, ask, quoted, server_root, shown, under
-from ...config.settings import Settings
-
-UNNAMED_MODEL = "(the server's model)"
+from ...config.settings import UNNAMED_MODEL, Settings
 
 _PATIENCE_S = 30.0
 _FAMILIES = ("vllm", "llamacpp", "sglang")

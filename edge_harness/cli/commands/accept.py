@@ -2,10 +2,13 @@
 
 import argparse
 from dataclasses import replace
+from typing import Any
 
 from ...plugin.suite import run_suite
 from ...results.record import Kind
+from ...results.verdict import Verdict
 from ...routes.table import Config
+from ...tasks.text.case import Trial
 from ..main import Result
 
 
@@ -15,9 +18,13 @@ def accept(config: Config, _: argparse.Namespace) -> Result:
 
 def run_and_report(kind: Kind, config: Config) -> Result:
     run = run_suite(kind, config)
+    cases = [_describe(run.case(key), tally.verdict) for (key, _), tally in run.tallies.items()]
+    worst_last = sorted(cases, key=lambda case: list(Verdict).index(case["verdict"]))
+    worst = {case["route"]: case["verdict"] for case in worst_last}
     return run.exit_status(), {
         "run_id": run.recorder.run_id,
-        "verdicts": {tally.route: tally.verdict for tally in run.tallies.values()},
+        "verdicts": {case["route"]: worst[case["route"]] for case in cases},
+        "cases": cases,
         "records": run.recorder.records,
     }
 
@@ -25,3 +32,13 @@ def run_and_report(kind: Kind, config: Config) -> Result:
 def parity(config: Config, arguments: argparse.Namespace) -> Result:
     scoped = {name: replace(each, only=("parity",)) for name, each in config.route_settings.items()}
     return accept(replace(config, route_settings=scoped), arguments)
+
+
+def _describe(case: Trial, verdict: Verdict) -> dict[str, Any]:
+    return {
+        "route": case.route.name,
+        "model": case.route.settings.model,
+        "task": "text-generation",
+        "dtype": case.dtype,
+        "verdict": verdict,
+    }

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 @showing_progress()
 def run(config: Config, arguments: argparse.Namespace) -> Result:
     plan = choose_plan(config)
+    config.warn_of_unused_models(plan.route.name)
     for refusal in plan.refusals if plan.admitted else ():
         log.info("Passed over %s", refusal.message)
     text = arguments.prompt

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from functools import cache
 
-from ...backends.server.discovery import UNNAMED_MODEL
+from ...config.settings import UNNAMED_MODEL
 from .runs import SETUP_PARAMS, Run, Series
 
 

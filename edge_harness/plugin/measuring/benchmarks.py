@@ -6,15 +6,15 @@ from typing import NoReturn
 
 import pytest
 
-from ..bench.cells import plan_for
-from ..errors import HarnessError
-from ..gate.gate import Gate
-from ..planning.plan import Plan
-from ..routes.resolve import ResolvedRoute
-from ..tasks.text.case import Trial
+from ...bench.cells import plan_for
+from ...errors import HarnessError
+from ...gate.gate import Gate
+from ...planning.plan import Plan
+from ...routes.resolve import ResolvedRoute
+from ...tasks.text.case import Trial
+from ..recording.items import case_of, cell_of, uses
+from ..recording.notes import Notes
 from .gated import GatedTest
-from .items import cell_of, route_of, uses
-from .notes import Notes
 
 
 class Benchmarks:
@@ -38,15 +38,15 @@ class Benchmarks:
             self._gate.waited_s, self._gated_route = waited_s, route.name
         return self._gate
 
-    async def fit(self, trial: Trial, item: pytest.Item) -> None:
-        """Plan for the route's largest cell if the test is a cell, and as usual if it is not."""
-        usual = self._usual_plans.setdefault(trial, trial.plan)
-        is_sized = trial.plan is not usual
-        if trial.route.server or is_sized == bool(cell_of(item)):
+    async def fit(self, case: Trial, item: pytest.Item) -> None:
+        """Plan for the case's largest cell if the test is a cell, and as usual if it is not."""
+        usual = self._usual_plans.setdefault(case, case.plan)
+        is_sized = case.plan is not usual
+        if case.route.server or is_sized == bool(cell_of(item)):
             return
-        siblings = (each for each in item.session.items if route_of(each) == route_of(item))
-        await trial.close()
-        trial.plan = usual if is_sized else plan_for(usual, [*filter(None, map(cell_of, siblings))])
+        siblings = (each for each in item.session.items if case_of(each) == case_of(item))
+        await case.close()
+        case.plan = usual if is_sized else plan_for(usual, [*filter(None, map(cell_of, siblings))])
 
     @contextmanager
     def gated(self, item: pytest.Item, notes: Mapping[pytest.Item, Notes]) -> Iterator[None]:

@@ -6,11 +6,11 @@ from typing import NoReturn
 
 import pytest
 
-from ..config.values import suggest
-from ..errors import BadInput, HarnessError
-from ..routes.route import CRITERIA
-from ..routes.table import Config
-from .items import applies, kind_of, markers_of, name_of, position_of, route_of
+from ...config.values import suggest
+from ...errors import BadInput, HarnessError
+from ...routes.route import CRITERIA
+from ...routes.table import Config
+from .items import CaseKey, applies, case_of, kind_of, markers_of, name_of, position_of
 
 
 class Selection:
@@ -19,18 +19,17 @@ class Selection:
         self._deselected: list[pytest.Item] = []
         self._files: dict[tuple[str, str], set[str]] = defaultdict(set)
 
-    def arrange(self, config: pytest.Config, items: list[pytest.Item]) -> None:
+    def arrange(self, config: pytest.Config, items: list[pytest.Item], keys: list[CaseKey]) -> None:
         self._check_scopes(config)
-        routes = self._config.selected_routes()
-        ours = [item for item in items if route_of(item)]
+        ours = [item for item in items if case_of(item)]
         for item in ours:
             self._files[kind_of(item), name_of(item)].add(_file_of(item))
-        # One route after another, so that only one model is ever in memory.
-        ours.sort(key=lambda item: (routes.index(route_of(item) or ""), position_of(item)))
-        if left_out := [item for item in ours if not self._in_scope(item)]:
+        # One case after another, so that only one model is ever in memory.
+        ours.sort(key=position_of)
+        kept = [it for key in keys for it in ours if case_of(it) == key and self._in_scope(it, key)]
+        if left_out := sorted({*ours} - {*kept}, key=ours.index):
             config.hook.pytest_deselected(items=left_out)
-        others = [item for item in items if not route_of(item)]
-        items[:] = [*others, *filter(self._in_scope, ours)]
+        items[:] = [*(item for item in items if not case_of(item)), *kept]
 
     def distinction(self, item: pytest.Item) -> dict[str, str]:
         """The param that keeps it out of the series of a namesake in another file."""
@@ -39,12 +38,12 @@ class Selection:
         )
 
     def note_deselected(self, items: Sequence[pytest.Item]) -> None:
-        self._deselected += (it for it in items if route_of(it) and kind_of(it) == "criterion")
+        self._deselected += (it for it in items if case_of(it) and kind_of(it) == "criterion")
 
-    def dropped_criteria(self, route: str) -> list[str]:
+    def dropped_criteria(self, key: CaseKey) -> list[str]:
         """The user's own that were deselected, though they have a marker that is to be proved."""
-        required = set(self._config.route_settings[route].only or ("m0",))
-        dropped = [it for it in self._deselected if route_of(it) == route]
+        required = set(self._config.route_settings[key.route].only or ("m0",))
+        dropped = [it for it in self._deselected if case_of(it) == key]
         names = [name_of(it) for it in dropped if required.intersection(markers_of(it))]
         return [name for name in names if name not in CRITERIA]
 
@@ -56,10 +55,10 @@ class Selection:
                     BadInput(f'--only: there is no marker "{marker}". {suggest(marker, known)}')
                 )
 
-    def _in_scope(self, item: pytest.Item) -> bool:
-        only = self._config.route_settings[route_of(item) or ""].only
+    def _in_scope(self, item: pytest.Item, key: CaseKey) -> bool:
+        only = self._config.route_settings[key.route].only
         if kind_of(item) == "benchmark":
-            return applies(item, self._config.routes[route_of(item) or ""])
+            return applies(item, self._config.routes[key.route])
         return not only or bool({*only} & {*markers_of(item)})
 
 

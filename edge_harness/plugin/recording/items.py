@@ -1,20 +1,35 @@
 """What the harness reads off a collected test."""
 
+from dataclasses import dataclass
+
 import pytest
 
-from ..bench.cells import Cell
-from ..results.record import Kind
-from ..routes.route import CRITERIA, Route
+from ...bench.cells import Cell
+from ...results.record import Kind
+from ...routes.route import CRITERIA, Route
 
 # Memory closes the engine, and parity needs the room. A user's own tests go before them.
 _ORDER = ("startup", "prompts", "cancellation", "placement", None, "memory", "parity")
 _UNRECORDED_MARKERS = {"asyncio", "parametrize", "usefixtures", "filterwarnings", "skipif"}
 
 
-def route_of(item: pytest.Item) -> str | None:
-    """None for a test that does not use the harness."""
-    route: str | None = _parameters(item).get("edge_route")  # type: ignore[assignment]
-    return route
+@dataclass(frozen=True)
+class CaseKey:
+    """Names one case: a route and a model, as the user gave them."""
+
+    route: str
+    model: str
+    test_id: str
+    """The route's name, followed by the model's if the route has several."""
+
+    def __str__(self) -> str:
+        return self.test_id
+
+
+def case_of(item: pytest.Item) -> CaseKey | None:
+    """Return the test's case, or None if the test does not use the harness."""
+    key = _parameters(item).get("edge_route")
+    return key if isinstance(key, CaseKey) else None
 
 
 def markers_of(item: pytest.Item) -> list[str]:
@@ -80,4 +95,5 @@ def _recordable(value: object, item: pytest.Item) -> object:
     assert isinstance(item, pytest.Function)
     # An address or a set's order differs in each run, which would make each a series of its own.
     differs = " at 0x" in repr(value) or isinstance(value, set | frozenset)
-    return item.callspec.id if differs else repr(value)
+    key = case_of(item)  # The series must not depend on how many models the run has.
+    return item.callspec.id.replace(key.test_id, key.route, 1) if key and differs else repr(value)

@@ -5,14 +5,14 @@ from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from ..config.settings import parse_given
-from ..errors import BadInput, Refused, Unverified
-from ..models.graphs.graph_file import GraphFile
-from ..routes.resolve import ResolvedRoute
-from ..sessions.graph import GraphSession
-from ..tasks.graph.place import Report, admit, examine, read_reference
-from ..worker.wire.tensors import Array
-from .notes import Notes
+from ...config.settings import parse_given
+from ...errors import BadInput, Refused, Unverified
+from ...models.graphs.graph_file import GraphFile
+from ...routes.resolve import ResolvedRoute
+from ...sessions.graph import GraphSession
+from ...tasks.graph.place import Report, admit, examine, read_reference
+from ...worker.wire.tensors import Array
+from ..recording.notes import Notes
 
 _CHOSEN_FOR_THE_RUN = {
     "route",
@@ -42,9 +42,9 @@ class GraphLoader:
             raise BadInput(
                 f'edge_graph runs on the test\'s route. Give "{name}" to pytest instead.'
             )
-        route = replace(
-            self.route, settings=replace(self.route.settings, **parse_given(settings, str))
-        )
+        given = parse_given(settings, str)
+        given.pop("model", None)  # A graph needs no text model.
+        route = replace(self.route, settings=replace(self.route.settings, **given))
         graph = GraphFile(Path(path), route.settings, inputs)
         other = read_reference(Path(reference), graph) if reference else None
         report = Report(graph.identity)

@@ -11,10 +11,10 @@ from typing import Any
 
 import pytest
 
-from ..errors import Unverified
-from ..gate.gate import Gate
-from ..gate.window import Window
-from .notes import Notes
+from ...errors import Unverified
+from ...gate.gate import Gate
+from ...gate.window import Window
+from ..recording.notes import Notes
 
 _log = logging.getLogger(__name__)
 

@@ -5,15 +5,15 @@ from typing import Any
 
 import msgspec
 
-from ..config.secrets import scrub_record, secret_values
-from ..config.settings import Settings
-from ..errors import HarnessError
-from ..machine.resources import usable_cores
-from ..results.history import writing as history
-from ..results.record import Outcome, Record, new_run_id, to_plain
-from ..results.verdict import Tally, Verdict
-from ..routes.provenance import describe_environment
-from ..tasks.text.case import Trial
+from ...config.secrets import scrub_record, secret_values
+from ...config.settings import Settings
+from ...errors import HarnessError
+from ...machine.resources import usable_cores
+from ...results.history import writing as history
+from ...results.record import Outcome, Record, new_run_id, to_plain
+from ...results.verdict import Tally, Verdict
+from ...routes.provenance import describe_environment
+from ...tasks.text.case import Trial
 
 _OUTCOMES: dict[Verdict, Outcome] = {Verdict.PASS: "passed", Verdict.FAIL: "failed"}
 _PARAMS_WHEN_CHANGED = (
@@ -30,16 +30,16 @@ class Recorder:
         """Why a record could not be written. The run goes on, and fails at its end."""
 
     def write(
-        self, trial: Trial, params: dict[str, Any], uses_model: bool = True, **fields: Any
+        self, case: Trial, params: dict[str, Any], uses_model: bool = True, **fields: Any
     ) -> Record:
-        route, settings = trial.route, trial.route.settings
+        route, settings = case.route, case.route.settings
         unscrubbed = Record(
             run_id=self.run_id,
             host=settings.host or socket.gethostname(),
             route=route.name,
             model=settings.model,
-            params={**_params(trial, uses_model), **params},
-            environment=describe_environment(route, trial.worker_versions),
+            params={**_params(case, uses_model), **params},
+            environment=describe_environment(route, case.worker_versions),
             **fields,
         )
         options = route.spec.provider.options if route.spec.provider else {}
@@ -52,34 +52,34 @@ class Recorder:
             self.failure = error
         return record
 
-    def close(self, trial: Trial, tally: Tally) -> None:
+    def close(self, case: Trial, tally: Tally) -> None:
         """Write the `run` record, whose absence marks a run as interrupted."""
         self.write(
-            trial,
+            case,
             {},
             kind="run",
             name="acceptance" if tally.kind == "criterion" else "benchmarks",
             outcome=_OUTCOMES.get(tally.verdict, "skipped"),
-            reason=trial.route.reason,
+            reason=case.route.reason,
             evidence={
                 "verdict": tally.verdict.value,
                 "only": tally.scope,
-                "device": trial.observed_device,
-                "emulated": trial.route.emulated,
+                "device": case.observed_device,
+                "emulated": case.route.emulated,
                 "deselected": [*tally.absent(), *tally.left_out],
                 "not_reached": tally.pending,
             },
         )
 
 
-def _params(trial: Trial, uses_model: bool) -> dict[str, Any]:
+def _params(case: Trial, uses_model: bool) -> dict[str, Any]:
     """What a missing route or an unreadable model leaves unknown is null, and never a guess."""
-    route, settings, defaults = trial.route, trial.route.settings, Settings()
+    route, settings, defaults = case.route, case.route.settings, Settings()
     threads = {"threads": settings.threads or usable_cores()}
     has_no_choice = settings.device or len(route.spec.devices) == 1
     return {
         # Or a test without the model would have one series alone, and another beside a sweep.
-        "dtype": trial.dtype if uses_model or settings.dtype != "auto" else None,
+        "dtype": case.dtype if uses_model or settings.dtype != "auto" else None,
         "device": route.device.kind if has_no_choice or route.available else None,
         **({} if route.spec.backend == "server" else threads),
         "emulated": route.emulated if route.available or route.emulated else None,

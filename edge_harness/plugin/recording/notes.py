@@ -8,8 +8,8 @@ from unittest import SkipTest
 import numpy as np
 import pytest
 
-from ..errors import ExitStatus, HarnessError, Unverified
-from ..results.record import Metric, Outcome, to_plain
+from ...errors import ExitStatus, HarnessError, Unverified
+from ...results.record import Metric, Outcome, to_plain
 
 _MOST_SAMPLES = 10_000
 

@@ -1,0 +1,1 @@
+"""The code behind the fixtures that run benchmarks and graphs."""

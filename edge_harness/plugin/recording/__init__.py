@@ -1,0 +1,1 @@
+"""Chooses the tests of each case, and turns their results into records."""
