@@ -27,6 +27,7 @@ def test_a_killed_export_is_redone_once_by_two_runs_at_a_time(tiny_checkpoint):
 
     assert [run.returncode for run in runs] == [0, 0]
     assert texts[0] == texts[1]
+    assert texts[0].strip()
     assert sum(b"Exporting" in log for log in logs) == 1
     assert cached.is_whole()
     assert not list(cached.folder.parent.rglob("half-written"))

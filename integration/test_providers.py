@@ -75,5 +75,6 @@ async def test_webgpu_generates_the_cpus_tokens(tiny_model):
         async with open_engine(route=route, model=tiny_model, **emulated) as engine:
             stream = await engine.submit("Hello", max_tokens=8, ignore_eos=True)
             tokens[route] = (await stream.finish()).token_ids
+    assert len(tokens["ort-cpu"]) == 8
     assert tokens["ort-webgpu"] == tokens["ort-cpu"]
     assert engine.placement.is_at_least(0.99)

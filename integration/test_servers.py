@@ -40,4 +40,4 @@ def test_another_model_than_the_reference_fails_parity(llama_server, tmp_path):
     )
 
     assert "Out of bounds" in ran.records["parity"]["reason"]
-    assert ran.status == 3
+    assert (ran.records["parity"]["outcome"], ran.status) == ("failed", 3)

@@ -104,7 +104,8 @@ def test_a_wrong_rope_theta_fails_parity(tmp_path, dtype, wrong):
     ran = harness("parity", "--route=torch-cpu", *models, "--max-tokens=16", "--max-model-len=256")
 
     parity = ran.records["parity"]
-    assert not any(each["first_divergence"] for each in parity["evidence"]["path"])
+    assert {each["first_divergence"] for each in parity["evidence"]["path"]} == {None}
+    assert parity["outcome"] == ("failed" if wrong else "passed")
     assert ("Out of bounds" in (parity["reason"] or ""), ran.status) == (wrong, 3 * wrong)
 
 

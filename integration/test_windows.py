@@ -43,6 +43,7 @@ async def test_a_windows_worker_generates_the_same_tokens(tiny_model, monkeypatc
 
     on_windows = await tokens()
     monkeypatch.delenv("EDGE_HARNESS_PYTHON_ORT_CPU")
+    assert len(on_windows) == 16
     assert on_windows == await tokens()
 
 

@@ -100,9 +100,9 @@ def test_a_wrong_export_fails_parity_though_the_plain_runtime_agrees(tiny_model,
     ran = harness("parity", "--model", tiny_model, "--reference", source, "--max-tokens", 16)
 
     parity = ran.records["parity"]
-    assert all(each["first_divergence"] is None for each in parity["evidence"]["path"])
+    assert [each["first_divergence"] for each in parity["evidence"]["path"]] == [None] * 12
     assert "Out of bounds" in parity["reason"]
-    assert ran.status == 3
+    assert (parity["outcome"], ran.status) == ("failed", 3)
 
 
 def test_a_reference_that_does_not_fit_is_unverified(tiny_model, tiny_checkpoint):
@@ -124,9 +124,9 @@ def test_a_refused_plan_fails_startup_and_keeps_its_budget(tiny_model):
     assert (ran.json["verdicts"], ran.status) == ({"ort-cpu": "FAIL"}, 2)
 
 
-def reason_for(criterion, model, *options):
+def reason_for(criterion, model, *options, outcome="failed"):
     ran = harness("accept", "--model", model, "--only", criterion, "--max-model-len", 64, *options)
-    assert ran.status == 3
+    assert (ran.records[criterion]["outcome"], ran.status) == (outcome, 3)
     return ran.records[criterion]["reason"]
 
 
@@ -157,7 +157,7 @@ def test_a_gpu_without_a_figure_of_its_own_leaves_memory_unverified(tiny_model, 
     monkeypatch.setattr(
         Interpreter, "inspect", lambda *_: {"devices": [{"kind": "gpu_integrated"}]}
     )
-    assert "not the GPU's own" in reason_for("memory", tiny_model)
+    assert "not the GPU's own" in reason_for("memory", tiny_model, outcome="skipped")
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,17 @@
 
 import contextlib
 import copy
+import hashlib
 import json
+import math
+import re
 import shutil
+import tomllib
 from pathlib import Path
 
+import onnx
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from edge_harness import BadInput, HarnessError
@@ -22,7 +27,7 @@ from edge_harness.routes.table import load_config
 from .support import graphs
 from .support.commands import ROOT, harness
 from .support.histories import acceptance, grid, write
-from .support.models import CONFIG
+from .support.models import CONFIG, edit_json
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")
 with_files = settings(max_examples=40, suppress_health_check=[HealthCheck.function_scoped_fixture])
@@ -61,9 +66,24 @@ def damaged(draw, data):
     return data[:start] + draw(st.binary(max_size=4)) + data[end:]
 
 
-def assert_answers(*command):
+def answer(*command, statuses=(0,)):
     ran = harness(*command)
-    assert ran.status in (0, 2, 3), ran.stderr
+    assert ran.status in statuses, ran.stderr
+    return ran
+
+
+def assert_answers(*command):
+    """Check that `plan` gives a usable budget, a refusal with a remedy, or a clean error."""
+    ran = answer(*command, statuses=(0, 2))
+    if "error" in ran.json:
+        assert (ran.status, ran.json["error"]["code"]) == (2, "bad_input")
+    elif ran.status == 0:
+        budget = ran.json["budget"]
+        assert ran.json["admitted"]
+        assert 0 <= min(budget.values()) <= budget["weights_bytes"] < budget["peak_bytes"]
+    else:
+        assert not ran.json["admitted"]
+        assert ran.json["refusals"][-1]["remedy"]
 
 
 @settings(with_files, max_examples=20)
@@ -71,12 +91,15 @@ def assert_answers(*command):
 def test_a_history(data):
     sweep = grid(1, 50, environment={"versions": {"driver": "1"}})[0]
     *criteria, end = acceptance(1, criteria={"memory": {"evidence": {"budget_bytes": 1}}})
-    write([*grid(0, 50)[:1], *acceptance(0), *data.draw(altered([sweep, criteria[-1], end]))])
+    good = [*grid(0, 50)[:1], *acceptance(0)]
+    write([*good, *data.draw(altered([sweep, criteria[-1], end]))])
 
-    assert_answers("history", "list")
-    assert_answers("history", "merge", "edge-history.jsonl", "--history", "merged.jsonl")
-    assert_answers("compare", "--all")
-    assert_answers("report", "--output", "page.html", "--output", "page.md")
+    # A damaged record costs no other record.
+    assert answer("history", "list").json["records"][: len(good)] == good
+    merged = answer("history", "merge", "edge-history.jsonl", "--history", "merged.jsonl").json
+    assert merged["added"] + merged["duplicates"] >= len(good)
+    answer("compare", "--all", statuses=(0, 3))
+    answer("report", "--output", "page.html", "--output", "page.md")
 
 
 @with_files
@@ -84,7 +107,13 @@ def test_a_history(data):
 def test_another_tools_results(data):
     document = json.loads((ROOT / "tests/results/llama-benchy.json").read_bytes())
     del document["benchmarks"][1:]
-    assert_answers("history", "import", write([data.draw(altered(document))], "theirs.json"))
+    (history := Path("edge-history.jsonl")).unlink(missing_ok=True)
+    theirs = write([data.draw(altered(document))], "theirs.json")
+    ran = answer("history", "import", theirs, statuses=(0, 2))
+    if ran.status == 0:
+        assert answer("history", "list").json["records"] == ran.json["records"] != []
+    else:
+        assert (ran.json["error"]["code"], history.exists()) == ("bad_input", False)
 
 
 LITERALS = [
@@ -111,17 +140,46 @@ profile_lines = st.builds(
 
 
 @settings(with_files, max_examples=200)
-@given(st.lists(profile_lines, max_size=2).map("\n".join).map(str.encode) | st.binary())
-def test_a_profile(content):
+@given(st.lists(profile_lines, max_size=2).map("\n".join))
+@example("threads = 1")
+def test_a_profile_means_what_the_same_options_mean(text):
+    Path("edge-harness.toml").write_text(text, encoding="utf-8")
+    try:
+        settings = load_config({}).settings
+    except BadInput:
+        return
+    Path("edge-harness.toml").unlink()
+    given = {key.replace("-", "_"): value for key, value in tomllib.loads(text).items()}
+    given.pop("routes", None)
+    assert settings == load_config(given).settings
+
+
+@with_files
+@given(st.binary().filter(lambda content: b"=" not in content))
+def test_a_profile_of_stray_bytes_is_refused_by_name_or_sets_nothing(content):
+    Path("edge-harness.toml").write_bytes(b"")
+    defaults = load_config({})
     Path("edge-harness.toml").write_bytes(content)
-    with contextlib.suppress(BadInput):
-        assert "ort-cpu" in load_config({}).routes
+    try:
+        config = load_config({})
+    except BadInput as error:
+        assert "edge-harness.toml" in str(error)  # noqa: PT017
+    else:
+        assert config == defaults
 
 
 @given(st.text() | st.from_regex(r"[0-9.]{1,30} ?[kKmMgGtT]?i?[bB]?", fullmatch=True))
+@example("1.5 GiB")
+@example("2kB")
 def test_a_size(text):
-    with contextlib.suppress(ValueError):
-        assert values.size(text) > 0
+    try:
+        size = values.size(text)
+    except ValueError:
+        return
+    amount, unit = re.fullmatch(r"\s*([\d.]+)\s*([a-z]*?)b?\s*", text.lower()).groups()
+    factors = {"": 1, "k": 1e3, "m": 1e6, "g": 1e9, "t": 1e12}
+    factors |= {"ki": 2**10, "mi": 2**20, "gi": 2**30, "ti": 2**40}
+    assert 0 < size == math.ceil(float(amount) * factors[unit])
 
 
 @pytest.fixture
@@ -158,6 +216,12 @@ def test_an_exports_config(tiny_model, model_copy, data):
     assert_answers("plan", "--route", "ort-cpu", "--model", model_copy)
 
 
+@pytest.mark.xfail(strict=True, reason="msgspec.convert raises UnicodeEncodeError: a traceback")
+def test_a_lone_surrogate_in_an_exports_config(model_copy):
+    edit_json(model_copy / "genai_config.json", lambda it: it["model"].update(decoder="\ud800"))
+    assert_answers("plan", "--route", "ort-cpu", "--model", model_copy)
+
+
 @with_files
 @given(st.data())
 def test_another_hosts_devices(checkpoint, data):
@@ -181,9 +245,10 @@ def test_a_graph(data):
     path = Path(graphs.mixed_inputs())
     path.write_bytes(data.draw(damaged(path.read_bytes())))
     with contextlib.suppress(HarnessError):
-        assert read_outline(path).graph.output
+        assert read_outline(path) == onnx.load(path)
     with contextlib.suppress(BadInput):
-        assert GraphFile(path, Settings()).identity.digest
+        digest = GraphFile(path, Settings()).identity.digest
+        assert digest == f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
 
 
 @given(st.data())
@@ -192,10 +257,18 @@ def test_a_servers_stream(data):
     event = {"choices": [choice], "usage": {"completion_tokens": 1}, "timings": {"predicted_n": 1}}
     whole = b"data: " + json.dumps(data.draw(altered(event))).encode() + b"\n\n"
     said = Transcript(max_tokens=4)
-    with contextlib.suppress(BrokenStream):
-        said.feed(data.draw(st.just(whole) | damaged(whole)), 0.1)
+    sent = data.draw(st.just(whole) | damaged(whole))
+    try:
+        said.feed(sent, 0.1)
         said.end(0.2)
-        assert said.finish_reason
+    except BrokenStream:
+        return
+    event = json.loads(re.search(rb"data:(.*)", sent)[1].decode(errors="replace"))
+    choice, usage = event["choices"][0], event.get("usage") or {}
+    assert said.finish_reason == choice["finish_reason"]
+    assert said.usage.completion_tokens == usage.get("completion_tokens")
+    text = (choice.get("delta") or {}).get("content") or ""
+    assert "".join(piece.text for piece in said.pieces) == text
 
 
 @given(st.data())
@@ -203,5 +276,10 @@ def test_a_servers_metrics(data):
     page = b"""vllm:num_requests_running{engine="0"} 1.0 1758801600000
 vllm:spec_decode_num_accepted_tokens_per_pos_total{position="0"} 3e0
 """
-    with contextlib.suppress(HarnessError):
-        assert parse_load(data.draw(damaged(page)).decode(errors="replace"), "it").running >= 0
+    text = data.draw(damaged(page)).decode(errors="replace")
+    try:
+        load = parse_load(text, "it")
+    except HarnessError:
+        return
+    written = re.search(r"running\s*(?:{.*})?\s*(\S+)", text)[1]
+    assert (load.family, load.running, load.waiting) == ("vllm", math.ceil(float(written)), 0)

@@ -89,6 +89,7 @@ def test_a_count_that_the_streamed_ids_contradict_proves_nothing():
 def test_a_request_that_runs_to_its_end_within_the_timeout_did_not_stop(limit):
     with FakeServer(**PACED | limit, faults=["keeps_generating"]) as server:
         record, _, _ = accept(server, "cancellation")
+    assert record["outcome"] == "failed"
     assert "kept generating" in record["reason"]
 
 

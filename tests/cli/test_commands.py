@@ -73,7 +73,7 @@ def test_json_taken_for_a_switch_does_not_overwrite_the_operand(command, file, t
 def test_json_replaces_an_earlier_result_whatever_its_name():
     for route in ("nowhere", "elsewhere"):
         assert main(["routes", "--route", route, "--json", "result"]) == 2
-        assert route in Path("result").read_text()
+        assert route in json.loads(Path("result").read_text())["error"]["message"]
 
 
 def test_a_missing_route_counts_only_when_it_is_named(tiny_model, monkeypatch):

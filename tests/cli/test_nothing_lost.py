@@ -30,4 +30,6 @@ def test_a_key_that_an_interpreter_prints_is_not_shown():
     table = "[routes.ort-cpu]\npython = './python'\nenv = { VENDOR_API_KEY = 'sk-12345678' }"
     Path("edge-harness.toml").write_text(table)
 
-    assert "rejected [hidden]" in harness("plan", "--route", "ort-cpu").stdout
+    ran = harness("plan", "--route", "ort-cpu")
+    assert "rejected [hidden]" in ran.stdout
+    assert "sk-12345678" not in ran.stdout + ran.stderr

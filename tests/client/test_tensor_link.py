@@ -27,6 +27,7 @@ async def test_tensors_share_a_buffer_that_goes_with_the_worker(negation):
         larger = np.tile(X, 3)[::-1]  # This one does not fit in the buffer.
         assert np.array_equal(session.run({"x": larger})["y"], -larger)
         assert (session.link.transport, session.link.buffer.exists()) == ("shared memory", True)
+        assert session.link.buffer.match("edge-harness-*.buffer")  # As faults/conftest.py assumes.
 
     assert np.array_equal(first["y"], -X)
     assert np.array_equal(into["y"], -X - 1)

@@ -113,10 +113,11 @@ scalars = st.text() | st.integers() | st.floats() | st.booleans()
 )
 def test_any_value_is_parsed_or_refused_by_name(name, value):
     try:
-        outcome = str(parse_given({name: value}, str))
+        parsed = parse_given({name: value}, "<{}>".format)
     except BadInput as error:
-        outcome = str(error)
-    assert name in outcome
+        assert f"<{name}>" in str(error)  # noqa: PT017
+    else:
+        assert parse_given(parsed, str) == parsed, "A parsed value must be a valid value."
 
 
 @pytest.mark.parametrize(

@@ -38,10 +38,8 @@ CAUSES = {
     "kill": "killed by signal 9",
     "garbage": "start no frame",
     "oversized": "a frame of 4,294,967,295 bytes",
-    "flood": "held",
-    "ctrl-c": "interrupted",
-    "killed-controller": "",
 }
+STALLS = ("hang", "stop")
 
 
 @pytest.mark.parametrize(("fault", "stage", "status"), CELLS)
@@ -49,7 +47,7 @@ def test_a_fault_at_a_stage(monkeypatch, tiny_model, fault, stage, status):
     monkeypatch.setenv("EDGE_HARNESS_WORKER_ORT_CPU", str(ROOT / "tests/support/staged_worker.py"))
     monkeypatch.setenv("EDGE_HARNESS_FAULTS", f"{fault}@{stage}")
     timeout = TIMEOUTS.get(stage, "--call-timeout")
-    patience = [timeout, 3 if timeout == "--start-timeout" else 0.5] if fault not in CAUSES else []
+    patience = [timeout, 3 if timeout == "--start-timeout" else 0.5] if fault in STALLS else []
     command = ["accept", "--model", tiny_model, "--only", "cancellation", "--threads", 1]
     if stage == "run":
         command = ["place", graphs.dense(), "--route", "ort-cpu"]
@@ -57,10 +55,21 @@ def test_a_fault_at_a_stage(monkeypatch, tiny_model, fault, stage, status):
 
     assert Path("struck").exists()
     assert ran.status == status, ran.stderr
-    assert CAUSES.get(fault, timeout) in ran.stdout + ran.stderr
+    if fault == "killed-controller":  # conftest.py checks that its worker is gone too.
+        assert ran.stdout == ""
+    elif fault == "ctrl-c":
+        assert ran.json["error"]["code"] == "interrupted"
+    elif fault == "flood":
+        assert ran.records["cancellation"]["outcome"] == "passed"
+        assert len(ran.stdout + ran.stderr) < 1 << 20
+    else:
+        assert (timeout if fault in STALLS else CAUSES[fault]) in ran.stdout + ran.stderr
     assert "Traceback" not in ran.stderr
     if stage != "run":
-        assert ("passed" in [record["outcome"] for record in read_history()]) == (status == 0)
+        history = read_history()
+        assert ("passed" in [record["outcome"] for record in history]) == (status == 0)
+        verdicts = [record["evidence"]["verdict"] for record in history if record["kind"] == "run"]
+        assert verdicts == {0: ["INCOMPLETE"], 2: ["FAIL"], 3: ["FAIL"]}.get(status, [])
 
 
 def test_the_docs_show_this_matrix():

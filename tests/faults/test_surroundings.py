@@ -20,8 +20,8 @@ from ..support.fake_server import FakeServer
     ("fault", "status", "said"),
     [
         ("wrong_protocol", 2, "speaks protocol 0"),
-        ("silent_stranger", 0, "held"),
-        ("stranger_with_a_wrong_token", 0, "held"),
+        ("silent_stranger", 0, None),
+        ("stranger_with_a_wrong_token", 0, None),
         ("nan_logits", 3, "logits hold nan"),
         ("nan_in_decode", 3, "logits hold nan"),
     ],
@@ -29,7 +29,10 @@ from ..support.fake_server import FakeServer
 def test_a_worker_s_fault(inject, tiny_model, fault, status, said):
     inject("slow", fault)
     ran = harness("accept", "--model", tiny_model, "--only", "cancellation", "--threads", 1)
-    assert (ran.status, said in ran.stderr) == (status, True), ran.stderr
+    record = ran.records["cancellation"]
+    assert (ran.status, record["outcome"]) == (status, "failed" if said else "passed"), ran.stderr
+    if said:
+        assert said in record["reason"]
 
 
 def test_nan_from_a_graph(inject):
@@ -102,13 +105,18 @@ def test_no_network(monkeypatch, users_cache, is_cached):
 
 @pytest.mark.parametrize(
     ("fault", "said"),
-    [("drops_connection", "server"), ("stalls", "--call-timeout"), ("error_event", "engine died")],
+    [
+        ("drops_connection", "not completed"),
+        ("stalls", "--call-timeout"),
+        ("error_event", "engine died"),
+    ],
 )
 def test_a_server_s_fault(fault, said):
     with FakeServer(tok_s=2000, first_token_s=0, faults={fault}) as server:
         ran = harness("accept", "--url", server.url, "--only", "prompts", "--call-timeout", 0.5)
 
     assert (ran.json["verdicts"], ran.status) == ({"server": "FAIL"}, 3)
+    assert ran.records["prompts"]["evidence"]["error"]["code"] == "server_failed"
     assert said in ran.records["prompts"]["reason"]
 
 

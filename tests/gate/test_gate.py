@@ -110,7 +110,7 @@ def test_a_tolerated_signal_is_noted_and_spoils_nothing():
 
 def test_the_library_raises_unless_the_window_was_clean():
     with clean_window(signals="cpu", max_foreign_cpu=10_000, poll=0.01, confirm=1) as window:
-        pass
+        assert "edge-gate" in [thread.name for thread in threading.enumerate()]
     assert (window.clean, window.watched) == (True, ["cpu"])
     with pytest.raises(DirtyWindow, match="load signals"), clean_window(signals="server"):
         pass

@@ -29,7 +29,7 @@ async def test_a_worker_waits_for_its_turn_and_holds_it_until_it_is_gone(open_ti
     asyncio.get_running_loop().call_later(0.2, give_back)
     async with open_tiny() as engine:
         assert engine.worker.reservation.reported["host_ram"] > 0
-        with pytest.raises(Refused):
+        with pytest.raises(Refused, match="--load-timeout"):
             await Turns().take("cpu", 0)
     assert not Turns().wait_if_busy("cpu", 0)
 

@@ -51,7 +51,7 @@ def test_a_missing_route_skips_everything_with_the_reason(in_checkout, options, 
     assert (ran.status, ran.last_line) == (status, "ort-vitisai: NOT RUN")
     *criteria, closing = read_history()
     assert [record["outcome"] for record in criteria] == ["skipped"] * 6
-    assert all(record["reason"] in ran.stdout for record in criteria)
+    assert all(record["reason"] and record["reason"] in ran.stdout for record in criteria)
     assert (closing["kind"], closing["evidence"]["verdict"]) == ("run", "NOT RUN")
     assert not Path("hub").exists()
 

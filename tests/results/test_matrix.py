@@ -19,7 +19,9 @@ def with_matrix(text, *command):
 
 
 def test_the_committed_matrix_names_real_routes_and_profiles():
-    for host in load_matrix(ROOT / ".github/edge-hosts.toml").hosts.values():
+    hosts = load_matrix(ROOT / ".github/edge-hosts.toml").hosts
+    assert hosts
+    for host in hosts.values():
         given = {"route": host.routes, "host_profile": host.profile and ROOT / host.profile}
         assert load_config(given).selected_routes() == tuple(host.routes)
 

@@ -138,7 +138,8 @@ def test_benchmarks_that_did_not_pass_are_in_the_headline(benchmarks, headline, 
 
     assert markdown.startswith(f"## {headline}")
     for form in (markdown, page):
-        assert (said or "") in form
+        if said:
+            assert said in form
         assert ("Benchmarks that did not pass" in form) == bool(said)
 
 
