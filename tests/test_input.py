@@ -19,8 +19,9 @@ from edge_harness import BadInput, HarnessError
 from edge_harness.backends.server.metrics import parse_load
 from edge_harness.backends.server.streaming.events import BrokenStream, Transcript
 from edge_harness.config import values
-from edge_harness.config.settings import OPTIONS, Settings, dashed
+from edge_harness.config.settings import OPTIONS, dashed
 from edge_harness.models.graphs.graph_file import GraphFile
+from edge_harness.models.graphs.options import GraphOptions
 from edge_harness.models.graphs.outline import read_outline
 from edge_harness.routes.table import load_config
 
@@ -247,7 +248,7 @@ def test_a_graph(data):
     with contextlib.suppress(HarnessError):
         assert read_outline(path) == onnx.load(path)
     with contextlib.suppress(BadInput):
-        digest = GraphFile(path, Settings()).identity.digest
+        digest = GraphFile(path, GraphOptions()).identity.digest
         assert digest == f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}"
 
 

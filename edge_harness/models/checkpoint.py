@@ -83,20 +83,15 @@ def _quantisation(files: ModelFiles, config: dict[str, Any]) -> str | None:
         return "gptq" if files.has("quantize_config.json") else None
     method = str(scheme.get("quant_method", "quantised")).lower().replace("_", "-")
     groups = scheme.get("config_groups")
-    weights = (
-        [it.get("weights") for it in groups.values() if type(it) is dict]
-        if type(groups) is dict
-        else []
-    )
-    floats = [
-        it.get("num_bits") for it in weights if type(it) is dict and it.get("type") == "float"
-    ]
+    listed = groups.values() if type(groups) is dict else ()
+    weights = [it.get("weights") for it in listed if type(it) is dict]
+    bits = [it.get("num_bits") for it in weights if type(it) is dict and it.get("type") == "float"]
     words = f"{method} {scheme.get('quant_algo')} {scheme.get('format')}".lower()
     if "mxfp4" in words:
         return "mxfp4"
-    if "fp4" in words or 4 in floats:
+    if "fp4" in words or 4 in bits:
         return "nvfp4"
-    return "fp8" if "fp8" in words or 8 in floats else method
+    return "fp8" if "fp8" in words or 8 in bits else method
 
 
 def _no_weights(files: ModelFiles) -> Refused:

@@ -2,12 +2,15 @@
 
 import argparse
 import asyncio
+from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import BadInput, ExitStatus
 from ...models.graphs.graph_file import GraphFile
+from ...models.graphs.options import GraphOptions
 from ...results.record import to_plain
 from ...routes.table import Config
+from ...tables import print_table
 from ...tasks.graph import place as placing
 from ..main import Result
 
@@ -17,7 +20,7 @@ def place(config: Config, arguments: argparse.Namespace) -> Result:
         raise BadInput('Name one graph, as in "edge-harness place model.onnx".')
     named = config.settings.route
     settings = config.route_settings.get(named[0] if len(named) == 1 else "", config.settings)
-    graph = GraphFile(Path(arguments.path or arguments.graph), settings)
+    graph = GraphFile(Path(arguments.path or arguments.graph), GraphOptions.of(settings))
     other = arguments.reference_graph
     reference = placing.read_reference(Path(other), graph) if other else None
     with asyncio.Runner() as runner:
@@ -31,33 +34,30 @@ def place(config: Config, arguments: argparse.Namespace) -> Result:
 
 
 def _show(report: placing.Report) -> None:
-    graph, seen, timing = report.graph, report.placement, report.timing
     for refusal in report.refusals:
         print(refusal)
-    print(f"\n{graph.path}: {graph.format}, opset {graph.opset}")
-    if seen and seen.fraction is not None:
+    print(f"\n{report.graph.path}: {report.graph.format}, opset {report.graph.opset}")
+    print_table(_rows(report), indent=2)
+    emulated = ", emulated" if report.placement and report.placement.emulated else ""
+    admitted = f"{report.route}: admitted on {report.device}{emulated}"
+    print(f"\n{admitted if report.admitted else 'refused'}")
+
+
+def _rows(report: placing.Report) -> Iterator[tuple[str, str]]:
+    if (seen := report.placement) and seen.fraction is not None:
         nodes = f", {seen.device_nodes} of {seen.nodes} nodes" if seen.nodes else ""
-        print(f"  placement  {seen.fraction:.1%} of {seen.basis} on {seen.provider}{nodes}")
-        for left in seen.cpu_ops:
-            print(f"  on the CPU {left}")
+        yield "placement", f"{seen.fraction:.1%} of {seen.basis} on {seen.provider}{nodes}"
+        yield from (("on the CPU", str(left)) for left in seen.cpu_ops)
     for output in report.outputs:
         verdict = {True: "right", False: "WRONG", None: "unchecked"}[output.ok]
-        print(f"  {verdict:10} {output}, against {report.compared_with}")
-    if timing:
-        print(f"  session    {_ms(timing.session_s)}, then {_ms(timing.warm_up_s)} to warm up")
-        print(
-            f"  a run      {_ms(timing.round_trip_s)}: {_ms(timing.device_s)} on the device, "
-            f"{_ms(timing.transport_s)} through {timing.transport}"
-        )
+        yield verdict, f"{output}, against {report.compared_with}"
+    if timing := report.timing:
+        yield "session", f"{_ms(timing.session_s)}, then {_ms(timing.warm_up_s)} to warm up"
+        parts = f"{_ms(timing.device_s)} on the device, {_ms(timing.transport_s)}"
+        yield "a run", f"{_ms(timing.round_trip_s)}: {parts} through {timing.transport}"
         if timing.cpu_s and timing.cpu_s != timing.device_s:
             speed = timing.cpu_s / timing.round_trip_s
-            print(f"  CPU alone  {_ms(timing.cpu_s)}; device and trip are {speed:.2g}x as fast")
-    emulated = ", emulated" if seen and seen.emulated else ""
-    print(
-        f"\n{report.route}: admitted on {report.device}{emulated}"
-        if report.admitted
-        else "\nrefused"
-    )
+            yield "CPU alone", f"{_ms(timing.cpu_s)}; device and trip are {speed:.2g}x as fast"
 
 
 def _ms(seconds: float) -> str:

@@ -4,7 +4,7 @@ from collections import Counter
 
 import onnx
 
-from .onnx_file import graphs_within, type_name, weight_format
+from .onnx_file import int_attribute, nodes_within, type_name, weight_format, weights_within
 
 _FLOATS = {"float16": "fp16", "bfloat16": "bf16"}
 _INTEGER_OPS = {"MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv", "QGemm"}
@@ -12,9 +12,8 @@ _INTEGER_OPS = {"MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv", 
 
 def graph_format(model: onnx.ModelProto) -> str:
     """fp32, fp16 or bf16; a16w8 and the like; or int4 or int8, for quantised weights alone."""
-    graphs = list(graphs_within(model.graph))
-    nodes = [node for graph in graphs for node in graph.node]
-    stored = {it.name: type_name(it.data_type) for graph in graphs for it in graph.initializer}
+    nodes = nodes_within(model.graph)
+    stored = {it.name: type_name(it.data_type) for it in weights_within(model.graph)}
     stored |= {
         node.output[0]: type_name(attribute.t.data_type)
         for node in nodes
@@ -43,8 +42,7 @@ def graph_format(model: onnx.ModelProto) -> str:
 def _quantised_type(node: onnx.NodeProto, stored: dict[str, str]) -> str:
     if len(node.input) > 2 and node.input[2] in stored:
         return stored[node.input[2]]
-    stated = (each.i for each in node.attribute if each.name == "output_dtype")
-    return type_name(next(stated, onnx.TensorProto.UINT8))
+    return type_name(int_attribute(node, "output_dtype", onnx.TensorProto.UINT8))
 
 
 def _bits(name: str) -> int:

@@ -9,12 +9,12 @@ from pathlib import Path
 
 import onnx
 
-from ...config.settings import Settings
 from ...errors import BadInput, Refused
-from ...worker.wire.tensors import Array, Tensors
+from ...worker.wire.tensors import Array
 from .formats import graph_format
-from .inputs import check_types, choose_inputs, fed_inputs, undeclared_inputs
-from .onnx_file import data_files, declared_shape, read_graph
+from .inputs import check_types, choose_inputs, fed_inputs, read_npz, undeclared_inputs
+from .onnx_file import data_files, named_sizes, read_graph
+from .options import GraphOptions
 from .torch_file import is_torch_file, read_torch_file
 
 
@@ -32,10 +32,10 @@ class GraphIdentity:
 
 class GraphFile:
     def __init__(
-        self, path: Path, settings: Settings, inputs: Mapping[str, Array] | None = None
+        self, path: Path, options: GraphOptions, inputs: Mapping[str, Array] | None = None
     ) -> None:
-        """Raises BadInput unless the graph is whole, is what `settings` say, and can be fed."""
-        self.path, self._settings = path.absolute(), settings
+        """Raises BadInput unless the graph is whole, is what `options` say, and can be fed."""
+        self.path, self._options = path.absolute(), options
         if not os.path.isfile(path):
             raise BadInput(f"There is no file {path}. Give the path of an .onnx or .pt2 graph.")
         self.backend = "torch" if is_torch_file(path) else "ort"
@@ -45,20 +45,15 @@ class GraphFile:
             raise BadInput(f"{refused.refusals[0].message} Export or fetch it again.") from None
         self.is_script = model is None
         self._check_claims()
+        if model is not None:
+            check_types(model)
+        if inputs is None and options.inputs:
+            inputs = read_npz(options.inputs)
         if model is None:
-            self.inputs: Tensors = undeclared_inputs(settings, inputs)
-            self.dims: dict[str, int] = {}
-            return
-        check_types(model)
-        self.inputs = choose_inputs(model, settings, inputs)
-        self.dims = {
-            name: size
-            for value in fed_inputs(model)
-            for name, size in zip(
-                declared_shape(value), self.inputs[value.name].shape, strict=False
-            )
-            if isinstance(name, str) and name
-        }
+            self.inputs, self.dims = undeclared_inputs(inputs), {}
+        else:
+            self.inputs = choose_inputs(model, options.dim, inputs)
+            self.dims = named_sizes(fed_inputs(model), self.shapes)
 
     def _read_onnx(self) -> onnx.ModelProto:
         model = read_graph(self.path)
@@ -89,7 +84,7 @@ class GraphFile:
 
     @cached_property
     def identity(self) -> GraphIdentity:
-        digest, settings = hashlib.sha256(), self._settings
+        digest, options = hashlib.sha256(), self._options
         for path in self._files:
             with path.open("rb") as file:
                 hashlib.file_digest(file, lambda: digest)
@@ -98,13 +93,13 @@ class GraphFile:
             digest=f"sha256:{digest.hexdigest()}",
             format=self.full_format,
             opset=self.opset,
-            component=settings.component,
-            source_model=settings.source_model,
-            exporter=settings.exporter or self._producer,
+            component=options.component,
+            source_model=options.source_model,
+            exporter=options.exporter or self._producer,
         )
 
     def _check_claims(self) -> None:
-        claimed, opset = self._settings.format, self._settings.opset
+        claimed, opset = self._options.format, self._options.opset
         names = (self.format, self.full_format)
         if claimed and claimed.lower().replace("float", "fp") not in names:
             raise BadInput(f"{self.path} is {self.full_format}, not {claimed}. Correct --format.")

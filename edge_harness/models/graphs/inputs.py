@@ -8,11 +8,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from ...config.settings import Settings
 from ...config.values import format_size, suggest
 from ...errors import BadInput
-from ...machine.hardware import HOST_RAM
-from ...machine.resources import available_memory
+from ...machine.resources import host_ram
 from ...worker.wire.tensors import Array, Tensors
 from ..files import ARCHIVE_ERRORS
 from .onnx_file import declared_shape, type_name
@@ -43,14 +41,13 @@ def check_types(model: onnx.ModelProto) -> None:
 
 
 def choose_inputs(
-    model: onnx.ModelProto, settings: Settings, given: Mapping[str, Array] | None
+    model: onnx.ModelProto, dims: Mapping[str, int], given: Mapping[str, Array] | None
 ) -> Tensors:
-    if given is None:
-        given = _read_npz(settings.inputs) if settings.inputs else None
+    """Return the given inputs, checked. With none, make them, with free dimensions from `dims`."""
     declared = {value.name: value for value in model.graph.input}
     shapes = {name: _labelled_shape(value) for name, value in declared.items()}
     free = {dim for shape in shapes.values() for dim in shape or () if isinstance(dim, str)}
-    sizes = dict(settings.dim)
+    sizes = dict(dims)
     if given is None:
         for name in sorted(sizes.keys() - free):
             hint = suggest(name, sorted(free)) if free else "Leave out --dim."
@@ -69,16 +66,14 @@ def choose_inputs(
     }
 
 
-def undeclared_inputs(settings: Settings, given: Mapping[str, Array] | None) -> Tensors:
-    if given is None and not settings.inputs:
+def undeclared_inputs(given: Mapping[str, Array] | None) -> Tensors:
+    if given is None:
         raise BadInput("TorchScript does not declare its inputs. Give them with --inputs.")
-    arrays = _read_npz(settings.inputs) if given is None and settings.inputs else given or {}
+    arrays = {name: np.asarray(array) for name, array in given.items()}
     for name, array in arrays.items():
-        if (dtype := np.asarray(array).dtype.name) not in _SUPPORTED:
+        if (dtype := array.dtype.name) not in _SUPPORTED:
             raise BadInput(f'"{name}" is {dtype}, and only numbers can go in. Convert it.')
-    return {
-        name: np.asarray(it, np.asarray(it).dtype.name, order="C") for name, it in arrays.items()
-    }
+    return {name: np.asarray(it, it.dtype.name, order="C") for name, it in arrays.items()}
 
 
 def _type_of(value: onnx.ValueInfoProto) -> str:
@@ -146,7 +141,7 @@ def _checked(
     return np.asarray(array, dtype, order="C")
 
 
-def _read_npz(path: Path) -> Tensors:
+def read_npz(path: Path) -> Tensors:
     try:
         with zipfile.ZipFile(path) as archive:
             _check_room(str(path), sum(entry.file_size for entry in archive.infolist()))
@@ -159,7 +154,7 @@ def _read_npz(path: Path) -> Tensors:
 
 
 def _check_room(what: str, size: int) -> None:
-    if size * _COPIES > available_memory()[HOST_RAM]:
+    if size * _COPIES > (host_ram().available_bytes or 0):
         raise BadInput(
             f"{what} takes {format_size(size)}, too much for this host. Make it smaller."
         )

@@ -1,7 +1,8 @@
 """An ONNX file as far as it can be understood without a runtime or its external weights."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -25,24 +26,36 @@ def read_graph(path: Path) -> onnx.ModelProto:
     return model
 
 
-def graphs_within(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
-    """The graph, and the bodies of its If, Loop and Scan nodes."""
+def nodes_within(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
+    """Return the graph's nodes, with those in the bodies of its If, Loop and Scan nodes."""
+    return [node for each in _graphs_within(graph) for node in each.node]
+
+
+def weights_within(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
+    """Return the initializers of the graph and of the bodies in it."""
+    return [tensor for each in _graphs_within(graph) for tensor in each.initializer]
+
+
+def _graphs_within(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from graphs_within(attribute.g)
+                yield from _graphs_within(attribute.g)
+
+
+def int_attribute(node: onnx.NodeProto, name: str, default: int = 0) -> int:
+    return next((each.i for each in node.attribute if each.name == name), default)
 
 
 def data_files(path: Path, model: onnx.ModelProto) -> list[Path]:
-    """The graph's external data, which is checked to be all there."""
+    """Return the files of the graph's external data, after checking that they are complete."""
     ends: dict[str, int] = {}
-    for graph in graphs_within(model.graph):
-        for tensor in graph.initializer:
-            place = {entry.key: entry.value for entry in tensor.external_data}
-            if file := place.get("location"):
-                end = int(place.get("offset", 0)) + int(place.get("length", 0))
-                ends[file] = max(end, ends.get(file, 0))
+    for tensor in weights_within(model.graph):
+        place = {entry.key: entry.value for entry in tensor.external_data}
+        if file := place.get("location"):
+            end = int(place.get("offset", 0)) + int(place.get("length", 0))
+            ends[file] = max(end, ends.get(file, 0))
     for file, end in ends.items():
         check_real_file(path.parent / file, at_least=end)
     return [path.parent / name for name in sorted(ends)]
@@ -50,18 +63,13 @@ def data_files(path: Path, model: onnx.ModelProto) -> list[Path]:
 
 def weight_format(model: onnx.ModelProto) -> str:
     """The type in which most of the model's weights are stored."""
-    graphs = list(graphs_within(model.graph))
-    packed_bits = {
-        node.input[1]: next((each.i for each in node.attribute if each.name == "bits"), 4)
-        for graph in graphs
-        for node in graph.node
-        if node.op_type == "MatMulNBits"
-    }
-    counts: dict[str, int] = {}
-    for tensor in (tensor for graph in graphs for tensor in graph.initializer):
+    packed = (node for node in nodes_within(model.graph) if node.op_type == "MatMulNBits")
+    packed_bits = {node.input[1]: int_attribute(node, "bits", 4) for node in packed}
+    counts: Counter[str] = Counter()
+    for tensor in weights_within(model.graph):
         bits = packed_bits.get(tensor.name)
         name = f"int{bits}" if bits else type_name(tensor.data_type).removeprefix("u")
-        counts[name] = counts.get(name, 0) + math.prod(tensor.dims) * 8 // (bits or 8)
+        counts[name] += math.prod(tensor.dims) * 8 // (bits or 8)
     return max(counts, key=counts.__getitem__, default="float32")
 
 
@@ -75,3 +83,15 @@ def declared_shape(value: onnx.ValueInfoProto) -> list[int | str]:
     """Each dimension as a size, a name, or "" if it has neither."""
     dims = value.type.tensor_type.shape.dim
     return [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in dims]
+
+
+def named_sizes(
+    values: Iterable[onnx.ValueInfoProto], shapes: Mapping[str, Sequence[int]]
+) -> dict[str, int]:
+    """Return the size of each named dimension, when the values have these shapes."""
+    return {
+        name: size
+        for value in values
+        for name, size in zip(declared_shape(value), shapes.get(value.name, ()), strict=False)
+        if isinstance(name, str) and name
+    }

@@ -6,7 +6,7 @@ from pathlib import Path
 import onnx
 import onnx.inliner
 
-from .onnx_file import graphs_within, read_graph
+from .onnx_file import nodes_within, read_graph, weights_within
 
 
 def read_stand_in(path: Path, shapes: Mapping[str, Sequence[int]]) -> tuple[onnx.ModelProto, bool]:
@@ -19,13 +19,8 @@ def read_stand_in(path: Path, shapes: Mapping[str, Sequence[int]]) -> tuple[onnx
 
 def follow_data_links(model: onnx.ModelProto, folder: Path) -> Path:
     """The folder that really holds the external data. ONNX Runtime follows no link out of it."""
-    entries = [
-        entry
-        for graph in graphs_within(model.graph)
-        for tensor in graph.initializer
-        for entry in tensor.external_data
-        if entry.key == "location"
-    ]
+    places = (tensor.external_data for tensor in weights_within(model.graph))
+    entries = [entry for place in places for entry in place if entry.key == "location"]
     files = {entry.value: folder / entry.value for entry in entries}
     homes = {file.resolve().parent for file in files.values()}
     if len(homes) != 1 or not all(it.parent == folder and it.is_symlink() for it in files.values()):
@@ -39,9 +34,7 @@ def _name_nodes(model: onnx.ModelProto) -> bool:
     """A runtime reports nodes by name, so each needs its own."""
     seen: set[str] = set()
     renamed = False
-    for index, node in enumerate(
-        node for graph in graphs_within(model.graph) for node in graph.node
-    ):
+    for index, node in enumerate(nodes_within(model.graph)):
         while not node.name or node.name in seen:
             node.name, renamed = f"{node.name or node.op_type}#{index}", True
         seen.add(node.name)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import onnx
 
-from .onnx_file import declared_shape, graphs_within, type_name
+from .onnx_file import declared_shape, int_attribute, named_sizes, nodes_within, type_name
 
 Shape = tuple[int, ...]
 
@@ -45,12 +45,9 @@ class _Node:
     def outputs(self) -> int:
         return math.prod(self.shapes[self.proto.output[0]])
 
-    def attribute(self, name: str) -> int:
-        return next((each.i for each in self.proto.attribute if each.name == name), 0)
-
 
 def _matmul(node: _Node) -> int:
-    return node.outputs * node.input(0)[-2 if node.attribute("transA") else -1]
+    return node.outputs * node.input(0)[-2 if int_attribute(node.proto, "transA") else -1]
 
 
 def _convolution(weights: int) -> Callable[[_Node], int]:
@@ -114,7 +111,7 @@ def weigh_nodes(
     `seen_outputs` holds the output shapes of a profiled run by node, for what inference misses,
     and `calls` how often each node ran.
     """
-    nodes = [node for graph in graphs_within(model.graph) for node in graph.node]
+    nodes = nodes_within(model.graph)
     shapes, types = _infer(model, input_shapes)
     static = set(shapes)
     for node in nodes:
@@ -144,7 +141,7 @@ def may_be_heavy(op: str) -> bool:
 def _in_loops(nodes: list[onnx.NodeProto]) -> set[str]:
     loops = (node for node in nodes if node.op_type in ("Loop", "Scan", "SequenceMap"))
     bodies = (each.g for loop in loops for each in loop.attribute if each.HasField("g"))
-    return {node.name for body in bodies for graph in graphs_within(body) for node in graph.node}
+    return {node.name for body in bodies for node in nodes_within(body)}
 
 
 def _repeated(multiply_adds: int | None, times: int | None) -> int | None:
@@ -167,12 +164,7 @@ def _infer(
     """The shape and the type of each tensor, where they can be told without a run."""
     graph = model.graph
     # ONNX cannot infer a runtime's own operators, but exporters note their shapes with names.
-    sizes = {
-        name: size
-        for value in graph.input
-        for name, size in zip(declared_shape(value), inputs.get(value.name, ()), strict=False)
-        if isinstance(name, str) and name
-    }
+    sizes = named_sizes(graph.input, inputs)
     for value in (*graph.input, *graph.value_info, *graph.output):
         for index, dim in enumerate(value.type.tensor_type.shape.dim):
             if value.name in inputs:

@@ -8,6 +8,7 @@ from pathlib import Path
 from ...config.settings import parse_given
 from ...errors import BadInput, Refused, Unverified
 from ...models.graphs.graph_file import GraphFile
+from ...models.graphs.options import GraphOptions
 from ...routes.resolve import ResolvedRoute
 from ...sessions.graph import GraphSession
 from ...tasks.graph.place import Report, admit, examine, read_reference
@@ -45,7 +46,7 @@ class GraphLoader:
         given = parse_given(settings, str)
         given.pop("model", None)  # A graph needs no text model.
         route = replace(self.route, settings=replace(self.route.settings, **given))
-        graph = GraphFile(Path(path), route.settings, inputs)
+        graph = GraphFile(Path(path), GraphOptions.of(route.settings), inputs)
         other = read_reference(Path(reference), graph) if reference else None
         report = Report(graph.identity)
         if session := await admit(route, graph, report):

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from ...config.settings import Settings
 from ...errors import BadInput, Refusal, Refused, WorkerError
 from ...models.graphs.graph_file import GraphFile, GraphIdentity
 from ...models.graphs.inputs import input_types
 from ...models.graphs.onnx_file import read_graph
+from ...models.graphs.options import GraphOptions
 from ...models.graphs.torch_file import is_torch_file, read_torch_file
 from ...routes.candidates import candidates
 from ...routes.resolve import ResolvedRoute
@@ -76,7 +76,7 @@ async def open_graph(
 ) -> AsyncIterator[GraphSession]:
     """Load a graph where `edge-harness place` would. Raises Refused if no device takes it."""
     config = load_config(settings)
-    graph = GraphFile(Path(path), config.settings, inputs)
+    graph = GraphFile(Path(path), GraphOptions.of(config.settings), inputs)
     report = Report(graph.identity)
     if not (session := await _first_admitted(config, graph, report)):
         raise Refused(*report.refusals)
@@ -98,7 +98,7 @@ def read_reference(path: Path, graph: GraphFile) -> GraphFile:
         for name, array in graph.inputs.items()
     }
     try:
-        return GraphFile(path, Settings(), inputs)
+        return GraphFile(path, GraphOptions(), inputs)
     except BadInput as error:
         raise BadInput(f"--reference {path} cannot take the graph's inputs: {error}") from None
 

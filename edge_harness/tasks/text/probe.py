@@ -9,6 +9,7 @@ from ...backends.exporting import prepare_probe
 from ...config.settings import Settings
 from ...errors import Refused, Unverified
 from ...models.graphs.graph_file import GraphFile
+from ...models.graphs.options import GraphOptions
 from ...models.model import Model, read_model
 from ...models.tokenizer import Tokenizer
 from ...routes.resolve import ResolvedRoute, masked
@@ -49,7 +50,7 @@ async def run_probe(route: ResolvedRoute, runs_text: bool) -> list[ProbePart]:
 
     parts = []
     for part in _PARTS:
-        described = Settings(
+        described = GraphOptions(
             inputs=folder / f"{part}-inputs.npz", component=part, source_model=model.files.name
         )
         graph = GraphFile(folder / f"{part}.onnx", described)
