@@ -1,5 +1,6 @@
 """The energy that this machine uses, where it can be read: a Jetson's rails, NVML and RAPL."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -8,7 +9,7 @@ from pathlib import Path
 from typing import Self
 
 from ..machine import nvml, osfiles
-from ..machine.osfiles import SYSFS, Unreadable, read_number
+from ..machine.osfiles import SYSFS, Unreadable, read_number, required_number
 
 # Each row adds up to a whole module, with no rail inside another.
 _JETSON_RAILS = (
@@ -28,7 +29,7 @@ class EnergyMeter:
 
     def __init__(self, counters: dict[str, Counter]) -> None:
         self.sources, self._counters = list(counters), list(counters.values())
-        self._rails = [counter for counter in self._counters if isinstance(counter, _Rails)]
+        self._stopping = threading.Event()
 
     @classmethod
     def find(cls, device_kind: str | None, sysfs: Path = SYSFS) -> Self:
@@ -36,8 +37,8 @@ class EnergyMeter:
 
         A kind of None is unknown, as a server's is, and takes whatever can be read.
         """
-        if rails := _Rails.find(sysfs):
-            return cls({f"rails {'+'.join(rails.names)}": rails})
+        if rails := _find_rails(sysfs):
+            return cls({f"rails {'+'.join(rails)}": _Rails(list(rails.values()))})
         gpus = nvml.gpus_that_answer(nvml.joules) if device_kind in ("gpu_discrete", None) else {}
         if device_kind == "gpu_discrete" and not gpus:
             return cls({})
@@ -51,12 +52,16 @@ class EnergyMeter:
         return cls(counters)
 
     def start(self) -> None:
-        for rails in self._rails:
-            rails.start()
+        """Keep reading the rails, which report power and not energy, until `stop`."""
+        if any(isinstance(counter, _Rails) for counter in self._counters):
+            threading.Thread(target=self._keep_reading, daemon=True).start()
 
     def stop(self) -> None:
-        for rails in self._rails:
-            rails.stop()
+        self._stopping.set()
+
+    def _keep_reading(self) -> None:
+        while not self._stopping.wait(_RAIL_INTERVAL_S):
+            self.joules()
 
     def joules(self) -> float | None:
         """Only the difference between two readings has a meaning."""
@@ -72,63 +77,47 @@ class _Rapl:
         self._last_uj, self._wrapped_uj = 0, 0
 
     def __call__(self) -> float:
-        now_uj = read_number(self._file)
-        if now_uj is None or not self._wraps_at:
+        now_uj = required_number(self._file)
+        if not self._wraps_at:
             raise Unreadable(f"{self._file} cannot be read")
         self._wrapped_uj += self._wraps_at if now_uj < self._last_uj else 0
         self._last_uj = now_uj
         return (self._wrapped_uj + now_uj) / 1e6
 
 
+def _find_rails(sysfs: Path) -> dict[str, tuple[Path, Path]]:
+    """Return the voltage and current files of the rails that add up to a Jetson, by name."""
+    files = {}
+    for label in sysfs.glob("bus/i2c/drivers/ina3221/*/hwmon/hwmon*/in[1-3]_label"):
+        channel = label.name[2]
+        pair = label.with_name(f"in{channel}_input"), label.with_name(f"curr{channel}_input")
+        if None not in map(read_number, pair):
+            files[osfiles.read(label)] = pair
+    names = next((row for row in _JETSON_RAILS if files.keys() >= set(row)), ())
+    return {name: files[name] for name in names}
+
+
 class _Rails:
-    """An INA3221 gives millivolts and milliamperes but no energy, so a thread adds it up."""
+    """Integrates the millivolts and milliamperes of an INA3221, from one call to the next."""
 
-    def __init__(self, names: tuple[str, ...], files: list[tuple[Path, Path]]) -> None:
-        self.names, self._files = names, files
-        self._joules, self._last = 0.0, (time.perf_counter(), self._watts())
-        self._lock, self._stopping = threading.Lock(), threading.Event()
-        self._failed = False
-
-    @classmethod
-    def find(cls, sysfs: Path) -> Self | None:
-        files = {}
-        for label in sysfs.glob("bus/i2c/drivers/ina3221/*/hwmon/hwmon*/in[1-3]_label"):
-            channel = label.name[2]
-            pair = label.with_name(f"in{channel}_input"), label.with_name(f"curr{channel}_input")
-            if None not in map(read_number, pair):
-                files[osfiles.read(label)] = pair
-        names = next((row for row in _JETSON_RAILS if files.keys() >= set(row)), None)
-        return cls(names, [files[name] for name in names]) if names else None
-
-    def start(self) -> None:
-        threading.Thread(target=self._keep_adding, daemon=True).start()
-
-    def stop(self) -> None:
-        self._stopping.set()
+    def __init__(self, files: list[tuple[Path, Path]]) -> None:
+        self._files, self._lock = files, threading.Lock()
+        self._joules, self._last = 0.0, self._read()
 
     def __call__(self) -> float:
-        self._add()
-        if self._failed:
-            raise Unreadable("a rail dropped out")
-        return self._joules
-
-    def _keep_adding(self) -> None:
-        while not self._stopping.wait(_RAIL_INTERVAL_S):
-            self._add()
-
-    def _add(self) -> None:
         with self._lock:
-            (then, before), (now, watts) = self._last, (time.perf_counter(), self._watts())
-            self._last = now, watts
-            if before is None or watts is None:
-                self._failed = True
-            else:
-                self._joules += (before + watts) / 2 * (now - then)
+            then, before = self._last
+            now, watts = self._last = self._read()
+            # One failed reading makes the total NaN for good, since the energy of a gap is unknown.
+            self._joules += (before + watts) / 2 * (now - then)
+            if math.isnan(self._joules):
+                raise Unreadable("a rail dropped out")
+            return self._joules
 
-    def _watts(self) -> float | None:
-        total = 0.0
-        for millivolts, milliamperes in (map(read_number, pair) for pair in self._files):
-            if millivolts is None or milliamperes is None:
-                return None
-            total += millivolts * milliamperes / 1e6
-        return total
+    def _read(self) -> tuple[float, float]:
+        """Return the time, and the power in watts or NaN."""
+        now = time.perf_counter()
+        try:
+            return now, sum(math.prod(map(required_number, pair)) for pair in self._files) / 1e6
+        except Unreadable:
+            return now, math.nan

@@ -1,12 +1,10 @@
 """A worker's memory: its own report, put together with what is seen of it from outside."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
-import psutil
-
 from ..machine.devices.linux import drm_bytes
-from ..machine.devices.nvidia import vram_of
+from ..machine.nvml import vram_of
+from ..machine.processes import ProcessTree
 from ..planning.target import Target
 from .messages import Peaks
 
@@ -30,7 +28,7 @@ class MemoryUse:
 class TreeMemory:
     """The most that a process and its descendants have been seen to hold."""
 
-    def __init__(self, tree: Callable[[], list[psutil.Process]], on_gpu: bool) -> None:
+    def __init__(self, tree: ProcessTree, on_gpu: bool) -> None:
         self._tree, self._on_gpu = tree, on_gpu
         self.worker_pid: int | None = None
         """From its hello. What was started may be only a launcher, as a venv's python.exe is."""
@@ -39,7 +37,7 @@ class TreeMemory:
         """Of the whole tree but the worker itself."""
 
     def sample(self) -> None:
-        resident = {process.pid: _resident_bytes(process) for process in self._tree()}
+        resident = self._tree.resident_by_pid()
         self.peak_bytes = max(self.peak_bytes, sum(resident.values()))
         if self._on_gpu:
             held = vram_of(resident) or drm_bytes(resident) or 0
@@ -59,10 +57,3 @@ def measure_use(peaks: Peaks, seen: TreeMemory | None) -> MemoryUse:
     peak = peaks.own and max(peaks.own + others, seen.peak_bytes)
     device = max(peaks.device or 0, seen.gpu_peak_bytes)
     return MemoryUse(peak or None, reported, seen.peak_bytes, device or None)
-
-
-def _resident_bytes(process: psutil.Process) -> int:
-    try:
-        return process.memory_info().rss
-    except psutil.Error:
-        return 0

@@ -14,6 +14,7 @@ from typing import Any
 
 import psutil
 
+from ..machine.processes import ProcessTree
 from .memory import TreeMemory
 
 _TAIL_BYTES = 16 << 10
@@ -43,9 +44,8 @@ class WorkerProcess:
         self.pid = self._popen.pid
         self.exited: asyncio.Future[None] = asyncio.get_running_loop().create_future()
         self.was_killed = self.was_late = False
-        self._root = psutil.Process(self.pid)
+        self._tree = ProcessTree([self.pid])
         self.memory = TreeMemory(self._tree, on_gpu)
-        self._descendants: set[psutil.Process] = set()
         self._tail = b""
         self._ended = threading.Event()
         self._drainer = threading.Thread(target=self._drain, daemon=True)
@@ -82,7 +82,7 @@ class WorkerProcess:
 
         `by_guard` is for a worker on another OS, which only the guard beside it can kill.
         """
-        self._tree()
+        self._tree.rescan()
         await asyncio.wait([self.exited], timeout=patience_s)
         # Noted first, since its guard may kill it before we do.
         self.was_late = not self.has_exited
@@ -91,7 +91,7 @@ class WorkerProcess:
             await asyncio.wait([self.exited], timeout=_GUARD_PATIENCE_S)
         self._kill()
         deadline = time.monotonic() + _GUARD_PATIENCE_S + patience_s
-        while not self.exited.done() or self._living_descendants():
+        while not self.exited.done() or self._tree.living():
             if time.monotonic() > deadline:
                 return False
             await asyncio.sleep(0.01)
@@ -119,18 +119,9 @@ class WorkerProcess:
                     self._popen.kill()
                 else:
                     os.killpg(self.pid, signal.SIGKILL)
-        for process in self._descendants:
+        for process in self._tree.living():
             with contextlib.suppress(psutil.Error):  # It checks that the pid was not reused.
                 process.kill()
-
-    def _tree(self) -> list[psutil.Process]:
-        """A child is remembered, since it leaves the tree when its parent dies."""
-        with contextlib.suppress(psutil.Error, OSError):
-            self._descendants = {*self._living_descendants(), *self._root.children(recursive=True)}
-        return [self._root, *self._descendants]
-
-    def _living_descendants(self) -> list[psutil.Process]:
-        return list(filter(_is_alive, self._descendants))
 
     def _drain(self) -> None:
         assert self._popen.stdout
@@ -147,12 +138,3 @@ class WorkerProcess:
     def _keep_sampling(self) -> None:
         while not self._ended.wait(_SAMPLE_INTERVAL_S):
             self.memory.sample()
-
-
-def _is_alive(process: psutil.Process) -> bool:
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
-    except (psutil.Error, OSError):
-        return True

@@ -1,67 +1,97 @@
-"""NVIDIA's GPUs, for the gate's signals and for energy."""
+"""Query NVIDIA's GPUs through NVML. No other module of the controller imports the binding."""
 
-from collections.abc import Callable
-from functools import cache
+import contextlib
+from collections.abc import Callable, Collection
 from typing import Any
 
 import pynvml
 
+from .hardware import NVIDIA, Found, HostDevice
 from .osfiles import Unreadable
 
+_HEAT = (
+    pynvml.nvmlClocksThrottleReasonSwThermalSlowdown
+    | pynvml.nvmlClocksThrottleReasonHwThermalSlowdown
+)
 
-@cache
-def all_gpus() -> tuple[Any, ...]:
-    """None where there is no driver. NVML stays open until the process ends."""
+
+def gpus_that_answer(query: Callable[[Any], object] = lambda gpu: None) -> dict[int, Any]:
+    """Return the handles of the GPUs that support the query, by number. Empty without a driver.
+
+    Which queries work depends on the GPU, the driver and the system. NVML stays open until the
+    process ends, so the handles stay valid.
+    """
+    gpus = {}
+    with contextlib.suppress(Unreadable, OSError):
+        _ask("Init")
+        for number in range(_ask("DeviceGetCount")):
+            with contextlib.suppress(Unreadable):
+                query(gpu := _ask("DeviceGetHandleByIndex", number))
+                gpus[number] = gpu
+    return gpus
+
+
+def describe(gpu: Any) -> Found:
+    """Return the GPU's name, driver and memory."""
+    memory = problem = None
     try:
-        pynvml.nvmlInit()
-        return tuple(map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())))
-    except pynvml.NVMLError:
-        return ()
+        # A GPU with unified memory answers "not supported".
+        memory = _ask("DeviceGetMemoryInfo", gpu, none_on=[pynvml.NVML_ERROR_NOT_SUPPORTED])
+    except Unreadable as error:
+        problem = f"NVML cannot read its memory ({error.__cause__}). See what nvidia-smi says."
+    capability = _ask_or_none("DeviceGetCudaComputeCapability", gpu)
+    vram = (memory.total, memory.free) if memory and memory.total else ()
+    device = HostDevice(
+        "gpu_discrete" if vram or problem else "gpu_integrated",
+        _ask_or_none("DeviceGetName", gpu) or "NVIDIA GPU",
+        vendor=NVIDIA,
+        driver=_ask_or_none("SystemGetDriverVersion"),
+        problem=problem,
+        uuid=_ask_or_none("DeviceGetUUID", gpu),
+        compute_capability=capability and float("{}.{}".format(*capability)),
+    )
+    return Found(device, *vram)
 
 
-def gpus_that_answer(query: Callable[[Any], object]) -> dict[int, Any]:
-    """By their numbers. Which queries work depends on the GPU, the driver and the system."""
-    answering = {}
-    for number, gpu in enumerate(all_gpus()):
-        try:
-            query(gpu)
-        except Unreadable:
-            continue
-        answering[number] = gpu
-    return answering
+def vram_of(pids: Collection[int]) -> int | None:
+    """Return the VRAM that these processes hold. None if NVML does not say, as under Windows."""
+    gpus = gpus_that_answer().values()
+    listed = (_ask_or_none("DeviceGetComputeRunningProcesses", gpu) for gpu in gpus)
+    used = [it.usedGpuMemory for each in listed for it in each or () if it.pid in pids]
+    return sum(used) if used and None not in used else None
 
 
 def work_since(gpu: Any, stamp_us: int) -> list[Any]:
-    """A sample for each process that computed. One that only holds memory has none."""
-    return list(_ask("nvmlDeviceGetProcessUtilization", gpu, stamp_us, if_none=[]))
+    """Return a sample for each process that computed. One that only holds memory has none."""
+    # The binding also raises when the list is empty and the driver calls that a success.
+    empty = [pynvml.NVML_ERROR_NOT_FOUND, pynvml.NVML_SUCCESS]
+    return list(_ask("DeviceGetProcessUtilization", gpu, stamp_us, none_on=empty) or ())
 
 
 def busy_percent(gpu: Any) -> int:
-    return int(_ask("nvmlDeviceGetUtilizationRates", gpu).gpu)
+    return int(_ask("DeviceGetUtilizationRates", gpu).gpu)
 
 
 def is_slowed_by_heat(gpu: Any) -> bool:
-    """By the query's older name, which every driver has."""
-    heat = (
-        pynvml.nvmlClocksThrottleReasonSwThermalSlowdown
-        | pynvml.nvmlClocksThrottleReasonHwThermalSlowdown
-    )
-    return bool(_ask("nvmlDeviceGetCurrentClocksThrottleReasons", gpu) & heat)
+    # This is the query's older name, which every driver has.
+    return bool(_ask("DeviceGetCurrentClocksThrottleReasons", gpu) & _HEAT)
 
 
 def joules(gpu: Any) -> float:
-    """Since the driver was loaded."""
-    return float(_ask("nvmlDeviceGetTotalEnergyConsumption", gpu)) / 1000
+    """Return the energy that the GPU has used since the driver was loaded."""
+    return float(_ask("DeviceGetTotalEnergyConsumption", gpu)) / 1000
 
 
-def _ask(query: str, *arguments: object, if_none: object = None) -> Any:
+def _ask(query: str, *arguments: object, none_on: Collection[int] = ()) -> Any:
+    """Call NVML. An error raises Unreadable, unless its code is in `none_on`."""
     try:
-        return getattr(pynvml, query)(*arguments)
+        return getattr(pynvml, f"nvml{query}")(*arguments)
     except pynvml.NVMLError as error:
-        # The binding also raises when a list is empty and the driver calls that a success.
-        if if_none is not None and error.value in (
-            pynvml.NVML_ERROR_NOT_FOUND,
-            pynvml.NVML_SUCCESS,
-        ):
-            return if_none
-        raise Unreadable(f"NVML says: {error}") from None
+        if error.value not in none_on:
+            raise Unreadable(f"NVML says: {error}") from error
+    return None
+
+
+def _ask_or_none(query: str, *arguments: object) -> Any:
+    with contextlib.suppress(Unreadable):
+        return _ask(query, *arguments)

@@ -43,6 +43,13 @@ def read_number(path: Path, base: int = 10) -> int | None:
         return None
 
 
+def required_number(path: Path, base: int = 10) -> int:
+    """Return the number in a sensor's file. Raise Unreadable if it has none."""
+    if (number := read_number(path, base)) is None:
+        raise Unreadable(f"{path} cannot be read")
+    return number
+
+
 def entry(path: str | Path, name: str) -> str:
     """The value of the first line that reads `name: value`."""
     found = re.search(rf"^{name}[ \t]*:[ \t]*(.*)$", read(path), re.MULTILINE)

@@ -1,7 +1,7 @@
 """The processes that belong to a measurement, followed as they come and go."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 import psutil
@@ -10,22 +10,32 @@ T = TypeVar("T")
 
 
 class ProcessTree:
-    """Some processes and their descendants.
-
-    After the first look, only new processes are asked for their parents: reading the whole
-    table at every poll would be a load of its own.
-    """
+    """Some processes and their descendants. A descendant stays a member after its parent dies."""
 
     def __init__(self, roots: Iterable[int]) -> None:
         self._known = set(psutil.pids())
+        self._roots: list[psutil.Process] = []
         self._members: dict[int, psutil.Process] = {}
         for pid in roots:
             with contextlib.suppress(psutil.Error):
-                root = psutil.Process(pid)
-                self._members |= {each.pid: each for each in (root, *root.children(recursive=True))}
+                self._roots.append(psutil.Process(pid))
+        self.rescan()
         self._times = self._read_times()
 
+    def rescan(self) -> None:
+        """Find the members in the whole process table. A reused pid cannot mislead this."""
+        found = self.living()
+        for root in filter(_is_alive, self._roots):
+            with contextlib.suppress(psutil.Error, OSError):
+                found += [root, *root.children(recursive=True)]
+        self._members = {each.pid: each for each in found}
+
+    def living(self) -> list[psutil.Process]:
+        """Return the members found so far that are still running."""
+        return list(filter(_is_alive, self._members.values()))
+
     def pids(self) -> set[int]:
+        """Return the members' pids. Only new processes are read, so it is cheap enough to poll."""
         present = set(psutil.pids())
         members = {pid: each for pid, each in self._members.items() if pid in present}
         newcomers = {}
@@ -42,6 +52,7 @@ class ProcessTree:
 
     def take_cpu_s(self) -> float:
         """The CPU time that they have used since the last call."""
+        self.pids()
         before, now = self._times, self._read_times()
         self._times = now
         living = sum(own - before.get(pid, (0, 0))[0] for pid, (own, _) in now.items())
@@ -50,20 +61,33 @@ class ProcessTree:
         counted = sum(sum(times) for pid, times in before.items() if pid not in now)
         return living + max(0.0, reaped - counted)
 
+    def resident_by_pid(self) -> dict[int, int]:
+        self.rescan()
+        return self._each(lambda process: process.memory_info().rss)
+
     def resident_bytes(self, but: int | None) -> int:
-        return sum(rss for pid, rss in self._each(lambda it: it.memory_info().rss) if pid != but)
+        return sum(size for pid, size in self.resident_by_pid().items() if pid != but)
 
     def _read_times(self) -> dict[int, tuple[float, float]]:
         """Each one's own time, and that of the children it has waited for."""
         return {
             pid: (times.user + times.system, times.children_user + times.children_system)
-            for pid, times in self._each(psutil.Process.cpu_times)
+            for pid, times in self._each(psutil.Process.cpu_times).items()
         }
 
-    def _each(self, read: Callable[[psutil.Process], T]) -> Iterator[tuple[int, T]]:
-        for pid in self.pids():
+    def _each(self, read: Callable[[psutil.Process], T]) -> dict[int, T]:
+        readings = {}
+        for pid, process in self._members.items():
             with contextlib.suppress(psutil.Error):
-                yield pid, read(self._members[pid])
+                readings[pid] = read(process)
+        return readings
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except (psutil.Error, OSError) as error:
+        return not isinstance(error, psutil.NoSuchProcess)
 
 
 def describe_process(pid: int) -> str:

@@ -1,5 +1,6 @@
 """The RAM and the cores that this process may really use."""
 
+import importlib
 import math
 import os
 import platform
@@ -25,8 +26,13 @@ def host_ram() -> Pool:
     return Pool(HOST_RAM, min(totals), min(available))
 
 
-def available_memory() -> dict[str, int]:
-    return {HOST_RAM: host_ram().available_bytes or 0}
+def read_battery() -> tuple[bool | None, float | None]:
+    """Return whether the machine is plugged in, and the charge in percent. None where unknown."""
+    try:
+        battery = psutil.sensors_battery()
+    except (AttributeError, OSError):
+        battery = None
+    return (battery.power_plugged, battery.percent) if battery else (None, None)
 
 
 def usable_cores() -> int:
@@ -67,12 +73,7 @@ def _cpu_flags() -> list[str]:
     if listed := osfiles.entry(_CPUINFO, "(?:flags|Features)"):
         return listed.split()
     # Away from Linux only the processor itself says, and numpy has asked it.
-    import importlib
-
-    import numpy
-
-    core = "_core" if hasattr(numpy, "_core") else "core"
-    features = importlib.import_module(f"numpy.{core}._multiarray_umath").__cpu_features__
+    features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     names = (name.lower().replace("fma3", "fma") for name, has in features.items() if has)
     return [re.sub("^avx512(vnni|bf16|fp16)", r"avx512_\1", name) for name in names]
 

@@ -3,11 +3,12 @@
 import os
 import platform
 import shlex
-import subprocess
 from functools import cache
 from pathlib import Path
 
 from ..errors import BadInput, HarnessError
+from .osfiles import Unreadable
+from .tools import output_of
 
 LAUNCHER_VARIABLE = "EDGE_HARNESS_WINDOWS_LAUNCHER"
 BINFMT_MISC = Path("/proc/sys/fs/binfmt_misc")
@@ -83,13 +84,6 @@ def _translate(direction: str, path: str) -> str:
 @cache
 def _bytes_from(*command: str) -> bytes:
     try:
-        done = subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            check=True,
-            timeout=_TOOL_TIMEOUT_S,
-        )
-    except (OSError, subprocess.SubprocessError) as error:
-        raise HarnessError(f"{command[0]} failed ({error}). Check that it runs here.") from None
-    return done.stdout
+        return output_of(*command, timeout_s=_TOOL_TIMEOUT_S)
+    except Unreadable as error:
+        raise HarnessError(f"{error}. Check that it runs here.") from None

@@ -1,17 +1,16 @@
 """The conditions of a run, which go into each of its records."""
 
 import platform
-import subprocess
 import sys
 from collections.abc import Mapping
 from functools import cache
 from importlib import metadata
 from typing import Any
 
-import psutil
-
 from ..config.secrets import scrub_command, scrub_labels
-from ..machine.resources import processor_name
+from ..machine.osfiles import Unreadable
+from ..machine.resources import processor_name, read_battery
+from ..machine.tools import output_of
 from .interpreters.interpreter import WORKER_VARIABLES
 from .resolve import ResolvedRoute
 
@@ -23,6 +22,7 @@ def harness_version() -> str:
 def describe_environment(route: ResolvedRoute, worker: Mapping[str, str]) -> dict[str, Any]:
     """`worker` holds the versions that the route's worker reported, if one has started."""
     provider = route.spec.provider
+    plugged_in, battery_percent = read_battery()
     return {
         "versions": {
             "harness": harness_version(),
@@ -36,7 +36,11 @@ def describe_environment(route: ResolvedRoute, worker: Mapping[str, str]) -> dic
         "processor": processor_name(),
         "interpreter": route.interpreter and route.interpreter.executable,
         "provider_options": provider and dict(provider.options),
-        "power": _power_state(),
+        "power": {
+            "plugged_in": plugged_in,
+            "battery_percent": battery_percent,
+            "nvpmodel": _output_of("nvpmodel", "-q"),
+        },
         "labels": scrub_labels(route.settings.label),
         "variables": {**WORKER_VARIABLES, **route.variables},
         "command": scrub_command(sys.argv),
@@ -44,24 +48,9 @@ def describe_environment(route: ResolvedRoute, worker: Mapping[str, str]) -> dic
     }
 
 
-def _power_state() -> dict[str, Any]:
-    try:
-        battery = psutil.sensors_battery()
-    except (AttributeError, OSError):
-        battery = None
-    return {
-        "plugged_in": battery and battery.power_plugged,
-        "battery_percent": battery and battery.percent,
-        "nvpmodel": _output_of("nvpmodel", "-q"),
-    }
-
-
 @cache
 def _output_of(*command: str) -> str | None:
     try:
-        done = subprocess.run(
-            command, stdin=subprocess.DEVNULL, capture_output=True, check=True, timeout=10
-        )
-    except (OSError, subprocess.SubprocessError):
+        return " ".join(output_of(*command, timeout_s=10).decode(errors="replace").split())
+    except Unreadable:
         return None
-    return " ".join(done.stdout.decode(errors="replace").split())

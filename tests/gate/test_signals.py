@@ -21,7 +21,6 @@ from edge_harness.gate.signals import opening as signal_set
 from edge_harness.gate.signals.cpu import CpuSignal
 from edge_harness.gate.signals.health import PowerSignal, ThermalSignal
 from edge_harness.gate.signals.opening import open_signals
-from edge_harness.machine import nvml
 from edge_harness.machine.listeners import find_server_processes, runs_on_this_host
 from edge_harness.machine.osfiles import Unreadable
 from edge_harness.machine.processes import ProcessTree
@@ -58,7 +57,9 @@ def gpu(monkeypatch):
         *("CurrentClocksThrottleReasons", "TotalEnergyConsumption"),
     ):
         monkeypatch.setattr(pynvml, f"nvmlDeviceGet{query}", lambda *_, it=query: answer(it))
-    monkeypatch.setattr(nvml, "all_gpus", lambda: ("handle",))
+    monkeypatch.setattr(pynvml, "nvmlInit", lambda: None)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetCount", lambda: 1)
+    monkeypatch.setattr(pynvml, "nvmlDeviceGetHandleByIndex", lambda _: "handle")
     monkeypatch.setattr(signal_gpu, "sees_the_hosts_pids", lambda: True)
     return answers
 
@@ -235,7 +236,7 @@ def test_a_gpu_at_its_power_cap_is_not_throttled_by_heat(gpu, tmp_path):
 
 
 def test_a_change_of_power_source_is_seen(monkeypatch):
-    battery = SimpleNamespace(power_plugged=True)
+    battery = SimpleNamespace(power_plugged=True, percent=80)
     monkeypatch.setattr(psutil, "sensors_battery", lambda: battery)
     signal = PowerSignal()
     assert signal.sample() == []
@@ -270,3 +271,5 @@ def test_a_jetsons_rails_are_not_counted_twice(write, tmp_path):
     assert 10 * shortest_s <= joules <= 10 * (time.perf_counter() - earliest)
     write(monitor, curr1_input="")
     assert meter.joules() is None
+    write(monitor, curr1_input=2000)
+    assert [meter.joules(), meter.joules()] == [None, None]

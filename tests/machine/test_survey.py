@@ -4,9 +4,9 @@ import pynvml
 import pytest
 
 from edge_harness.machine.devices.linux import drm_bytes
-from edge_harness.machine.devices.nvidia import vram_of
 from edge_harness.machine.devices.survey import read_pool, survey
 from edge_harness.machine.hardware import Pool
+from edge_harness.machine.nvml import vram_of
 from edge_harness.worker.wire.device import Device
 
 from ..support.hosts import GIB, Host, pci

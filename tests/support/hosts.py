@@ -11,7 +11,6 @@ from types import SimpleNamespace
 import pynvml
 
 from edge_harness.machine import osfiles, windows
-from edge_harness.machine.devices import windows as windows_devices
 from edge_harness.worker import dxcore
 
 GIB = 1 << 30
@@ -57,7 +56,6 @@ class Host:
         running = [SimpleNamespace(pid=pid, usedGpuMemory=used) for pid, used in processes]
         answers = {
             "Init": lambda: None,
-            "Shutdown": lambda: None,
             "SystemGetDriverVersion": lambda: driver,
             "DeviceGetCount": lambda: len(gpus),
             "DeviceGetHandleByIndex": gpus.__getitem__,
@@ -86,7 +84,7 @@ class Host:
         self.patch.setattr(windows, "BINFMT_MISC", self.root / "proc/sys/fs/binfmt_misc")
         self.patch.setattr(windows, "user_folder", lambda variable: None)
         self.patch.setattr(platform, "release", lambda: "6.6.87.2-microsoft-standard-WSL2")
-        self.patch.setattr(windows_devices.subprocess, "run", powershell)
+        self.patch.setattr(subprocess, "run", powershell)
         return self
 
     def dxcore(self, *adapters):

@@ -5,7 +5,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from ...machine import nvml
-from ...machine.osfiles import SYSFS, Unreadable, read_number
+from ...machine.osfiles import SYSFS, Unreadable, read_number, required_number
 from ...machine.processes import ProcessTree, describe_process
 from .signal import Signal
 
@@ -68,9 +68,7 @@ class WholeGpus(Signal):
     def sample(self) -> list[str]:
         percent = {f"GPU {number}": nvml.busy_percent(gpu) for number, gpu in self._gpus.items()}
         for path, one_percent in self._files.items():
-            if (load := read_number(path)) is None:
-                raise Unreadable(f"{path} cannot be read")
-            percent[str(path.parent)] = load // one_percent
+            percent[str(path.parent)] = required_number(path) // one_percent
         return [f"{gpu} is {load}% busy" for gpu, load in percent.items() if load > _MOST_PERCENT]
 
 

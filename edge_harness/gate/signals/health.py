@@ -3,10 +3,9 @@
 import re
 from pathlib import Path
 
-import psutil
-
 from ...machine import nvml, osfiles
-from ...machine.osfiles import SYSFS, Unreadable, read_number
+from ...machine.osfiles import SYSFS, Unreadable, read_number, required_number
+from ...machine.resources import read_battery
 from .signal import Signal
 
 # Cooling devices that work by slowing a processor. A fan is none of them.
@@ -31,13 +30,13 @@ class ThermalSignal(Signal):
         self._gpus = nvml.gpus_that_answer(nvml.is_slowed_by_heat)
         if not (self._counters or self._coolers or self._pi_flags or self._gpus):
             raise Unreadable("nothing here reports throttling")
-        self._events = sum(map(_required, self._counters))
+        self._events = sum(map(required_number, self._counters))
 
     def sample(self) -> list[str]:
-        before, self._events = self._events, sum(map(_required, self._counters))
+        before, self._events = self._events, sum(map(required_number, self._counters))
         slowed = ["the CPU"] if self._events > before else []
-        slowed += [kind for state, kind in self._coolers.items() if _required(state) > 0]
-        slowed += ["the SoC" for path in self._pi_flags if _required(path, 16) & _PI_SLOWED_NOW]
+        slowed += [kind for file, kind in self._coolers.items() if required_number(file) > 0]
+        slowed += ["the SoC" for it in self._pi_flags if required_number(it, 16) & _PI_SLOWED_NOW]
         slowed += [f"GPU {n}" for n, gpu in self._gpus.items() if nvml.is_slowed_by_heat(gpu)]
         return [f"throttled: {', '.join(dict.fromkeys(slowed))}"] if slowed else []
 
@@ -53,17 +52,8 @@ class PowerSignal(Signal):
         return [] if before == self._source else [f"changed from {before} to {self._source}"]
 
 
-def _required(path: Path, base: int = 10) -> int:
-    if (number := read_number(path, base)) is None:
-        raise Unreadable(f"{path} cannot be read")
-    return number
-
-
 def _power_source() -> str:
-    try:
-        battery = psutil.sensors_battery()
-    except (AttributeError, OSError):
-        battery = None
-    if battery is None or battery.power_plugged is None:
+    plugged_in, _ = read_battery()
+    if plugged_in is None:
         raise Unreadable("no battery here reports its source")
-    return "the mains" if battery.power_plugged else "the battery"
+    return "the mains" if plugged_in else "the battery"

@@ -99,4 +99,4 @@ def _driver(folder: Path) -> str | None:
 
 
 def _hexadecimal(path: Path) -> int:
-    return int(osfiles.read(path) or "0", 16)
+    return osfiles.read_number(path, 16) or 0

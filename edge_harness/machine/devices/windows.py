@@ -4,7 +4,6 @@ import base64
 import platform
 import re
 import shutil
-import subprocess
 from collections.abc import Iterator
 from typing import Any, TypeVar
 
@@ -13,6 +12,8 @@ import msgspec
 from ...worker import dxcore
 from .. import windows
 from ..hardware import HOST_RAM, QUALCOMM, VENDORS, WINDOWS_RAM, Found, HostDevice, Pool
+from ..osfiles import Unreadable
+from ..tools import output_of
 from .linux import NPU_IDS
 
 T = TypeVar("T")
@@ -38,10 +39,8 @@ def windows_gpus() -> Iterator[Found]:
         kind = "gpu_integrated" if adapter.is_integrated else "gpu_discrete"
         vendor = VENDORS.get(adapter.vendor_id)
         device = HostDevice(kind, adapter.name, _ram_pool(), vendor, driver=adapter.driver)
-        if adapter.is_integrated:
-            yield Found(device)
-        else:
-            yield Found(device, adapter.dedicated_bytes, adapter.budget_bytes)
+        vram = () if adapter.is_integrated else (adapter.dedicated_bytes, adapter.budget_bytes)
+        yield Found(device, *vram)
 
 
 def windows_npus() -> Iterator[Found]:
@@ -74,10 +73,10 @@ def _ram_pool() -> str:
 def _instances(query: str, row: type[T]) -> list[T]:
     columns = ",".join(field.encode_name for field in msgspec.structs.fields(row))  # type: ignore[arg-type]
     rows: Any = list[row]  # type: ignore[valid-type]
-    answer = _powershell(f"@(Get-CimInstance {query} | Select-Object {columns})")
     try:
+        answer = _powershell(f"@(Get-CimInstance {query} | Select-Object {columns})")
         return msgspec.json.decode(base64.b64decode(answer), type=rows)  # type: ignore[no-any-return]
-    except (ValueError, msgspec.DecodeError):
+    except (Unreadable, ValueError, msgspec.DecodeError):
         return []
 
 
@@ -91,12 +90,5 @@ def _powershell(expression: str) -> bytes:
     )
     program = shutil.which("powershell.exe") or _POWERSHELL
     encoded = base64.b64encode(script.encode("utf-16-le")).decode()
-    try:
-        return subprocess.run(
-            [program, "-NoProfile", "-NonInteractive", "-EncodedCommand", encoded],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_TIMEOUT_S,
-        ).stdout
-    except (OSError, subprocess.SubprocessError):
-        return b""
+    options = "-NoProfile", "-NonInteractive", "-EncodedCommand"
+    return output_of(program, *options, encoded, timeout_s=_TIMEOUT_S, check=False)
