@@ -9,6 +9,7 @@ from typing import Any
 from ..errors import ExitStatus, HarnessError
 
 _SAMPLES_KEPT = 100
+_NOT_RECORDED = ("on_dirty", "_opened_s", "busy_signals")
 
 
 class NoWindow(HarnessError):
@@ -47,6 +48,8 @@ class Window:
     on_dirty: Callable[[], object] = lambda: None
     """Called on the watcher's thread, when a sample spoils the window."""
     _opened_s: float = 0.0
+    busy_signals: list[str] = field(default_factory=list)
+    """The names of the signals that spoiled the window while it was open."""
 
     @property
     def clean(self) -> bool:
@@ -55,7 +58,7 @@ class Window:
     @property
     def was_disturbed(self) -> bool:
         """Whether a sample spoiled it, so that another attempt might fare better."""
-        return any(reason.partition(":")[0] in self.watched for reason in self.reasons)
+        return any(signal in self.watched for signal in self.busy_signals)
 
     def begin(self) -> None:
         self.opened_at = datetime.now(UTC).isoformat(timespec="seconds")
@@ -67,9 +70,9 @@ class Window:
         self.duration_s = round(time.monotonic() - self._opened_s, 3)
         if busy and len(self.dirty_samples) < _SAMPLES_KEPT:
             self.dirty_samples.append({"at_s": self.duration_s, "busy": busy})
-        heard = {reason.partition(":")[0] for reason in self.reasons}.union(self.tolerated)
-        if new := [f"{signal}: {why}" for signal, why in busy.items() if signal not in heard]:
-            self.reasons += new
+        if new := [it for it in busy if it not in (*self.busy_signals, *self.tolerated)]:
+            self.busy_signals += new
+            self.reasons += [f"{signal}: {busy[signal]}" for signal in new]
             self.on_dirty()
 
     def raise_if_dirty(self, after: str = "") -> None:
@@ -77,9 +80,7 @@ class Window:
             raise DirtyWindow(f"The window was not clean{after}: {'; '.join(self.reasons)}.")
 
     def to_json(self) -> dict[str, Any]:
-        fields = {
-            name: it for name, it in vars(self).items() if name not in ("on_dirty", "_opened_s")
-        }
+        fields = {name: it for name, it in vars(self).items() if name not in _NOT_RECORDED}
         return {"clean": self.clean, **fields}
 
     def __str__(self) -> str:

@@ -42,7 +42,7 @@ def gate(config: Config, arguments: argparse.Namespace) -> Result:
         _say(describe_speculation(speculation).capitalize())
     if status:
         _say(f"The command failed, with status {status}.")
-    if any(reason.startswith("server:") for reason in window.reasons):
+    if "server" in window.busy_signals:
         _say("If the command loads that server itself, pass --entry-only.")
     clean = "clean on entry" if window.entry_only else "clean"
     verdict = clean if window.clean else f"not clean: {'; '.join(window.reasons)}"
