@@ -1,17 +1,16 @@
 """Text files as editors and PowerShell really save them."""
 
-import codecs
+import json
 from pathlib import Path
+
+# A space in the BOM's place keeps the byte order in the encoding's name, which appending needs.
+_BOM_TO_SPACE = bytes.maketrans(b"\xff\xfe", b" \0")
 
 
 def encoding_of(start: bytes) -> str:
-    """The encoding of a text that begins with these bytes, and with ASCII if it has no BOM."""
-    for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
-        if start.startswith("\ufeff".encode(encoding)):
-            return encoding
-    if len(start) >= 2 and start[:2].count(0) == 1:
-        return "utf-16-le" if start[0] else "utf-16-be"
-    return "utf-8"
+    """Return the encoding of a text that begins with these bytes: a BOM, or ASCII."""
+    start = start[:4].replace(bytes(4), b"")  # A power cut leaves zeros, which are not UTF-32.
+    return json.detect_encoding(start.translate(_BOM_TO_SPACE).ljust(4)).removesuffix("-sig")
 
 
 def read_text(path: Path, limit: int) -> str:
@@ -24,7 +23,7 @@ def read_text(path: Path, limit: int) -> str:
     if len(data) > limit:
         raise ValueError(f"it is larger than {limit >> 20} MiB")
     try:
-        decoded = codecs.decode(data, encoding_of(data))
+        decoded = data.decode(encoding_of(data))
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise ValueError(f"line {line} is not UTF-8; save it as UTF-8") from None

@@ -116,12 +116,8 @@ def pairs(value: object) -> dict[str, str]:
     else:
         found = [tuple(str(item).split("=", 1)) for item in _items(value)]
     for pair in found:
-        if (
-            len(pair) != 2
-            or not pair[0]
-            or isinstance(pair[1], dict | list)
-            or "\\x00" in str(pair)
-        ):
+        is_plain = len(pair) == 2 and pair[0] and not isinstance(pair[1], dict | list)
+        if not is_plain or "\\x00" in str(pair):
             raise ValueError("KEY=VALUE pairs")
     return {key: str(item).lower() if isinstance(item, bool) else str(item) for key, item in found}
 

@@ -46,6 +46,17 @@ def test_an_append_starts_its_own_line_in_the_files_encoding(encoding, before):
     assert json.loads(last)["host"] == "é"
 
 
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("before", ["\ufeff", '\ufeff{"old": 1}\r\n', '{"old": 1}\r\n'])
+def test_an_append_keeps_the_files_byte_order(encoding, before):
+    HISTORY.write_bytes(before.encode(encoding))
+    append(HISTORY, record())
+
+    text = HISTORY.read_bytes().decode(encoding)
+    assert text.startswith(before)
+    assert json.loads(text.removeprefix(before))["host"] == "é"
+
+
 def test_evidence_becomes_strict_json():
     append(HISTORY, record(gap=float("nan"), ids=np.arange(2), file="bad\udcff"))
     assert json.loads(HISTORY.read_bytes())["evidence"] == {

@@ -37,6 +37,8 @@ def skipped_lines(caplog):
         pytest.param(f"{A}\n{B}\n{C}\n".encode("utf-16-be") + b"\0", [4], id="torn UTF-16"),
         pytest.param(f"{A}\n".encode() + f"{B}\r\n{C}\r\n".encode("utf-16-le"), [], id=">>"),
         pytest.param(f"{A}\n\0\0\0\0{B}\n{C}\n", [], id="zeros after a power cut"),
+        pytest.param(f"\0\0\0\0{A}\n{B}\n{C}\n", [], id="zeros at the start"),
+        pytest.param(f"{A}\r\n{B}\r\n{C}\r\n".encode("utf-32-be"), [], id="UTF-32"),
         pytest.param(f"<<<<<<< HEAD\n{A}\n=======\n{B}\n>>>>>>> x\n{C}", [1, 3, 5], id="conflict"),
         pytest.param("\n".join(json.dumps(each, indent=2) for each in RECORDS), [], id="jq"),
         pytest.param(json.dumps(RECORDS, indent=1), [], id="array"),

@@ -41,7 +41,7 @@ def passages(path: Path) -> Iterator[tuple[int, str]]:
 def _lines(path: Path) -> Iterator[str]:
     try:
         with path.open("rb") as file:
-            encoding = encoding_of(file.peek(4)[:4])
+            encoding = encoding_of(file.peek(4))
             errors = "surrogateescape" if encoding == "utf-8" else "replace"
             text = io.TextIOWrapper(file, encoding, errors)
             line = text.readline(_MAX_LINE).removeprefix("\ufeff")
