@@ -131,6 +131,7 @@ async def _make(job: _Job, files: ModelFiles, settings: Settings) -> None:
             finally:
                 reporting.cancel()
         cached.publish(worker.versions)
+        log.info("  The export is finished.")
     except WorkerError as error:
         raise Refused(
             Refusal(
@@ -148,7 +149,8 @@ async def _report_progress(worker: Worker) -> None:
     started = time.monotonic()
     while True:
         await asyncio.sleep(_PROGRESS_INTERVAL_S)
-        log.info("  %.0f s: %.90s", time.monotonic() - started, worker.last_line() or "starting")
+        line = worker.last_line() or "starting"
+        log.info("  %.0f s: %.90s", time.monotonic() - started, line, extra={"progress": (0, None)})
 
 
 @asynccontextmanager

@@ -25,6 +25,7 @@ _WEIGHTS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
+_CHECKPOINT_SUFFIXES = (".json", ".safetensors", ".bin")
 _MAX_TEXT_BYTES = 128 << 20
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -70,9 +71,9 @@ class ModelFiles(ABC):
     def fetch(self) -> Path:
         """A folder that holds the whole checkpoint."""
 
-    @abstractmethod
     def identity(self) -> object:
-        """JSON that changes whenever the checkpoint does."""
+        """Return JSON that changes whenever the checkpoint does."""
+        return [self.name, self.revision]
 
     def text(self, file: str) -> str:
         if not self.has(file):
@@ -128,6 +129,8 @@ class Folder(ModelFiles):
         return self.folder
 
     def identity(self) -> object:
+        if self.revision:  # The folder is in the hub's cache.
+            return super().identity()
         files = sorted(path for path in self.folder.iterdir() if self.has(path.name))
         # A copy or an unpacked archive can keep a file's mtime, but never its ctime.
         stats = {path.name: path.stat() for path in files if path.suffix in _CHECKPOINT_SUFFIXES}
@@ -161,9 +164,6 @@ def tally(tensors: Iterable[Any]) -> Counter[str]:
         start, end = tensor.data_offsets
         found[tensor.dtype] += end - start
     return +found
-
-
-_CHECKPOINT_SUFFIXES = (".json", ".safetensors", ".bin")
 
 
 def check_real_file(path: Path, at_least: int = 0) -> None:

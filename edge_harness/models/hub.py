@@ -53,9 +53,6 @@ class _Snapshot(Folder):
         super().__init__(folder)
         self.name, self.revision = repo, folder.name
 
-    def identity(self) -> object:
-        return [self.name, self.revision]
-
     def is_complete(self, needs_weights: bool) -> bool:
         needed = ["tokenizer_config.json"]
         if needs_weights:
@@ -98,9 +95,6 @@ class _Remote(ModelFiles):
         with self._explained(file):
             return hub.get_hf_file_metadata(hub.hf_hub_url(self.name, file, revision=self.revision))
 
-    def identity(self) -> object:
-        return [self.name, self.revision]
-
     def fetch(self) -> Path:
         log.info("Downloading %s", self.name)
         # The weights come last, so that a cache that has them has the rest too.
@@ -133,4 +127,6 @@ class _LoggedProgress(tqdm):  # type: ignore[type-arg]
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if msg is None and self.total and self.total > 10 << 20:
             file = self.desc.rpartition("/")[2]
-            log.info("  %s: %s of %s", file, format_size(self.n), format_size(self.total))
+            # tqdm disables itself as it closes. That last report is an ordinary line.
+            extra = {"progress": None if self.disable else (self.n, self.total)}
+            log.info("  %s: %s of %s", file, *map(format_size, (self.n, self.total)), extra=extra)

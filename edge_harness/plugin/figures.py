@@ -6,6 +6,7 @@ from dataclasses import fields
 
 from ..bench.cells import Cell
 from ..results.record import Record
+from ..tables import format_table
 
 # Each metric's two lines of heading, and what its values are multiplied by.
 _COLUMNS = {
@@ -33,7 +34,7 @@ def sweep_table(records: Sequence[Record]) -> list[str]:
     }
     if not columns:
         return []
-    rows = [["", "", *(column[line] for column in columns.values())] for line in (0, 1)]
+    rows = [["", "", *(str(column[line]) for column in columns.values())] for line in (0, 1)]
     for record in measured:
         mark = "" if record.outcome == "passed" else f"({record.outcome})"
         for label, statistic in ((str(_cell_of(record) or ""), "median"), (mark, "p95")):
@@ -43,10 +44,7 @@ def sweep_table(records: Sequence[Record]) -> list[str]:
                 for name, (_, _, scale) in columns.items()
             ]
             rows.append([label, statistic, *figures])
-    widths = [max(len(str(text)) for text in column) for column in zip(*rows, strict=True)]
-    aligned = ["<", "<", *">" * len(columns)]
-    formats = [f"{side}{width}" for side, width in zip(aligned, widths, strict=True)]
-    return [*("  " + "  ".join(map(format, row, formats)) for row in rows), ""]
+    return [*format_table(rows, indent=2, right=range(2, len(rows[0]))).splitlines(), ""]
 
 
 def describe_time(record: Record) -> str | None:

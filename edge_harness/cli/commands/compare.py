@@ -5,7 +5,7 @@ import logging
 import socket
 from collections import Counter
 from collections.abc import Iterable
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import chain, groupby
 from operator import attrgetter
 from pathlib import Path
@@ -21,9 +21,10 @@ from ...results.matrix import load_matrix
 from ...results.record import to_json
 from ...results.wording import counted, one_line, wording_of
 from ...routes.table import Config
+from ...tables import print_table
 from ..main import Result
 from ..progress import showing_progress
-from .history import existing, is_chosen, print_table
+from .history import existing, is_chosen
 
 _log = logging.getLogger(__name__)
 
@@ -36,12 +37,8 @@ class Sources:
             raise BadInput("--sent needs --matrix, which says who should have sent something.")
         self._settings, self._arguments = config.settings, arguments
         self._matrix = load_matrix(arguments.matrix) if arguments.matrix else None
-        self._history: list[Run] | None = None
-
-    def history(self) -> list[Run]:
-        if self._history is None:
-            self._history = self._gather(existing(self._settings.history), self._arguments.sent)
-        return self._history
+        # It is read once, and only if needed: two files can be compared without a history.
+        self.history = cache(lambda: self._gather(existing(self._settings.history), arguments.sent))
 
     def file(self, path: Path) -> list[Run]:
         """A history, or another tool's results."""
@@ -127,7 +124,7 @@ def compare(config: Config, arguments: argparse.Namespace) -> Result:
 
 def matrix(_: Config, arguments: argparse.Namespace) -> Result:
     jobs = load_matrix(arguments.matrix).jobs()
-    print_table([(job["host"], job["routes"], " ".join(job["labels"])) for job in jobs])
+    print_table((job["host"], job["routes"], " ".join(job["labels"])) for job in jobs)
     return ExitStatus.HELD, {"include": jobs}
 
 
@@ -157,7 +154,7 @@ def _show(comparisons: Iterable[Comparison], everything: bool) -> None:
             continue
         print(one_line(f"{host}, {route}"))
         first = [each for each in shown if each.reason == "no earlier run"]
-        print_table([_row(each) for each in shown if each.reason != "no earlier run"], "  ")
+        print_table([_row(each) for each in shown if each.reason != "no earlier run"], indent=2)
         if first:
             print(
                 f"  inconclusive: no earlier run has {counted(len(first), 'metric')} of this one."
@@ -170,9 +167,7 @@ def _show(comparisons: Iterable[Comparison], everything: bool) -> None:
         print()
 
 
-def _row(comparison: Comparison) -> tuple[str, ...]:
-    words = wording_of(comparison)
-    return (
-        *(comparison.verdict, words.test, comparison.metric),
-        *(words.figures, words.change, words.interval, one_line(comparison.reason or "", 100)),
-    )
+def _row(comparison: Comparison) -> list[str]:
+    words, reason = wording_of(comparison), one_line(comparison.reason or "", 100)
+    cells = words.test, comparison.metric, words.figures, words.change, words.interval
+    return [comparison.verdict, *map(one_line, cells), reason]

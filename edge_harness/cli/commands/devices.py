@@ -6,37 +6,36 @@ from dataclasses import asdict
 from ...config.values import format_size
 from ...errors import ExitStatus
 from ...machine.hardware import KIND_NAMES
+from ...results.wording import counted
 from ...routes.inventory import ListedDevice, take_inventory
 from ...routes.table import Config
+from ...tables import print_table
 from ..main import Result
-
-_WIDTH = 18
 
 
 def devices(config: Config, _: argparse.Namespace) -> Result:
     inventory = take_inventory(config)
-    for device in inventory.devices:
-        print(f"{device.id:{_WIDTH}}{device.name} ({', '.join(_traits(device))})")
-        print(f"{'':{_WIDTH}}{device.reason or 'Runs ' + ', '.join(device.routes or ()) + '.'}")
-    for kind in inventory.absent:
-        print(f"{kind:{_WIDTH}}Absent: this host has no {KIND_NAMES[kind]}.")
-    print()
-    for pool in inventory.pools:
-        free, total = map(_size, (pool.available_bytes, pool.total_bytes))
-        print(f"{pool.name:{_WIDTH}}{free} available of {total}")
+    rows = [(device.id, _describe(device)) for device in inventory.devices]
+    rows += [(kind, f"Absent: this host has no {KIND_NAMES[kind]}.") for kind in inventory.absent]
+    pools = [
+        (pool.name, f"{_size(pool.available_bytes)} available of {_size(pool.total_bytes)}")
+        for pool in inventory.pools
+    ]
+    print_table([*rows, ("", ""), *pools])
     return ExitStatus.HELD, asdict(inventory)
 
 
-def _traits(device: ListedDevice) -> list[str]:
+def _describe(device: ListedDevice) -> str:
     traits = (
         device.pool,
-        device.cores and f"{device.cores} core{'s' * (device.cores > 1)}",
+        device.cores and counted(device.cores, "core"),
         device.numa_nodes and f"NUMA node {','.join(map(str, device.numa_nodes))}",
         " ".join(device.instruction_sets),
         device.compute_capability and f"compute capability {device.compute_capability}",
         device.driver and f"driver {device.driver}",
     )
-    return [str(trait) for trait in traits if trait]
+    routes = device.reason or f"Runs {', '.join(device.routes or ())}."
+    return f"{device.name} ({', '.join(str(trait) for trait in traits if trait)})\n{routes}"
 
 
 def _size(count: int | None) -> str:

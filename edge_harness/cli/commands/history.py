@@ -5,7 +5,7 @@ import json
 import os
 import socket
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from ...results.history.reading import Entry, as_object, read_history
 from ...results.record import json_schema, to_json, to_plain
 from ...results.wording import counted, describe_test, one_line
 from ...routes.table import Config
+from ...tables import print_table
 from ..main import Result
 from ..progress import showing_progress
 
@@ -33,7 +34,7 @@ def list_records(config: Config, arguments: argparse.Namespace) -> Result:
             ((_row(entry), text if arguments.json else None) for entry, text in matching),
             arguments.last,
         )
-    print_table([row for row, _ in listed])
+    print_table([*map(one_line, row)] for row, _ in listed)
     print(f"{counted(len(listed), 'record')}.")
     return ExitStatus.HELD, {"records": [msgspec.json.decode(text) for _, text in listed if text]}
 
@@ -86,14 +87,6 @@ def is_chosen(entry: Entry, arguments: argparse.Namespace) -> bool:
     hosts, routes = arguments.only_hosts, arguments.only_routes
     on_route = not routes or entry.route in routes or "all" in routes
     return on_route and (not hosts or entry.host in hosts)
-
-
-def print_table(rows: Sequence[Sequence[str]], indent: str = "") -> None:
-    cells = [list(map(one_line, row)) for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
-        padded = (cell.ljust(width) for cell, width in zip(row, widths, strict=True) if width)
-        print(indent + "  ".join(padded).rstrip())
 
 
 def _is_listed(entry: Entry, arguments: argparse.Namespace) -> bool:

@@ -8,6 +8,7 @@ from ...errors import ExitStatus
 from ...planning.plan import Plan
 from ...planning.planner import choose_plan
 from ...routes.table import Config
+from ...tables import print_table
 from ..main import Result
 
 
@@ -30,9 +31,12 @@ def _show_budget(chosen: Plan) -> None:
         return
     shape = f"{chosen.workload.max_num_seqs} x {chosen.workload.max_model_len} tokens"
     print(f"\n{chosen.route.settings.model} in {chosen.dtype}, {shape}")
-    for term, size in asdict(chosen.budget).items():
-        if term.endswith("_bytes") and term != "host_bytes":
-            print(f"  {term.removesuffix('_bytes'):10} {format_size(size):>10}")
+    terms = [
+        (term.removesuffix("_bytes"), format_size(size))
+        for term, size in asdict(chosen.budget).items()
+        if term.endswith("_bytes") and term != "host_bytes"
+    ]
+    print_table(terms, indent=2, right=[1])
     for demand in chosen.demands:
         free = "unchecked: its free memory is unknown"
         if demand.free_bytes is not None:

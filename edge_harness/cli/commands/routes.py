@@ -8,6 +8,7 @@ from typing import Any
 from ...errors import ExitStatus
 from ...routes.resolve import ResolvedRoute, resolve_named
 from ...routes.table import Config
+from ...tables import print_table
 from ..main import Result
 
 
@@ -16,16 +17,17 @@ def routes(config: Config, _: argparse.Namespace) -> Result:
     with ThreadPoolExecutor() as pool:
         found = list(pool.map(partial(resolve_named, config), names))
     described = list(map(_describe, found))
-    width = max(map(len, names))
-    for route in described:
-        state = "emulated" if route["emulated"] else "missing" if route["reason"] else "available"
-        detail = route["reason"] or route["interpreter"] or route["device_name"]
-        detail = detail.removeprefix(f"{route['name']}: ")
-        print(f"{route['name']:{width}}  {route['device']:14}  {state:9}  {detail}")
+    print_table(map(_row, described))
     # A listing is done whatever it shows; a route that was asked for by name has to be there.
     asked = [route for route in found if route.name in config.settings.route]
     missing = any(not route.available for route in asked)
     return ExitStatus.REFUSED if missing else ExitStatus.HELD, {"routes": described}
+
+
+def _row(route: dict[str, Any]) -> tuple[str, ...]:
+    state = "emulated" if route["emulated"] else "missing" if route["reason"] else "available"
+    detail = route["reason"] or route["interpreter"] or route["device_name"]
+    return route["name"], route["device"], state, detail.removeprefix(f"{route['name']}: ")
 
 
 def _describe(route: ResolvedRoute) -> dict[str, Any]:
