@@ -20,7 +20,6 @@ from ...results.history.reading import Entry, as_object, read_history
 from ...results.record import json_schema, to_json, to_plain
 from ...results.wording import counted, describe_test, one_line
 from ...routes.table import Config
-from ...tables import print_table
 from ..main import Result
 from ..progress import showing_progress
 
@@ -34,7 +33,11 @@ def list_records(config: Config, arguments: argparse.Namespace) -> Result:
             ((_row(entry), text if arguments.json else None) for entry, text in matching),
             arguments.last,
         )
-    print_table([*map(one_line, row)] for row, _ in listed)
+    # Not a rich table, which takes over a minute for 100,000 records.
+    rows = [list(map(one_line, row)) for row, _ in listed]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
     print(f"{counted(len(listed), 'record')}.")
     return ExitStatus.HELD, {"records": [msgspec.json.decode(text) for _, text in listed if text]}
 
