@@ -2,10 +2,12 @@
 
 import socket
 import threading
+from dataclasses import dataclass
 
 from edge_harness.worker import serve
 from edge_harness.worker.graph_service import GraphService
 from edge_harness.worker.service import queued
+from edge_harness.worker.wire.calls import Call
 
 
 def receive_joined(connection: socket.socket, size: int) -> bytes:
@@ -17,13 +19,21 @@ def receive_joined(connection: socket.socket, size: int) -> bytes:
     return b"".join(pieces)
 
 
+@dataclass
+class EchoBytes(Call[None], op="echo_bytes"):
+    port: int
+    size: int
+    framed: bool
+
+
 class Echo(GraphService):
     def compute(self, inputs):
         return inputs
 
     @queued
-    def echo_bytes(self, port: int, size: int, framed: bool) -> None:
-        connection = socket.create_connection(("127.0.0.1", port))
+    def echo_bytes(self, call: EchoBytes) -> None:
+        size, framed = call.size, call.framed
+        connection = socket.create_connection(("127.0.0.1", call.port))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
 
         def echo() -> None:

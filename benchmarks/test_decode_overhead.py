@@ -7,12 +7,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
+from peer_calls import Timed
 
 import edge_harness
 from edge_harness.backends.loading import prepare_loading
 from edge_harness.client.worker import Worker
 from edge_harness.planning.ledger import LEDGER
 from edge_harness.results.compare.statistics import median_with_interval
+from edge_harness.worker.wire.calls import LoadGenai
 
 PROMPT = "Powers of two: 1, 2, 4, 8, 16, 32, 64,"
 WARM_UP_PAIRS = 3
@@ -46,10 +48,10 @@ def peer(edge_route):
 @pytest.mark.edge_benchmark
 async def test_decode_overhead(peer, edge_route, edge_plan, edge_engine, edge_record):
     prompt = edge_engine.tokenizer.encode(PROMPT)
-    arguments = (await prepare_loading(edge_plan, edge_route)).arguments
+    load = (await prepare_loading(edge_plan, edge_route)).call
     if decoder := edge_engine.decoder:
-        shared = {name: arguments[name] for name in ("threads", "max_length", "chunk_tokens")}
-        arguments = {**shared, "folder": str(decoder.folder)}
+        sizes = load.threads, load.max_length, load.chunk_tokens, load.sequences
+        load = LoadGenai(load.provider, *sizes, str(decoder.folder), on_cpu=True)
     importable = {"PYTHONPATH": str(Path(edge_harness.__file__).parents[1])}
     peer_route = replace(
         edge_route,
@@ -65,10 +67,10 @@ async def test_decode_overhead(peer, edge_route, edge_plan, edge_engine, edge_re
         return stream.token_ids, events[-1].received_s - events[0].received_s
 
     async def theirs():
-        return await worker.call("timed", tuple[list[int], float], prompt=prompt, count=peer.tokens)
+        return await worker.call(Timed(prompt, peer.tokens))
 
     async with await Worker.start(peer_route, peer.name, reservation) as worker:
-        await worker.call("load", None, "load_timeout", **arguments)
+        await worker.call(load)
         rates = await interleave([ours, theirs], peer)
 
     ratios = [mine / other for mine, other in zip(rates[ours], rates[theirs], strict=True)]

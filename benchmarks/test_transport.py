@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from echo_worker import receive_joined
+from echo_worker import EchoBytes, receive_joined
 
 from edge_harness.client.tensor_link import TensorLink
 from edge_harness.client.worker import Worker
@@ -83,9 +83,7 @@ async def make_baseline(name, tensor, worker, sockets):
         return lambda: np.copyto(target, tensor)
     framed, size = name != "bare socket echo", tensor.nbytes
     with socket.create_server(("127.0.0.1", 0)) as server:
-        await worker.call(
-            "echo_bytes", None, port=server.getsockname()[1], size=size, framed=framed
-        )
+        await worker.call(EchoBytes(server.getsockname()[1], size, framed))
         connection = sockets.enter_context(server.accept()[0])
     connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     payload = tensor.tobytes()

@@ -2,17 +2,21 @@
 
 import time
 
+from peer_calls import Timed
+
 from edge_harness.worker import serve
 from edge_harness.worker.runtimes.pytorch.text import TorchPlain
 from edge_harness.worker.service import queued
+from edge_harness.worker.wire.calls import Generate
 
 
 class TransformersPeer(TorchPlain):
     @queued
-    def timed(self, prompt: list[int], count: int) -> tuple[list[int], float]:
+    def timed(self, call: Timed) -> tuple[list[int], float]:
         """The tokens, and the seconds from the first to the last."""
         self._stamps: list[float] = []
-        return self.generate(prompt, count), self._stamps[-1] - self._stamps[-count]
+        tokens = self.generate(Generate(call.prompt, call.count))
+        return tokens, self._stamps[-1] - self._stamps[-call.count]
 
     def put(self, tokens: object) -> None:
         self._stamps.append(time.perf_counter())

@@ -2,14 +2,17 @@
 
 import time
 
+from peer_calls import Timed
+
 from edge_harness.worker import serve
 from edge_harness.worker.runtimes.vllm.text import VllmPlain
 from edge_harness.worker.service import queued
+from edge_harness.worker.wire.calls import Generate
 
 
 class VllmPeer(VllmPlain):
     @queued
-    def timed(self, prompt: list[int], count: int) -> tuple[list[int], float]:
+    def timed(self, call: Timed) -> tuple[list[int], float]:
         """The tokens, and the seconds from the first to the last. Each step gives one."""
         engine, stamps = self._llm.llm_engine, []
 
@@ -19,7 +22,7 @@ class VllmPeer(VllmPlain):
             return outputs
 
         engine.step = step
-        return self.generate(prompt, count), stamps[-1] - stamps[-count]
+        return self.generate(Generate(call.prompt, call.count)), stamps[-1] - stamps[-call.count]
 
 
 if __name__ == "__main__":  # vLLM's own processes import this file again.

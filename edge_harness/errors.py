@@ -48,6 +48,8 @@ class WorkerError(HarnessError):
     """A worker crashed, hung, broke the protocol or failed a request."""
 
     code = "worker_failed"
+    detail: str | None = None
+    """Set if the worker answered with an error: the message without the route's name."""
     exit_status = ExitStatus.DID_NOT_HOLD
 
 

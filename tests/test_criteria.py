@@ -11,6 +11,7 @@ from edge_harness.planning.plan import Plan
 from edge_harness.routes.interpreters.interpreter import Interpreter
 from edge_harness.routes.route import ROUTES
 from edge_harness.tasks.text.case import Trial
+from edge_harness.worker.wire.device import Device, Inspection
 
 from .support.commands import harness
 from .support.models import write_checkpoint
@@ -154,9 +155,7 @@ def test_a_reservation_that_is_not_returned_fails_memory(tiny_model, own_ledger,
 def test_a_gpu_without_a_figure_of_its_own_leaves_memory_unverified(tiny_model, monkeypatch):
     posing = replace(ROUTES["ort-cpu"], devices={"gpu_integrated": None})
     monkeypatch.setitem(ROUTES, "ort-cpu", posing)
-    monkeypatch.setattr(
-        Interpreter, "inspect", lambda *_: {"devices": [{"kind": "gpu_integrated"}]}
-    )
+    monkeypatch.setattr(Interpreter, "inspect", lambda *_: Inspection([Device("gpu_integrated")]))
     assert "not the GPU's own" in reason_for("memory", tiny_model, outcome="skipped")
 
 

@@ -12,7 +12,7 @@ from edge_harness.models.files import Folder
 from edge_harness.models.tokenizer import Tokenizer
 from edge_harness.tasks.text import references as judges
 from edge_harness.tasks.text.cancellation import cancel_midway
-from edge_harness.tasks.text.references import Scores
+from edge_harness.worker.wire.calls import Scores
 
 from .support.commands import eventually, harness
 from .support.fake_server import FakeServer

@@ -9,8 +9,9 @@ import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import filelock
 
@@ -29,6 +30,7 @@ from ..planning.budget import export_bytes, reference_bytes
 from ..planning.ledger import LEDGER
 from ..routes.resolve import ResolvedRoute, resolve_helper
 from ..routes.route import EXPORTER
+from ..worker.wire.calls import CutProbe, ExportCheckpoint, ExportDecoder
 
 log = logging.getLogger(__name__)
 
@@ -44,7 +46,8 @@ class _Job:
 
     description: str
     service: str
-    arguments: dict[str, Any]
+    make_call: Callable[[str, str], ExportCheckpoint]
+    """Takes the checkpoint's folder and the output folder."""
     needed_bytes: int
     cached: CachedExport
 
@@ -56,7 +59,7 @@ async def prepare_decoder(model: Model, dtype: str, route: ResolvedRoute) -> Exp
     job = _Job(
         f"Exporting {model.files.name} to ONNX in {dtype}",
         "export",
-        {"precision": _PRECISIONS[dtype], "target": target},
+        partial(ExportDecoder, precision=_PRECISIONS[dtype], target=target),
         export_bytes(model.weights, dtype),
         CachedExport.of(model.files, dtype, target),
     )
@@ -75,7 +78,7 @@ async def prepare_probe(
     job = _Job(
         f"Cutting a probe from {files.name} in {precision}",
         "probe-cut",
-        {"precision": precision, "tokens": tokens},
+        partial(CutProbe, precision=precision, tokens=tokens),
         reference_bytes(checkpoint, len(tokens), len(tokens)),
         CachedExport.of(files, precision, "probe"),
     )
@@ -119,15 +122,12 @@ async def _make(job: _Job, files: ModelFiles, settings: Settings) -> None:
         shutil.rmtree(leftover, ignore_errors=True)
     cached.staging.mkdir()
     try:
-        async with checkpoint_worker(route, job.service, files, job.needed_bytes) as (
-            worker,
-            folder,
-        ):
+        starting = checkpoint_worker(route, job.service, files, job.needed_bytes)
+        async with starting as (worker, folder):
             log.info("%s, once, into %s", job.description, cached.folder)
             reporting = asyncio.create_task(_report_progress(worker))
             try:
-                paths = {"checkpoint": folder, "output": route.python.path_to(cached.staging)}
-                await worker.call("export", None, "load_timeout", **paths, **job.arguments)
+                await worker.call(job.make_call(folder, route.python.path_to(cached.staging)))
             finally:
                 reporting.cancel()
         cached.publish(worker.versions)

@@ -7,9 +7,9 @@ import socket
 from collections.abc import AsyncIterator
 from contextlib import ExitStack, asynccontextmanager, suppress
 from dataclasses import dataclass
-from typing import Any
 
 from ..errors import BadInput
+from ..worker.wire.calls import Connect
 from ..worker.wire.protocol import FrameReader, Message, ProtocolError
 
 _MAX_HELLO_BYTES = 64 << 10
@@ -23,7 +23,7 @@ class Arrival:
 
 @dataclass(frozen=True)
 class Invitation:
-    ticket: dict[str, Any]
+    ticket: Connect
     """Where to connect, and the token to show."""
     accepted: asyncio.Future[Arrival]
     turned_away: list[str]
@@ -66,7 +66,7 @@ async def invite(address: str) -> AsyncIterator[Invitation]:
         tasks.append(asyncio.create_task(accept()))
         host, port = server.getsockname()
         try:
-            yield Invitation({"host": host, "port": port, "token": token}, accepted, turned_away)
+            yield Invitation(Connect(host, port, token), accepted, turned_away)
         finally:
             for task in tasks:
                 task.cancel()

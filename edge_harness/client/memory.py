@@ -6,7 +6,7 @@ from ..machine.devices.linux import drm_bytes
 from ..machine.nvml import vram_of
 from ..machine.processes import ProcessTree
 from ..planning.target import Target
-from .messages import Peaks
+from ..worker.wire.calls import Peaks
 
 
 @dataclass(frozen=True)

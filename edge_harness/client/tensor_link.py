@@ -14,6 +14,7 @@ import numpy as np
 
 from ..config.settings import dashed
 from ..errors import BadInput, HarnessError, WorkerError
+from ..worker.wire.calls import Share, Unshare
 from ..worker.wire.protocol import Message, ProtocolError
 from ..worker.wire.tensors import Array, TensorChannel, Tensors
 from .listener import invite
@@ -44,17 +45,13 @@ class TensorLink:
     @classmethod
     async def open(cls, worker: Worker) -> Self:
         async with invite(worker.route.settings.worker_address) as invitation:
-            await worker.call("open_channel", None, "start_timeout", **invitation.ticket)
+            await worker.call(invitation.ticket)
             arrival = await worker.wait(invitation.accepted, "connect", "start_timeout")
         return cls(worker, TensorChannel(arrival.socket))
 
     @property
     def transport(self) -> str:
         return "shared memory" if self._channel.is_shared else "socket"
-
-    @property
-    def has_failed(self) -> bool:
-        return self._failure is not None
 
     def limit_calls(self, timeout: str) -> None:
         self._timeout = timeout
@@ -67,7 +64,7 @@ class TensorLink:
                 raise BadInput(f'The input "{name}" must be a numpy array of numbers.')
         outputs, reply = self._exchange(inputs, {})
         if "error" in reply:
-            raise WorkerError(f"{self.worker.route.name}: the run failed: {reply['error']}")
+            raise self.worker.call_failed(f"the run failed: {reply['error']}")
         if out is not None:
             for name, array in outputs.items():
                 if name not in out or out[name].shape != array.shape:
@@ -87,14 +84,14 @@ class TensorLink:
             self.worker.remove_after_exit(self.buffer)
             self._channel.share(self.buffer, split, sends_first_part=True)
             path = self.worker.route.python.path_to(self.buffer)
-            await self.worker.call("share", None, path=path, split=split)
+            await self.worker.call(Share(path, split))
             # Twice, since a file system that only caches, as across WSL, gets the first right.
             if self._echoes() and self._echoes():
                 return
         except (OSError, HarnessError):
             pass
         self._channel.unshare()
-        await self.worker.call("unshare", None)
+        await self.worker.call(Unshare())
 
     async def close(self) -> None:
         self._failure = self._failure or WorkerError(f"{self.worker.route.name}: it was closed.")

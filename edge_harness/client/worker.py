@@ -19,10 +19,11 @@ from ..planning.device_lock import TURNS
 from ..planning.ledger import Reservation
 from ..planning.target import target_of
 from ..routes.resolve import ResolvedRoute
-from ..worker.wire.protocol import VERSION, FrameReader, ProtocolError, encode
+from ..worker.wire.calls import Call, GetPeaks
+from ..worker.wire.messages import Chunk, Hello, Reply
+from ..worker.wire.protocol import VERSION, FrameReader, Message, ProtocolError, encode
 from .listener import invite
 from .memory import MemoryUse, measure_use
-from .messages import Chunk, Hello, Incoming, Peaks, Reply
 from .process import WorkerProcess
 
 log = logging.getLogger(__name__)
@@ -56,7 +57,10 @@ class Worker:
 
     @classmethod
     async def start(cls, route: ResolvedRoute, service: str, reservation: Reservation) -> Self:
-        """The worker owns the reservation from here on, and returns it when it is gone."""
+        """Start a worker, which owns the reservation and returns it when it is gone.
+
+        `service` is a name in worker/serve.py's SERVICES, or `/path/file.py:ClassName`.
+        """
         worker = cls(route, reservation)
         try:
             worker._end_turn = await TURNS.take(worker.target.turn, route.settings.load_timeout)
@@ -79,15 +83,13 @@ class Worker:
     def last_line(self) -> str:
         return scrub("".join(self._process.tail()[-1:]), secret_values(self.route.spec.env))
 
-    def notify(self, op: str, call_id: int | None = None, /, **args: Any) -> None:
-        """Send an operation without waiting for it."""
+    def notify(self, call: Call[Any], call_id: int | None = None) -> None:
+        """Send a call without waiting for it."""
         if self._writer and not self._writer.is_closing():
-            self._writer.write(encode({"op": op, "id": call_id, "args": args}))
+            self._writer.write(encode({"op": call.op, "id": call_id, "args": call}))
 
-    async def call(
-        self, op: str, returns: type[T] | Any, timeout: str = "call_timeout", /, **args: Any
-    ) -> T:
-        """Run an operation. `timeout` names the setting that bounds it."""
+    async def call(self, call: Call[T]) -> T:
+        """Send a call and return its reply, checked against the type that the call names."""
         if asyncio.get_running_loop() is not self._stopped.get_loop():
             raise RuntimeError(
                 "An engine works only on the event loop that opened it. "
@@ -95,15 +97,22 @@ class Worker:
             )
         call_id = next(self._ids)
         answer = self._replies.setdefault(call_id, asyncio.Future())
-        self.notify(op, call_id, **args)
-        reply = await self.wait(answer, f'answer "{op}"', timeout)
+        self.notify(call, call_id)
+        reply = await self.wait(answer, f'answer "{call.op}"', call.timeout)
         if reply.error is not None:
-            raise WorkerError(self._explain(f'failed at "{op}": {reply.error}'))
+            raise self.call_failed(self._explain(f'failed at "{call.op}": {reply.error}'))
         try:
-            result: T = msgspec.convert(reply.result, returns)
+            result: T = msgspec.convert(reply.result, call.reply_type)
         except msgspec.ValidationError as error:
-            raise await self.retire(f'broke the protocol in answer to "{op}": {error}') from None
+            why = f'broke the protocol in answer to "{call.op}": {error}'
+            raise await self.retire(why) from None
         return result
+
+    def call_failed(self, detail: str) -> WorkerError:
+        """Return the error for a call that the worker answered with a failure."""
+        error = WorkerError(f"{self.route.name}: {detail}")
+        error.detail = detail
+        return error
 
     async def wait(
         self,
@@ -133,7 +142,7 @@ class Worker:
 
     async def memory(self) -> MemoryUse:
         """Its peaks so far, which also correct its reservation."""
-        peaks: Peaks = await self.call("memory", Peaks)
+        peaks = await self.call(GetPeaks())
         # Of a worker on another OS, our own sampling sees only the launcher.
         use = measure_use(peaks, None if self.route.python.is_foreign else self._process.memory)
         for pool, peak in use.by_pool(self.target).items():
@@ -143,7 +152,7 @@ class Worker:
     async def retire(self, why: str | None) -> WorkerError:
         """Kill the worker, and return the error that says why. The first reason stands."""
         self._end_is_known = True
-        return WorkerError(await asyncio.shield(self._stop(why, patience_s=0)))
+        return WorkerError(f"{self.route.name}: {await asyncio.shield(self._stop(why, 0))}")
 
     async def raise_if_lost(self) -> None:
         """A worker that died between two calls has failed too, though nobody was waiting."""
@@ -156,7 +165,7 @@ class Worker:
             left = self._process.wait_blocking(_EXIT_PATIENCE_S)
             why = self._process.describe_exit() if left else "closed its link"
         self._process.cut_lifeline()
-        return WorkerError(self._explain(why))
+        return WorkerError(f"{self.route.name}: {self._explain(why)}")
 
     async def close(self) -> None:
         self._end_is_known |= hasattr(self, "_process") and self.is_usable
@@ -181,7 +190,7 @@ class Worker:
                 self._process = WorkerProcess(
                     python.command(route.worker_script),
                     python.environment(route.variables),
-                    {**invitation.ticket, "service": service},
+                    {**vars(invitation.ticket), "service": python.reference_to(service)},
                     on_gpu=self.target.device.kind.startswith("gpu"),
                 )
             except OSError as error:
@@ -194,11 +203,9 @@ class Worker:
                 raise WorkerError(f"{error}{sent}") from None
         reader, self._writer = await asyncio.open_connection(sock=arrival.socket)
         greeting = arrival.hello
-        if greeting.get("protocol") != VERSION:
-            raise await self.retire(
-                f"speaks protocol {greeting.get('protocol')!r:.20}, not {VERSION}. "
-                "Use the worker script of this edge-harness"
-            )
+        if (spoken := greeting.get("protocol")) != VERSION:
+            remedy = "Use the worker script of this edge-harness"
+            raise await self.retire(f"speaks protocol {spoken!r:.20}, not {VERSION}. {remedy}")
         try:
             hello = msgspec.convert(greeting, Hello)
         except msgspec.ValidationError as error:
@@ -214,22 +221,26 @@ class Worker:
                 while data := await reader.read(1 << 16):
                     frames.feed(data)
                     for message in iter(frames.next_message, None):
-                        self._dispatch(msgspec.convert(message, Incoming))
+                        self._dispatch(message)
         except (ProtocolError, msgspec.ValidationError) as error:
             self._stop(f"broke the protocol: {error}", 0)
         else:
             self._stop(None, _EXIT_PATIENCE_S)
 
-    def _dispatch(self, message: Incoming) -> None:
-        if isinstance(message, Reply):
-            if message.id not in self._replies:
-                raise ProtocolError(f"a reply to call {message.id}, which was never made")
-            self._replies.pop(message.id).set_result(message)
+    def _dispatch(self, message: Message) -> None:
+        kind = message.get("kind")
+        if kind == "reply":
+            reply = msgspec.convert(message, Reply)
+            if reply.id not in self._replies:
+                raise ProtocolError(f"a reply to call {reply.id}, which was never made")
+            self._replies.pop(reply.id).set_result(reply)
             return
         # A reply is no progress: the link's thread answers even when the runtime is stuck.
         self._progress_at = time.monotonic()
-        if isinstance(message, Chunk):
-            self.on_chunk(message)
+        if kind == "chunk":
+            self.on_chunk(msgspec.convert(message, Chunk))
+        elif kind != "progress":
+            raise ProtocolError(f"a message of the unknown kind {kind!r:.40}")
 
     def _stop(self, why: str | None, patience_s: float) -> asyncio.Task[str]:
         """Begin the end, once. `why` is None where the worker left of its own accord."""
@@ -244,7 +255,7 @@ class Worker:
         if not hasattr(self, "_process"):
             self.reservation.release()
             self._end_turn()
-            return f"{self.route.name}: the worker never started."
+            return "the worker never started."
         foreign = self.route.python.is_foreign
         ended = await self._process.end(patience_s, by_guard=foreign)
         # Killing a foreign worker's launcher proves nothing about the worker.
@@ -258,7 +269,7 @@ class Worker:
         return self._explain(why)
 
     def _explain(self, what: str) -> str:
-        message = f"{self.route.name}: the worker {what.rstrip('.')}."
+        message = f"the worker {what.rstrip('.')}."
         if tail := self._process.tail():
             message += " Its output ends:\n" + textwrap.indent("\n".join(tail), "  | ")
         return scrub(message, secret_values(self.route.spec.env))

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
+from ..worker.wire.calls import DecoderLayout
 from .architecture import Architecture
 from .files import Folder
 
@@ -17,7 +17,7 @@ class ExportedDecoder:
     graph: Path
     folder: Path
     architecture: Architecture
-    layout: dict[str, Any]
+    layout: DecoderLayout
     """What the worker needs to know of the graph's inputs and outputs."""
     dtype: str
     files: tuple[Path, ...]

@@ -9,6 +9,7 @@ import msgspec
 import onnx
 
 from ..errors import Refusal, Refused
+from ..worker.wire.calls import DecoderLayout
 from .architecture import Architecture, read_architecture
 from .decoder import GENAI_CONFIG, UNKNOWN_DTYPE, USUAL_GRAPHS, ExportedDecoder
 from .files import Folder, unreadable
@@ -54,7 +55,7 @@ def read_exported(folder: Folder) -> ExportedDecoder:
     model = read_outline(path)
     layout = _layout(names, architecture, shares_cache)
     values = _check_interface(path, model, layout)
-    cache_type = type_name(values[next(iter(layout["cache"]))].type.tensor_type.elem_type)
+    cache_type = type_name(values[next(iter(layout.cache))].type.tensor_type.elem_type)
     return ExportedDecoder(
         graph=path,
         folder=folder.folder,
@@ -63,7 +64,7 @@ def read_exported(folder: Folder) -> ExportedDecoder:
         dtype=weight_format(model),
         files=(path, *data_files(path, model)),
         kv_value_bytes=4 if cache_type == "float32" else 2,
-        logits_for_every_token=declared_shape(values[layout["logits"]])[1:2] != [1],
+        logits_for_every_token=declared_shape(values[layout.logits])[1:2] != [1],
     )
 
 
@@ -84,7 +85,7 @@ def _read_vendor_folder(
         graph=graphs[0],
         folder=folder.folder,
         architecture=sizes,
-        layout={"shares_cache": True},
+        layout=DecoderLayout(True, sizes.kv_heads, sizes.head_dim),
         dtype=weight_format(ops["MatMulNBits"]) if "MatMulNBits" in ops else UNKNOWN_DTYPE,
         files=tuple(sorted(it for it in folder.folder.rglob("*") if it.is_file())),
         kv_value_bytes=4,
@@ -127,33 +128,26 @@ def _read_genai_config(folder: Folder) -> tuple[_DecoderConfig, Architecture, bo
     return names, read_architecture({**config["model"], **decoder}, source), shares_cache
 
 
-def _layout(names: _DecoderConfig, sizes: Architecture, shares_cache: bool) -> dict[str, Any]:
+def _layout(names: _DecoderConfig, sizes: Architecture, shares_cache: bool) -> DecoderLayout:
     cache = {}
     for layer in map(str, range(sizes.layers)):
         for part in ("key", "value"):
             past = names.inputs.get(f"past_{part}_names", f"past_key_values.%d.{part}")
             present = names.outputs.get(f"present_{part}_names", f"present.%d.{part}")
             cache[str(past).replace("%d", layer)] = str(present).replace("%d", layer)
-    return {
-        **{
-            name: str(names.inputs.get(name, name))
-            for name in ("input_ids", "attention_mask", "position_ids")
-        },
-        "logits": str(names.outputs.get("logits", "logits")),
-        "cache": cache,
-        "kv_heads": sizes.kv_heads,
-        "head_dim": sizes.head_dim,
-        "shares_cache": shares_cache,
-    }
+    inputs = ("input_ids", "attention_mask", "position_ids")
+    named = {name: str(names.inputs.get(name, name)) for name in inputs}
+    named["logits"] = str(names.outputs.get("logits", "logits"))
+    return DecoderLayout(shares_cache, sizes.kv_heads, sizes.head_dim, cache, **named)
 
 
 def _check_interface(
-    path: Path, model: onnx.ModelProto, layout: dict[str, Any]
+    path: Path, model: onnx.ModelProto, layout: DecoderLayout
 ) -> dict[str, onnx.ValueInfoProto]:
     """The graph's inputs and outputs by name, if they are those that the decode loop feeds."""
     values = {value.name: value for value in (*model.graph.input, *model.graph.output)}
-    needed = [layout["input_ids"], layout["logits"], *layout["cache"], *layout["cache"].values()]
-    known = {*needed, layout["attention_mask"], layout["position_ids"]}
+    needed = [layout.input_ids, layout.logits, *layout.cache, *layout.cache.values()]
+    known = {*needed, layout.attention_mask, layout.position_ids}
     known.update(tensor.name for tensor in model.graph.initializer)
     problems = [f"it lacks {name}" for name in needed if name not in values] + [
         f"it needs {value.name}" for value in model.graph.input if value.name not in known

@@ -142,7 +142,7 @@ def _in_onnx_runtime(
     else:
         stored, value_bytes = weights.stored_bytes, weights.kv_value_bytes
         logit_rows = chunk if weights.logits_for_every_token else 1
-        growing_cache |= not weights.layout["shares_cache"]
+        growing_cache |= not weights.layout.shares_cache
         copy += weights.graph.stat().st_size  # Weights in this file are held twice as it is parsed.
     if dtype == "int4":  # The mapped embedding stays, too.
         stored += int(stored * _INT4_PACKING) + embedding

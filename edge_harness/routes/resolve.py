@@ -1,15 +1,15 @@
 """Find out whether a route can run on this host and on which device, or what would make it."""
 
 import os
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from ..backends.server.discovery import Server, ServerMissing, find_server
 from ..config.settings import Settings
 from ..errors import Refusal, Refused
 from ..machine.hardware import NVIDIA
-from ..worker.wire.device import Device
+from ..worker.wire.device import Device, ProviderChoice
 from .interpreters.inspections import inspect
 from .interpreters.interpreter import WORKER_SCRIPT, Interpreter
 from .interpreters.locate import locate, system_obstacle, unsuitable, usual_interpreters
@@ -93,15 +93,12 @@ class ResolvedRoute:
             return replace(route, spec=spec, device=Device("cpu"))
         return route
 
-    def provider_for_worker(self, cache: Path | None = None) -> dict[str, Any]:
+    def provider_for_worker(self, cache: Path | None = None) -> ProviderChoice:
         assert self.spec.provider
-        return {
-            "name": self.spec.provider.name,
-            "options": self.spec.provider.options,
-            "device": asdict(self.device),
-            "folder": self.python.folder_named(self.settings.provider_dir),
-            "cache": cache and self.python.path_to(cache),
-        }
+        name, options = self.spec.provider.name, dict(self.spec.provider.options)
+        folder = self.python.folder_named(self.settings.provider_dir)
+        compiled = self.python.path_to(cache) if cache else None
+        return ProviderChoice(name, options, folder, self.device, compiled)
 
     def refusing(self, code: str, message: str, remedy: str) -> Refusal:
         return Refusal(code, f"{self.name}: {message}", remedy, self.device.kind)
@@ -155,14 +152,12 @@ def _with_interpreter(route: ResolvedRoute, quick: bool) -> tuple[ResolvedRoute,
     tried = []
     for candidate in [named] if named else [*filter(None, [built]), *usual_interpreters(spec)]:
         interpreter = Interpreter(locate(candidate))
-        answer: dict[str, Any] = {"problem": unsuitable(interpreter, spec)}
-        if not answer["problem"]:
+        if not (problem := unsuitable(interpreter, spec)):
             answer = inspect(interpreter, spec, settings, quick)
-        if "devices" in answer:
-            return replace(route, interpreter=interpreter), [
-                Device(**it) for it in answer["devices"]
-            ]
-        tried.append(f"{candidate}: {answer['problem']}")
+            if answer.devices:
+                return replace(route, interpreter=interpreter), answer.devices
+            problem = answer.problem
+        tried.append(f"{candidate}: {problem}")
 
     also = f" It also needs {spec.beyond_setup}." if spec.beyond_setup else ""
     if named:

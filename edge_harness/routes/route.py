@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Literal
 
 from ..machine.hardware import AMD, INTEL, NVIDIA, QUALCOMM
@@ -27,6 +28,11 @@ class Provider:
     float32_runs_as: str = "fp32"
     """What a real accelerator of its kind computes a float32 graph in."""
     opsets: range = range(1, 1000)
+    lister: str | None = None
+    """The function that lists its devices in the route's interpreter. None means just the CPU.
+
+    It is `module:function` for a module of worker/runtimes, or `/path/file.py:function`.
+    """
 
 
 @dataclass(frozen=True)
@@ -85,8 +91,11 @@ class Route:
         return f"EDGE_HARNESS_{kind}_{self.name.upper().replace('-', '_').replace('.', '_')}"
 
 
-CPU_PROVIDER = Provider("CPUExecutionProvider")
-_TORCH_CPU, _TORCH_CUDA = Provider("cpu"), Provider("cuda")
+_ort = partial(Provider, lister="ort.vendors:list_devices")
+_torch = partial(Provider, lister="pytorch.devices:list_devices")
+
+CPU_PROVIDER = _ort("CPUExecutionProvider")
+_TORCH_CPU, _TORCH_CUDA = _torch("cpu"), _torch("cuda")
 
 _ONNXRUNTIME = "onnxruntime==1.32.0"
 _CONDA_FOLDERS = ("miniforge3", "miniconda3", "anaconda3", ".conda")
@@ -144,7 +153,7 @@ ROUTES = {
             (_ONNXRUNTIME, "windowsml==2.5.96; sys_platform == 'win32'"),
             beyond_setup="AMD's NPU driver, and the VitisAI provider (from Ryzen AI Software, from "
             "the Windows ML catalogue, or in a folder given as --provider-dir)",
-            provider=Provider(
+            provider=_ort(
                 "VitisAIExecutionProvider",
                 aliases=(
                     "vitisai",
@@ -166,7 +175,7 @@ ROUTES = {
             {"gpu_integrated": "fp16", "gpu_discrete": "fp16"},
             ("onnxruntime-directml==1.24.4",),
             beyond_setup="a GPU driver with DirectX 12",
-            provider=Provider("DmlExecutionProvider", opsets=range(7, 21)),
+            provider=_ort("DmlExecutionProvider", opsets=range(7, 21)),
             systems=("Windows",),
             export_target="dml",
             dtypes=("float16", "int4"),
@@ -176,7 +185,7 @@ ROUTES = {
             {"npu": "a16w8"},
             (_ONNXRUNTIME, "onnxruntime-qnn==2.7.0"),
             beyond_setup="a Snapdragon's NPU driver and an Arm64 Python; elsewhere it is emulated",
-            provider=Provider("QNNExecutionProvider", aliases=("QNN",), float32_runs_as="fp16"),
+            provider=_ort("QNNExecutionProvider", aliases=("QNN",), float32_runs_as="fp16"),
             systems=("Windows", "Linux"),
             vendor=QUALCOMM,
             hidden_in_wsl=True,
@@ -186,7 +195,7 @@ ROUTES = {
             {"npu": "a16w8", "gpu_integrated": "fp16", "gpu_discrete": "fp16", "cpu": "fp32"},
             ("onnxruntime-openvino==1.24.1", "openvino==2025.4.1; sys_platform == 'win32'"),
             beyond_setup="Intel's GPU or NPU driver, for any device but the CPU",
-            provider=Provider("OpenVINOExecutionProvider", float32_runs_as="fp16"),
+            provider=_ort("OpenVINOExecutionProvider", float32_runs_as="fp16"),
             systems=("Windows", "Linux"),
             vendor=INTEL,
             export_target="cpu",
@@ -197,7 +206,7 @@ ROUTES = {
             {"gpu_discrete": "fp32", "gpu_integrated": "fp32"},  # Not every GPU has 16-bit shaders.
             (_ONNXRUNTIME, "onnxruntime-ep-webgpu==0.4.0"),
             beyond_setup="a GPU driver with Vulkan, Direct3D 12 or Metal",
-            provider=Provider("WebGpuExecutionProvider"),
+            provider=_ort("WebGpuExecutionProvider"),
             export_target="webgpu",
             dtypes=("float32", "float16", "int4"),
             emulator_env={"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"},
@@ -207,7 +216,7 @@ ROUTES = {
             {"gpu_discrete": "fp16", "gpu_integrated": "fp16"},
             ("onnxruntime-gpu[cuda,cudnn]==1.32.0",),
             beyond_setup="NVIDIA's driver; on a Jetson, also JetPack's build of onnxruntime-gpu",
-            provider=Provider("CUDAExecutionProvider"),
+            provider=_ort("CUDAExecutionProvider"),
             systems=("Windows", "Linux"),
             vendor=NVIDIA,
             export_target="cuda",
@@ -241,7 +250,7 @@ ROUTES = {
             {"gpu_integrated": None, "gpu_discrete": None},
             ("torch-directml==0.2.5.dev240914", "transformers==4.57.6"),
             beyond_setup="a GPU driver with DirectX 12",
-            provider=Provider("directml"),
+            provider=_torch("directml"),
             backend="torch",
             modules=("torch_directml", *_TORCH_MODULES),
             systems=("Windows",),

@@ -2,12 +2,12 @@
 
 import tempfile
 import zlib
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-from ..backends.ort.evidence import Evidence
 from ..client.tensor_link import RunTimes, TensorLink
 from ..client.worker import Worker
 from ..config.cache import cache_folder
@@ -19,9 +19,11 @@ from ..models.graphs.work import NodeWork, weigh_nodes
 from ..planning.budget import graph_bytes
 from ..planning.target import reserve
 from ..routes.resolve import ResolvedRoute, masked
+from ..worker.wire import calls
+from ..worker.wire.evidence import Evidence
 from ..worker.wire.tensors import Array, Tensors, packed_size
 from .placement import Placement, measure_placement
-from .trace import Trace, measure_trace
+from .trace import measure_trace
 
 
 class GraphSession:
@@ -84,21 +86,13 @@ class GraphSession:
     async def _load(self, optimise: bool) -> None:
         route, graph, worker = self.route, self.graph, self.link.worker
         try:
-            with _load_arguments(route, graph, optimise) as arguments:
-                self.session_s = await worker.call(
-                    "load",
-                    float,
-                    "load_timeout",
-                    threads=route.settings.threads or usable_cores(),
-                    **arguments,
-                )
+            with _load_call(route, graph, optimise) as call:
+                self.session_s = await worker.call(call)
             self.outputs = self.run()
         except WorkerError as error:
-            if not worker.is_usable or self.link.has_failed:
+            if error.detail is None or not worker.is_usable:
                 raise
-            message = (
-                f"it cannot run {graph.path.name}. {str(error).removeprefix(f'{route.name}: ')}\n"
-            )
+            message = f"it cannot run {graph.path.name}. {error.detail}\n"
             remedy = "Change what the provider's message names, or choose another --route."
             raise Refused(route.refusing("provider_declined_graph", message, remedy)) from None
         self.warm_up_s = self.times.round_trip_s
@@ -108,8 +102,8 @@ class GraphSession:
 
     async def _measure(self) -> Placement:
         if self.graph.backend == "torch":
-            return measure_trace(self.route, await self.link.worker.call("evidence", Trace))
-        self.evidence = await self.link.worker.call("evidence", Evidence)
+            return measure_trace(self.route, await self.link.worker.call(calls.GetTrace()))
+        self.evidence = await self.link.worker.call(calls.GetEvidence())
         work = self._weigh(self.evidence)
         seen = measure_placement(self.route, self.evidence, work, self.graph.opset)
         if seen.fraction is None and any(node.multiply_adds is None for node in work):
@@ -126,7 +120,9 @@ class GraphSession:
 
     def _weigh(self, evidence: Evidence) -> list[NodeWork]:
         model, _ = read_stand_in(self.graph.path, self.graph.shapes)
-        return weigh_nodes(model, self.graph.shapes, evidence.output_shapes(), evidence.calls())
+        kernels = evidence.kernels or []
+        shapes = {kernel.name: kernel.output_shapes for kernel in kernels}
+        return weigh_nodes(model, self.graph.shapes, shapes, Counter(it.name for it in kernels))
 
 
 def _wrong_format(route: ResolvedRoute, graph: GraphFile) -> Refusal | None:
@@ -140,35 +136,23 @@ def _wrong_format(route: ResolvedRoute, graph: GraphFile) -> Refusal | None:
 
 
 @contextmanager
-def _load_arguments(
-    route: ResolvedRoute, graph: GraphFile, optimise: bool
-) -> Iterator[dict[str, Any]]:
+def _load_call(route: ResolvedRoute, graph: GraphFile, optimise: bool) -> Iterator[calls.LoadGraph]:
+    path, threads = route.python.path_to(graph.path), route.settings.threads or usable_cores()
     if graph.backend == "torch":
-        path = route.python.path_to(graph.path)
-        yield {"path": path, "is_script": graph.is_script, "provider": route.provider_for_worker()}
+        yield calls.LoadTorchGraph(route.provider_for_worker(), threads, path, graph.is_script)
         return
     compiled = cache_folder() / "compiled" / f"{graph.identity.digest[-16:]}{_suffix(graph)}"
-    with _source_for_worker(route, graph) as source:
-        yield {
-            "graph": source,
-            "provider": route.provider_for_worker(compiled),
-            "optimise": optimise,
-            "profile_dir": _profile_dir(route),
-        }
-
-
-@contextmanager
-def _source_for_worker(route: ResolvedRoute, graph: GraphFile) -> Iterator[dict[str, Any]]:
-    source: dict[str, Any] = {"path": route.python.path_to(graph.path), "dims": graph.dims}
+    source = calls.GraphSource(path, graph.dims)
     model, differs = read_stand_in(graph.path, graph.shapes)
-    if not differs:
-        yield source
-        return
-    source["data_folder"] = route.python.path_to(follow_data_links(model, graph.path.parent))
-    with tempfile.TemporaryDirectory(prefix="edge-harness-") as folder:
-        stand_in = Path(folder, "stand-in.onnx")
-        stand_in.write_bytes(model.SerializeToString())
-        yield {**source, "stand_in": route.python.path_to(stand_in)}
+    with ExitStack() as stack:
+        if differs:
+            source.data_folder = route.python.path_to(follow_data_links(model, graph.path.parent))
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="edge-harness-"))
+            stand_in = Path(folder, "stand-in.onnx")
+            stand_in.write_bytes(model.SerializeToString())
+            source.stand_in = route.python.path_to(stand_in)
+        provider = route.provider_for_worker(compiled)
+        yield calls.LoadOrtGraph(provider, threads, source, optimise, _profile_dir(route))
 
 
 def _suffix(graph: GraphFile) -> str:

@@ -8,9 +8,10 @@ instead would mislead: a provider fuses many nodes into one event, and one MatMu
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
-from ..backends.ort.evidence import Evidence, Kernel, Split, split_by_assignment, split_by_report
+from ..backends.ort.evidence import Split, read_vendor_report, split_by_assignment, split_by_report
 from ..models.graphs.work import NodeWork
 from ..routes.resolve import ResolvedRoute
+from ..worker.wire.evidence import Evidence, Kernel
 
 _UNUSUAL_TYPES = ("float64", "string", "complex64", "complex128")
 
@@ -72,7 +73,7 @@ def measure_placement(
     if not evidence.kernels:
         return blank.unmeasured("the runtime gave no profile of a real run")
     executed = any(kernel.provider in ours for kernel in evidence.kernels)
-    nodes, report = evidence.assignment, evidence.vendor_report()
+    nodes, report = evidence.assignment, read_vendor_report(evidence.report)
     taken = sum(node.provider in ours for node in nodes or ())
     if taken and not executed:
         return blank.unmeasured(f"it took {taken} nodes, but the profile shows it running none")

@@ -7,10 +7,11 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
-from ..client.messages import Chunk, End
 from ..client.worker import Worker
 from ..errors import WorkerError
 from ..models.tokenizer import TextStream
+from ..worker.wire.calls import Acknowledge, Cancel
+from ..worker.wire.messages import Chunk, End
 from ..worker.wire.protocol import MAX_CHUNK_TOKENS, STREAM_WINDOW_CHUNKS, ProtocolError
 
 # Each acknowledgement wakes a thread in the worker, which costs the decode loop a moment.
@@ -158,9 +159,7 @@ class TokenStream:
             self._chunks.clear()
             self._wake_consumer()
             if not self.has_ended:
-                await self._worker.call(
-                    "cancel", None, "cancel_timeout", stream=self.id, epoch=self.epoch
-                )
+                await self._worker.call(Cancel(self.id, self.epoch))
         await self._worker.wait(self._end, "stop a cancelled request", "cancel_timeout")
         self._raise_if_failed()
 
@@ -190,7 +189,7 @@ class TokenStream:
     def _acknowledge(self) -> None:
         self._unacknowledged += 1
         if self._unacknowledged >= _CHUNKS_TO_ACKNOWLEDGE:
-            self._worker.notify("acknowledge", stream=self.id, chunks=self._unacknowledged)
+            self._worker.notify(Acknowledge(self.id, self._unacknowledged))
             self._unacknowledged = 0
 
     def _raise_if_failed(self) -> None:

@@ -6,12 +6,9 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Self
 
-import msgspec
-
 from ..backends.loading import Loading, prepare_loading
 from ..backends.server.session import ServerEngine
 from ..client.memory import MemoryUse
-from ..client.messages import Chunk
 from ..client.worker import Worker
 from ..config.settings import parse_given
 from ..errors import BadInput, ExitStatus, WorkerError
@@ -21,26 +18,11 @@ from ..planning.plan import Plan
 from ..planning.planner import choose_plan
 from ..planning.target import reserve
 from ..routes.table import load_config
+from ..worker.wire.calls import Cancel, GetStatus, SchedulerStatus, Submit
+from ..worker.wire.messages import Chunk
 from ..worker.wire.protocol import ProtocolError
 from .placement import Placement
 from .stream import TokenStream
-
-
-class BackendStatus(msgspec.Struct):
-    """What the worker's scheduler is doing at one moment."""
-
-    running: dict[str, int]
-    """The tokens generated so far for each running stream, by its id."""
-    waiting: list[int]
-    free_slots: int
-    generated: int
-    """All the tokens that this worker has generated."""
-    cpu_s: float
-    kv_usage: float | None = None
-    """The share of the KV cache that requests hold, where they draw on one pool."""
-
-    def holds(self, stream: TokenStream) -> bool:
-        return str(stream.id) in self.running or stream.id in self.waiting
 
 
 class TextEngine:
@@ -99,12 +81,7 @@ class TextEngine:
     ) -> TokenStream:
         """Start a request, or queue it if every slot is taken."""
         sampling = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
-        request = {
-            "max_tokens": self.plan.route.settings.max_tokens,
-            "temperature": 0,
-            "seed": None,
-        }
-        request.update(parse_given(sampling, str))
+        request = {"max_tokens": self.plan.route.settings.max_tokens, **parse_given(sampling, str)}
         ids = self.tokenizer.encode(prompt)
         self._check_fits(ids, request["max_tokens"] or 0)
         stream = TokenStream(
@@ -118,11 +95,9 @@ class TextEngine:
         self._unfinished.add(stream)
         stop = [] if ignore_eos else self._end_of_text
         try:
-            await self.worker.call(
-                "submit", None, stream=stream.id, epoch=0, prompt=ids, stop_tokens=stop, **request
-            )
+            await self.worker.call(Submit(stream.id, 0, ids, stop, **request))
         except BaseException:  # The caller gets no stream, so nobody else could cancel it.
-            self.worker.notify("cancel", stream=stream.id, epoch=1)
+            self.worker.notify(Cancel(stream.id, epoch=1))
             raise
         return stream
 
@@ -130,8 +105,8 @@ class TextEngine:
         for stream in list(self._unfinished) if self.worker.is_usable else ():
             await stream.cancel()
 
-    async def status(self) -> BackendStatus:
-        return await self.worker.call("status", BackendStatus)
+    async def status(self) -> SchedulerStatus:
+        return await self.worker.call(GetStatus())
 
     async def memory(self) -> MemoryUse:
         return await self.worker.memory()

@@ -1,26 +1,12 @@
 """Placement for PyTorch and vLLM, from the operators of a real step."""
 
-import msgspec
-
 from ..backends.ort.evidence import Split
 from ..models.graphs.work import NodeWork
 from ..routes.resolve import ResolvedRoute
+from ..worker.wire.evidence import Trace
 from .placement import Placement, weigh_split
 
 _DEVICE_TYPES = {"directml": "privateuseone"}
-
-
-class Operator(msgspec.Struct):
-    op: str
-    device: str
-    multiply_adds: int | None
-    dtype: str | None = None
-
-
-class Trace(msgspec.Struct):
-    operators: list[Operator] | None = None
-    fallbacks: dict[str, bool] = {}
-    """The operators that DirectML said it ran on the CPU, and whether each is a heavy one."""
 
 
 def measure_trace(route: ResolvedRoute, trace: Trace, layers: int = 0) -> Placement:

@@ -2,12 +2,13 @@
 
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from .service import Service, queued
+from .wire.calls import Connect, Share, Unshare
 from .wire.link import connect
-from .wire.protocol import encode
+from .wire.protocol import Message, encode
 from .wire.tensors import TensorChannel, Tensors
 
 
@@ -16,27 +17,25 @@ class GraphService(Service):
         raise NotImplementedError
 
     @queued
-    def open_channel(self, host: str, port: int, token: str) -> None:
-        self._channel = TensorChannel(connect(host, port))
-        self._channel.socket.sendall(encode({"token": token}))
+    def open_channel(self, call: Connect) -> None:
+        self._channel = TensorChannel(connect(call.host, call.port))
+        self._channel.socket.sendall(encode({"token": call.token}))
         threading.Thread(target=self._serve_runs, daemon=True).start()
 
     @queued
-    def share(self, path: str, split: int) -> None:
-        self._channel.share(Path(path), split, sends_first_part=False)
+    def share(self, call: Share) -> None:
+        self._channel.share(Path(call.path), call.split, sends_first_part=False)
 
     @queued
-    def unshare(self) -> None:
+    def unshare(self, _: Unshare) -> None:
         self._channel.unshare()
 
     def _serve_runs(self) -> None:
-        try:
+        with suppress(ConnectionError):
             while True:
                 self._channel.send(*self._answer(*self._channel.receive()))
-        except ConnectionError:
-            pass
 
-    def _answer(self, inputs: Tensors, request: dict[str, Any]) -> tuple[Tensors, dict[str, Any]]:
+    def _answer(self, inputs: Tensors, request: Message) -> tuple[Tensors, Message]:
         if "echo" in request:  # The controller's check that the mapping is coherent.
             return {name: ~array for name, array in inputs.items()}, {}
         started = time.perf_counter()

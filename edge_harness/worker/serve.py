@@ -1,6 +1,5 @@
 """Connect back to the controller, say hello, and answer its calls until it leaves."""
 
-import importlib
 import json
 import os
 import queue
@@ -9,31 +8,34 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
-from typing import NoReturn
+from contextlib import suppress
+from typing import Any, NoReturn, get_type_hints
 
 from . import guard
+from .importing import import_named
 from .service import Service
 from .wire.link import Link
-from .wire.protocol import VERSION, Message
+from .wire.messages import Hello, Reply, Send
+from .wire.protocol import VERSION, Message, from_json
 
 SERVICES = {
-    "ort-text": "ort.text.OrtText",
-    "ort-plain": "ort.text.OrtPlain",
-    "ort-graph": "ort.graph.OrtGraph",
-    "genai-text": "ort.genai.GenaiText",
-    "genai-plain": "ort.genai.GenaiPlain",
-    "torch-text": "pytorch.text.TorchText",
-    "torch-plain": "pytorch.text.TorchPlain",
-    "torch-graph": "pytorch.graph.TorchGraph",
-    "vllm-text": "vllm.text.VllmText",
-    "vllm-plain": "vllm.text.VllmPlain",
-    "probe-cut": "pytorch.probe_cut.ProbeCut",
-    "export": "ort.export.Export",
-    "reference": "pytorch.reference.Reference",
+    "ort-text": "ort.text:OrtText",
+    "ort-plain": "ort.text:OrtPlain",
+    "ort-graph": "ort.graph:OrtGraph",
+    "genai-text": "ort.genai:GenaiText",
+    "genai-plain": "ort.genai:GenaiPlain",
+    "torch-text": "pytorch.text:TorchText",
+    "torch-plain": "pytorch.text:TorchPlain",
+    "torch-graph": "pytorch.graph:TorchGraph",
+    "vllm-text": "vllm.text:VllmText",
+    "vllm-plain": "vllm.text:VllmPlain",
+    "probe-cut": "pytorch.probe_cut:ProbeCut",
+    "export": "ort.export:Export",
+    "reference": "pytorch.reference:Reference",
 }
 
 
-def main(make_service: Callable[[Callable[[Message], None]], Service] | None = None) -> NoReturn:
+def main(make_service: Callable[[Send], Service] | None = None) -> NoReturn:
     """Serve the service that the controller's ticket names, or the one given."""
     line = sys.stdin.buffer.readline()
     if not line:
@@ -42,63 +44,46 @@ def main(make_service: Callable[[Callable[[Message], None]], Service] | None = N
     guard.start(ticket["launched_pid"])
     threading.excepthook = _crash
 
-    make_service = make_service or _import_service(ticket["service"])
+    make_service = make_service or import_named(SERVICES.get(ticket["service"], ticket["service"]))
     link = Link(ticket["host"], ticket["port"])
     service = make_service(link.send)
-    link.send(
-        {
-            "protocol": VERSION,
-            "token": ticket["token"],
-            "pid": os.getpid(),
-            "versions": service.versions(),
-        }
-    )
+    link.send(Hello(VERSION, ticket["token"], os.getpid(), service.versions()))
     calls: queue.SimpleQueue[Message] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(link, service, calls), daemon=True).start()
     while True:
         _answer(service, calls.get())
 
 
-def _import_service(name: str) -> type[Service]:
-    module, _, attribute = SERVICES[name].rpartition(".")
-    service: type[Service] = getattr(
-        importlib.import_module(f".runtimes.{module}", __package__), attribute
-    )
-    return service
-
-
 def _listen(link: Link, service: Service, calls: "queue.SimpleQueue[Message]") -> NoReturn:
-    try:
+    with suppress(ConnectionError):
         for call in link.messages():
-            if _dispatch_of(service, call) == "queued":
+            if getattr(_offered(service, call["op"]), "dispatch", None) == "queued":
                 calls.put(call)
             else:
                 _answer(service, call)
-    except ConnectionError:
-        pass
     service.close()
     _exit(0)
 
 
-def _dispatch_of(service: Service, call: Message) -> str | None:
-    """How the operation was offered, by this class or by one that it overrides."""
-    methods = (vars(base).get(call["op"]) for base in type(service).__mro__)
-    return next(filter(None, (getattr(method, "dispatch", None) for method in methods)), None)
+def _offered(service: Service, op: str) -> Any:
+    """Return the marked method for an operation, from this class or one that it overrides."""
+    methods = (vars(base).get(op) for base in type(service).__mro__)
+    return next((method for method in methods if hasattr(method, "dispatch")), None)
 
 
 def _answer(service: Service, call: Message) -> None:
-    started = time.perf_counter()
-    reply: Message = {"kind": "reply", "id": call.get("id")}
+    started, result, failure = time.perf_counter(), None, None
     try:
-        if not _dispatch_of(service, call):
+        if not (offered := _offered(service, call["op"])):
             raise LookupError(f"this worker has no operation {call['op']!r}")
-        reply["result"] = getattr(service, call["op"])(**call["args"])
+        request_type = next(iter(get_type_hints(offered).values()))
+        result = getattr(service, call["op"])(from_json(request_type, call["args"]))
     except Exception as error:
-        if reply["id"] is None:  # Nobody waits for a reply, so only a crash would be noticed.
+        if call["id"] is None:  # Nobody waits for a reply, so only a crash would be noticed.
             raise
-        reply["error"] = f"{type(error).__name__}: {error}"
-    if reply["id"] is not None:
-        service.send({**reply, "worker_s": time.perf_counter() - started})
+        failure = f"{type(error).__name__}: {error}"
+    if call["id"] is not None:
+        service.send(Reply(call["id"], time.perf_counter() - started, result, failure))
 
 
 def _crash(failure: threading.ExceptHookArgs) -> NoReturn:

@@ -1,4 +1,8 @@
-"""What a worker offers: a class whose marked methods the controller can call."""
+"""What a worker offers: a class whose marked methods the controller can call.
+
+Such a method has the name of a call's `op`. It takes one argument, annotated with the call's
+class from wire/calls.py, and returns that call's reply.
+"""
 
 import platform
 import sys
@@ -7,7 +11,8 @@ from importlib import metadata
 from typing import Any, TypeVar
 
 from .memory import gpu_bytes_by_windows, peak_resident_bytes
-from .wire.protocol import Message
+from .wire.calls import GetPeaks, Peaks
+from .wire.messages import Progress, Send
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 
@@ -28,7 +33,7 @@ class Service:
     packages: tuple[str, ...] = ()
     """The packages whose versions go into the hello."""
 
-    def __init__(self, send: Callable[[Message], None]) -> None:
+    def __init__(self, send: Send) -> None:
         self.send = send
 
     def versions(self) -> dict[str, str]:
@@ -37,15 +42,12 @@ class Service:
 
     def report_progress(self) -> None:
         """Tell the controller that a long operation is moving, so that it keeps waiting."""
-        self.send({"kind": "progress"})
+        self.send(Progress())
 
     @immediate
-    def memory(self) -> dict[str, int | None]:
-        return {
-            "own": peak_resident_bytes(),
-            "children": self.children_peak_bytes(),
-            "device": max(self.device_peak_bytes() or 0, gpu_bytes_by_windows()) or None,
-        }
+    def memory(self, _: GetPeaks) -> Peaks:
+        device = max(self.device_peak_bytes() or 0, gpu_bytes_by_windows())
+        return Peaks(peak_resident_bytes(), self.children_peak_bytes(), device or None)
 
     def children_peak_bytes(self) -> int:
         """Of the processes that the runtime started."""

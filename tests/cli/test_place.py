@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from edge_harness.cli.main import main
-from edge_harness.routes.route import ROUTES, Provider
+from edge_harness.routes.route import CPU_PROVIDER, ROUTES
 
 from ..support import graphs
 from ..support.graphs import dense, place, refusal_codes, write_graph
@@ -153,7 +153,9 @@ def test_a_graph_that_the_provider_cannot_run_is_refused_with_its_message():
     [("AzureExecutionProvider", "provider_declined_graph"), ("NoSuch", "route_unavailable")],
 )
 def test_a_provider_that_is_missing_or_takes_nothing_is_never_timed(monkeypatch, provider, code):
-    monkeypatch.setitem(ROUTES, "ort-cpu", replace(ROUTES["ort-cpu"], provider=Provider(provider)))
+    monkeypatch.setitem(
+        ROUTES, "ort-cpu", replace(ROUTES["ort-cpu"], provider=replace(CPU_PROVIDER, name=provider))
+    )
     ran = place(dense(), "--min-placement", 0)
 
     assert (ran.status, refusal_codes(ran)) == (2, [code])

@@ -13,6 +13,7 @@ from edge_harness.planning.planner import choose_plan
 from edge_harness.routes.interpreters.interpreter import Interpreter
 from edge_harness.routes.route import ROUTES
 from edge_harness.routes.table import load_config
+from edge_harness.worker.wire.device import Device, Inspection
 
 from ..support.commands import harness
 from ..support.hosts import GIB, Host
@@ -52,7 +53,8 @@ def install(monkeypatch):
         def inspect(_, route, *__):
             asked.append(route.name)
             found = routes.get(route.name.replace("-", "_"))
-            return {"devices": found} if found else {"problem": "it lacks the runtime"}
+            devices = [Device(**each) for each in found or ()]
+            return Inspection(devices, None if found else "it lacks the runtime")
 
         asked = []
         monkeypatch.setattr(Interpreter, "inspect", inspect)

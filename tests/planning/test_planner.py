@@ -8,6 +8,7 @@ from edge_harness import BadInput
 from edge_harness.planning.planner import choose_plan
 from edge_harness.routes.interpreters.interpreter import Interpreter
 from edge_harness.routes.table import load_config
+from edge_harness.worker.wire.device import Device, Inspection
 
 from ..support.commands import python
 from ..support.models import CONFIG, edit_json, write_checkpoint
@@ -133,7 +134,7 @@ def test_without_a_route_accelerators_come_first_and_each_refusal_is_listed(
     tiny_model, monkeypatch
 ):
     def every_device(_, route, *__):
-        return {"devices": [{"kind": kind} for kind in route.devices]}
+        return Inspection([Device(kind) for kind in route.devices])
 
     monkeypatch.setattr(Interpreter, "inspect", every_device)
     chosen = plan(tiny_model, route=None, mask="gpu_discrete,gpu_integrated,npu")
@@ -144,7 +145,7 @@ def test_without_a_route_accelerators_come_first_and_each_refusal_is_listed(
 def test_a_plan_asks_a_runtime_once_and_a_run_asks_again(checkpoint, monkeypatch):
     def a_gpu(_, route, *__):
         asked.append(route.name)
-        return {"devices": [{"kind": "gpu_discrete"}]}
+        return Inspection([Device("gpu_discrete")])
 
     asked, config = [], load_config({"route": "torch-cuda", "model": checkpoint})
     monkeypatch.setattr(Interpreter, "inspect", a_gpu)

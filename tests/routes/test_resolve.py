@@ -9,6 +9,7 @@ from edge_harness.machine import windows
 from edge_harness.routes.interpreters.interpreter import Interpreter
 from edge_harness.routes.resolve import resolve_named
 from edge_harness.routes.table import load_config
+from edge_harness.worker.wire.device import Device, Inspection
 
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="stands in for WSL")
 
@@ -94,7 +95,7 @@ def test_a_missing_worker_script_is_named(monkeypatch):
 
 def test_an_emulator_is_refused_unless_allowed(monkeypatch):
     software = {"kind": "gpu_integrated", "emulated": True}
-    monkeypatch.setattr(Interpreter, "inspect", lambda *_: {"devices": [software]})
+    monkeypatch.setattr(Interpreter, "inspect", lambda *_: Inspection([Device(**software)]))
     assert resolved("ort-webgpu").refusal.code == "emulated_device"
     allowed = resolved("ort-webgpu", allow_emulated=True)
     assert (allowed.available, allowed.emulated) == (True, True)

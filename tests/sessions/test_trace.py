@@ -3,8 +3,9 @@ import pytest
 from edge_harness.config.settings import Settings
 from edge_harness.routes.resolve import ResolvedRoute
 from edge_harness.routes.route import ROUTES
-from edge_harness.sessions.trace import Operator, Trace, measure_trace
+from edge_harness.sessions.trace import measure_trace
 from edge_harness.worker.wire.device import Device
+from edge_harness.worker.wire.evidence import Operator, Trace
 
 
 def measure(route, operators, layers=0, **fallbacks):

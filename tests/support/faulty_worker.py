@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,7 @@ from edge_harness.worker.runtimes.ort.text import OrtText
 from edge_harness.worker.text.request import Request
 from edge_harness.worker.text.scheduler import Scheduler
 from edge_harness.worker.wire import link
+from edge_harness.worker.wire.messages import Chunk, End, Progress
 from edge_harness.worker.wire.protocol import encode
 from edge_harness.worker.wire.tensors import TensorChannel
 
@@ -151,9 +153,9 @@ def nan_logits():
 
 def late_event():
     @replaces(OrtText, "cancel")
-    def _(original, text, stream, epoch):
-        original(text, stream, epoch)
-        late = {"kind": "chunk", "stream": stream, "epoch": 0, "tokens": [[1, 1.0]]}
+    def _(original, text, call):
+        original(text, call)
+        late = Chunk(call.stream, 0, [(1, 1.0)])
         threading.Timer(0.05, text.send, [late]).start()
 
 
@@ -170,9 +172,8 @@ def keeps_generating():
 
     def cancel(scheduler, stream, epoch):
         request = scheduler._find(stream)
-        end = {"reason": "cancelled", "generated": 0, "device_s": 0, "worker_s": 0}
-        request.take_chunk = lambda: request._unsent.clear() or {"kind": "progress"}
-        scheduler._send({"kind": "chunk", "stream": stream, "epoch": 1, "tokens": [], "end": end})
+        request.take_chunk = lambda: request._unsent.clear() or Progress()
+        scheduler._send(Chunk(stream, 1, [], End("cancelled", 0, 0, 0)))
         kept.append(str(stream))
 
     Scheduler.cancel = cancel
@@ -182,7 +183,7 @@ def hides_the_request():
     @replaces(Scheduler, "status")
     def _(original, scheduler):
         status = original(scheduler)
-        status["free_slots"] += sum(status["running"].pop(each, None) is not None for each in kept)
+        status.free_slots += sum(status.running.pop(each, None) is not None for each in kept)
         return status
 
 
@@ -199,7 +200,7 @@ def keeps_the_cache():
 
     @replaces(Scheduler, "status")
     def _(original, scheduler):
-        return {**original(scheduler), "kv_usage": 0.25 * len(kept)}
+        return replace(original(scheduler), kv_usage=0.25 * len(kept))
 
 
 def computes_on_in_secret():
@@ -231,21 +232,21 @@ def _one_token(request):
 
 def _edit_evidence(change):
     @replaces(OrtText, "load")
-    def _(original, text, **arguments):
-        evidence = original(text, **arguments)
+    def _(original, text, call):
+        evidence = original(text, call)
         change(evidence)
         return evidence
 
 
 def no_placement_evidence():
-    _edit_evidence(lambda evidence: evidence.update(assignment=None, kernels=None))
+    _edit_evidence(lambda evidence: vars(evidence).update(assignment=None, kernels=None))
 
 
 def matmuls_elsewhere():
     def move(evidence):
-        for node in evidence["assignment"]:
-            if node["op"] == "MatMul":
-                node["provider"] = "SomeOtherExecutionProvider"
+        for node in evidence.assignment:
+            if node.op == "MatMul":
+                node.provider = "SomeOtherExecutionProvider"
 
     _edit_evidence(move)
 

@@ -61,7 +61,7 @@ def _(original, *address):
 
 before(BoundSlot, "feed", lambda _: time.sleep(0.002))  # So that there is time to cancel.
 STAGES = {
-    "start": lambda: before(serve, "_import_service", strike),
+    "start": lambda: before(serve, "import_named", strike),
     "handshake": lambda: before(Service, "versions", strike),
     "load": lambda: before(OrtText, "load", strike),
     "prefill": lambda: before(Request, "step", strike),

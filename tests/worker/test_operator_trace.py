@@ -29,24 +29,24 @@ def traced(step):
     ],
 )
 def test_operators_are_weighed_by_their_real_shapes(module, shape, multiply_adds):
-    operators = traced(lambda: module(torch.ones(shape)))["operators"]
+    operators = traced(lambda: module(torch.ones(shape))).operators
 
-    assert sum(each["multiply_adds"] for each in operators) == multiply_adds
-    assert {each["device"] for each in operators} == {"cpu"}
+    assert sum(each.multiply_adds for each in operators) == multiply_adds
+    assert {each.device for each in operators} == {"cpu"}
 
 
 def test_each_operator_has_the_device_of_its_tensors():
     here, there = torch.ones(2, 2), torch.ones(2, 2, device="meta")
-    operators = traced(lambda: (here @ here, there @ there, there * torch.tensor(2)))["operators"]
+    operators = traced(lambda: (here @ here, there @ there, there * torch.tensor(2))).operators
 
-    seen = [(each["op"], each["device"]) for each in operators if each["op"] in ("mm", "mul")]
+    seen = [(each.op, each.device) for each in operators if each.op in ("mm", "mul")]
     assert seen == [("mm", "cpu"), ("mm", "meta"), ("mul", "meta")]
 
 
 def test_a_product_that_cannot_be_counted_is_not_free():
     square = torch.ones(32, 32, dtype=torch.int8)
-    (operator,) = traced(lambda: torch._int_mm(square, square))["operators"]
-    assert operator["multiply_adds"] is None
+    (operator,) = traced(lambda: torch._int_mm(square, square)).operators
+    assert operator.multiply_adds is None
 
 
 def test_directml_s_warnings_name_what_fell_back():
@@ -54,4 +54,4 @@ def test_directml_s_warnings_name_what_fell_back():
         for text in (FALLBACK.format("addmm.out"), FALLBACK.format("sgn.out"), "Something else."):
             warnings.warn(text, stacklevel=1)
 
-    assert traced(step)["fallbacks"] == {"addmm": True, "sgn": False}
+    assert traced(step).fallbacks == {"addmm": True, "sgn": False}

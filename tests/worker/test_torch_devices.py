@@ -5,6 +5,7 @@ import pytest
 
 from edge_harness.worker.inspection import examine
 from edge_harness.worker.runtimes.pytorch import devices as torch_devices
+from edge_harness.worker.wire.device import InspectionRequest, ProviderChoice
 
 ADAPTERS = {
     "AMD Radeon(TM) 890M Graphics\0": "gpu_integrated",
@@ -20,7 +21,7 @@ ADAPTERS = {
 def test_directml_adapters_are_told_apart_by_name(monkeypatch):
     stand_in = SimpleNamespace(device_count=ADAPTERS.__len__, device_name=[*ADAPTERS].__getitem__)
     monkeypatch.setitem(sys.modules, "torch_directml", stand_in)
-    found = torch_devices.list_devices("directml", [])
+    found = torch_devices.list_devices(InspectionRequest([], ProviderChoice("directml"), None))
 
     assert ["emulated" if it.emulated else it.kind for it in found] == [*ADAPTERS.values()]
     assert found[0].name == "AMD Radeon(TM) 890M Graphics"
@@ -35,4 +36,5 @@ def test_the_wrong_build_is_named(monkeypatch, provider, for_cuda, problem):
     monkeypatch.setattr(torch_devices.metadata, "version", lambda _: "0.32.0")
     monkeypatch.setattr("importlib.util.find_spec", bool)
 
-    assert problem in examine(["vllm"], {"name": provider})["problem"]
+    request = InspectionRequest(["vllm"], ProviderChoice(provider), "pytorch.devices:list_devices")
+    assert problem in examine(request).problem

@@ -1,26 +1,15 @@
 """What a runtime recorded of a session, and which of the graph's own nodes it speaks of."""
 
 import re
-from collections import Counter
 from dataclasses import dataclass
 
 import msgspec
 
 from ...models.graphs.work import NodeWork, may_be_heavy
+from ...worker.wire.evidence import AssignedNode
 
 _NPU_NAMES = ("NPU", "DPU")  # VITIS_EP_CPU is the CPU, though ONNX Runtime credits the provider.
 _RENAMED = re.compile(r"(_token_\d+|/[^/]*/?)$")
-
-
-class AssignedNode(msgspec.Struct):
-    name: str
-    op: str
-    provider: str
-
-
-class Kernel(AssignedNode):
-    seconds: float
-    output_shapes: list[list[int]] = []
 
 
 class _DeviceCount(msgspec.Struct, rename="camel"):
@@ -46,26 +35,13 @@ class VendorReport(msgspec.Struct, rename="camel"):
         return sum(counts.get(name, 0) for name in _NPU_NAMES) / total if total else None
 
 
-class Evidence(msgspec.Struct):
-    assignment: list[AssignedNode] | None = None
-    kernels: list[Kernel] | None = None
-    input_shapes: dict[str, list[int]] = {}
-    report: object = None
-    submissions: int | None = None
-    """The commands that the NPU's driver has counted for the worker."""
-
-    def vendor_report(self) -> VendorReport | None:
-        try:
-            report = msgspec.convert(self.report, VendorReport)
-        except msgspec.ValidationError:
-            return None
-        return None if report.npu_share() is None else report
-
-    def output_shapes(self) -> dict[str, list[list[int]]]:
-        return {kernel.name: kernel.output_shapes for kernel in self.kernels or ()}
-
-    def calls(self) -> Counter[str]:
-        return Counter(kernel.name for kernel in self.kernels or ())
+def read_vendor_report(document: object) -> VendorReport | None:
+    """Return the report, or None if the document is not one or counts no nodes."""
+    try:
+        report = msgspec.convert(document, VendorReport)
+    except msgspec.ValidationError:
+        return None
+    return None if report.npu_share() is None else report
 
 
 @dataclass(frozen=True)

@@ -2,15 +2,16 @@
 
 import contextlib
 import hashlib
-import json
 import os
 import time
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+
+import msgspec
 
 from ...config.cache import cache_folder
 from ...config.settings import Settings
+from ...worker.wire.device import Inspection
 from ..route import CPU_PROVIDER, Route
 from .interpreter import Interpreter
 
@@ -19,22 +20,22 @@ _VARIABLES = ("CUDA_VISIBLE_DEVICES", "LD_LIBRARY_PATH", "PATH", "PYTHONPATH")
 _PACKAGES = ("../lib*/python*/*-packages", "../Lib/site-packages", "Lib/site-packages")
 
 
-def inspect(python: Interpreter, spec: Route, settings: Settings, quick: bool) -> dict[str, Any]:
+def inspect(python: Interpreter, spec: Route, settings: Settings, quick: bool) -> Inspection:
     """With `quick`, an earlier answer serves while the interpreter's packages are unchanged."""
     if quick and spec.provider == CPU_PROVIDER:
         spec = replace(spec, provider=None)  # There is always a CPU, so the package says enough.
     note = _note_of(python, spec, settings)
     with contextlib.suppress(OSError, ValueError):
         if quick and time.time() - note.stat().st_mtime < _KEPT_FOR_S:
-            kept = json.loads(note.read_bytes())
-            if isinstance(kept, dict) and kept.keys() & {"devices", "problem"}:
+            kept = msgspec.json.decode(note.read_bytes(), type=Inspection)
+            if kept.devices or kept.problem:
                 return kept
     answer = python.inspect(spec, settings.provider_dir, settings.start_timeout)
     with contextlib.suppress(OSError):
         note.unlink(missing_ok=True)
-        if "devices" in answer or (quick and "--start-timeout" not in answer["problem"]):
+        if answer.devices or (quick and not answer.timed_out):
             note.parent.mkdir(parents=True, exist_ok=True)
-            note.write_text(json.dumps(answer))
+            note.write_bytes(msgspec.json.encode(answer))
     return answer
 
 

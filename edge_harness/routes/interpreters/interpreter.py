@@ -1,19 +1,21 @@
 """A Python that workers run in: how to start it, and whether it has what a route needs."""
 
-import json
 import os
 import platform
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path, PureWindowsPath
-from typing import Any
+
+import msgspec
 
 from ...config.secrets import scrub, secret_values
 from ...errors import HarnessError
 from ...machine import windows
 from ...worker.inspection import ANSWER_PREFIX
-from ..route import Route
+from ...worker.wire.device import Inspection, InspectionRequest, ProviderChoice
+from ...worker.wire.protocol import to_json
+from ..route import Provider, Route
 from .answer import NoAnswer, ask
 
 WORKER_SCRIPT = Path(__file__).parents[2] / "worker" / "__main__.py"
@@ -43,6 +45,11 @@ class Interpreter:
         """The path as this interpreter sees it. Links stay, since data beside them may differ."""
         return windows.to_windows_path(path) if self.is_foreign else str(path.absolute())
 
+    def reference_to(self, reference: str) -> str:
+        """Return `file.py:name` with the path as this interpreter sees it. Other names stay."""
+        file, _, name = reference.rpartition(":")
+        return f"{self.path_to(Path(file))}:{name}" if file.endswith(".py") else reference
+
     @property
     def launch(self) -> list[str]:
         return [*(windows.launcher() if self.is_foreign else []), self.executable]
@@ -55,26 +62,24 @@ class Interpreter:
         shared = windows.shared_variables(list(variables)) if self.is_foreign else {}
         return {**os.environ, **variables, **shared}
 
-    def inspect(self, route: Route, provider_dir: str | None, timeout_s: float) -> dict[str, Any]:
-        """Ask it about the route. The answer holds its `devices`, or a `problem`."""
+    def inspect(self, route: Route, provider_dir: str | None, timeout_s: float) -> Inspection:
+        """Ask the interpreter for the route's devices."""
+        spec = route.provider or Provider("cpu")
         try:
-            provider = route.provider and {
-                "name": route.provider.name,
-                "options": route.provider.options,
-                "folder": self.folder_named(provider_dir),
-            }
-            request = json.dumps({"modules": route.modules, "provider": provider})
+            provider = ProviderChoice(spec.name, {**spec.options}, self.folder_named(provider_dir))
+            lister = spec.lister and self.reference_to(spec.lister)
+            request = to_json(InspectionRequest(list(route.modules), provider, lister))
             command = tuple(self.command(WORKER_SCRIPT, "inspect"))
             variables = self.environment(route.variables).items()
             env = tuple(each for each in variables if not each[0].startswith(_NOT_FOR_RUNTIMES))
             answer = _ask(command, request, env, timeout_s)
         except TimeoutError:
-            return {"problem": f"it did not answer within --start-timeout ({timeout_s:g} s)"}
+            problem = f"it did not answer within --start-timeout ({timeout_s:g} s)"
+            return Inspection(problem=problem, timed_out=True)
         except (OSError, ValueError, HarnessError) as error:
-            return {"problem": f"it cannot be started ({error})"}
-        if "problem" in answer:
-            return {"problem": scrub(answer["problem"], secret_values(route.env))}
-        return answer
+            return Inspection(problem=f"it cannot be started ({error})")
+        problem = scrub(answer.problem or "", secret_values(route.env))
+        return Inspection(answer.devices, problem or None)
 
     def folder_named(self, folder: str | None) -> str | None:
         """A folder that the user gave, perhaps already in Windows' spelling."""
@@ -86,11 +91,9 @@ class Interpreter:
 @cache  # Choosing among devices asks the same question once for each.
 def _ask(
     command: tuple[str, ...], request: str, env: tuple[tuple[str, str], ...], timeout_s: float
-) -> dict[str, Any]:
+) -> Inspection:
     try:
-        answer: dict[str, Any] = json.loads(
-            ask(command, dict(env), request, ANSWER_PREFIX, timeout_s)
-        )
+        answer = ask(command, dict(env), request, ANSWER_PREFIX, timeout_s)
     except NoAnswer as ending:
-        return {"problem": str(ending)}
-    return answer
+        return Inspection(problem=str(ending))
+    return msgspec.json.decode(answer, type=Inspection)

@@ -6,7 +6,8 @@ import time
 from ...backends.server.session import ServerEngine
 from ...errors import Unverified
 from ...sessions.stream import TokenStream
-from ...sessions.text import BackendStatus, Engine, TextEngine
+from ...sessions.text import Engine, TextEngine
+from ...worker.wire.calls import SchedulerStatus
 from .cancel_report import (
     QUIET_CORES,
     QUIET_S,
@@ -35,7 +36,7 @@ async def cancel_midway(engine: Engine, after_events: int) -> Cancellation:
     if engine.workload.max_num_seqs > 1:  # With one slot, it waits in the queue instead.
         await read_events(beside, 1)
     in_flight = await engine.status()
-    if not (in_flight.holds(victim) and in_flight.holds(beside)):
+    if not (in_flight.holds(victim.id) and in_flight.holds(beside.id)):
         await engine.cancel_unfinished()
         raise Unverified(
             "A request ended before the cancel, so there was nothing to observe. "
@@ -54,7 +55,7 @@ async def cancel_midway(engine: Engine, after_events: int) -> Cancellation:
     at_stop = generated
     if stopped:
         by_neighbour = stopped.running.get(str(beside.id), 0)
-        by_neighbour = by_neighbour if stopped.holds(beside) else neighbour.tokens
+        by_neighbour = by_neighbour if stopped.holds(beside.id) else neighbour.tokens
         at_stop = stopped.generated - before.generated - by_neighbour
 
     following = await engine.submit(prompt, max_tokens=SMALL_REQUEST_TOKENS, ignore_eos=True)
@@ -85,12 +86,12 @@ def _pace_of(stream: TokenStream) -> float:
 
 async def _watch_stop(
     engine: TextEngine, victim: TokenStream, deadline: float
-) -> BackendStatus | None:
+) -> SchedulerStatus | None:
     """The first status in which the request is gone and every slot is accounted for."""
     while time.monotonic() < deadline:
         status = await engine.status()
         slots = status.free_slots + len(status.running)
-        if not status.holds(victim) and slots == engine.workload.max_num_seqs:
+        if not status.holds(victim.id) and slots == engine.workload.max_num_seqs:
             return status if time.monotonic() < deadline else None
         await asyncio.sleep(_POLL_S)
     return None

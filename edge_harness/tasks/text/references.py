@@ -4,8 +4,6 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, replace
 
-import msgspec
-
 from ...backends.exporting import checkpoint_worker
 from ...backends.loading import prepare_loading
 from ...client.worker import Worker
@@ -19,13 +17,7 @@ from ...planning.plan import Plan
 from ...planning.target import reserve, target_of
 from ...routes.resolve import resolve_helper
 from ...routes.route import REFERENCE
-
-
-class Scores(msgspec.Struct):
-    choices: list[int]
-    """The judge's own choice at each position, given the tokens before it."""
-    gaps: list[float]
-    """Its best logit less that of the token that was really chosen."""
+from ...worker.wire.calls import Generate, LoadReference, Score, Scores
 
 
 @dataclass(frozen=True)
@@ -34,10 +26,10 @@ class Judge:
     worker: Worker
 
     async def generate(self, prompt: list[int], count: int) -> list[int]:
-        return await self.worker.call("generate", list[int], prompt=prompt, count=count)
+        return await self.worker.call(Generate(prompt, count))
 
     async def score(self, prompt: list[int], tokens: list[int]) -> Scores:
-        return await self.worker.call("score", Scores, prompt=prompt, tokens=tokens)
+        return await self.worker.call(Score(prompt, tokens))
 
 
 @asynccontextmanager
@@ -53,7 +45,7 @@ async def plain_runtime(plan: Plan, on_cpu: bool = False) -> AsyncIterator[Judge
         )
     reservation = reserve(route, "The plain runtime", budget.peak_bytes, budget.host_bytes)
     async with await Worker.start(route, f"{loading.runtime}-plain", reservation) as worker:
-        await worker.call("load", None, "load_timeout", **loading.arguments)
+        await worker.call(loading.call)
         yield Judge("its own file on the CPU" if on_cpu else "the plain runtime", worker)
 
 
@@ -77,5 +69,5 @@ async def source_model(
     needed = reference_bytes(source.weights, tokens, judged_tokens)
     route, threads = resolve_helper(REFERENCE, settings), settings.threads or usable_cores()
     async with checkpoint_worker(route, "reference", source.files, needed) as (worker, folder):
-        await worker.call("load", None, "load_timeout", folder=folder, threads=threads)
+        await worker.call(LoadReference(folder, threads))
         yield Judge(f"{source.files.name} in float32", worker)

@@ -7,10 +7,11 @@ from ...config.settings import Settings
 from ...errors import Refused, Unverified, WorkerError
 from ...models.model import Model
 from ...models.tokenizer import Tokenizer
+from ...worker.wire.calls import Scores
 from .agreement import SOURCE_BOUNDS, Agreement, Bound, compare
 from .case import Trial
 from .prompts import Generation
-from .references import Scores, read_source, source_model
+from .references import read_source, source_model
 
 _SAMPLE = "The quay's 1,250 lamps 🌊 变红"
 _ANCHORS = ("\n", "0", ".", "a")

@@ -1,8 +1,7 @@
 """A runtime used the plain way, to check the engine: no scheduler, batching or stream."""
 
-from typing import Any
-
 from ..service import Service, queued
+from ..wire.calls import Generate, Score, Scores
 from .request import Logits, Slot
 
 _TOKENS_BETWEEN_PROGRESS = 16
@@ -15,21 +14,21 @@ class PlainService(Service):
     chunk_tokens: int
 
     @queued
-    def generate(self, prompt: list[int], count: int) -> list[int]:
-        tokens = [int(self._prefill(prompt).argmax())]
-        while len(tokens) < count:
+    def generate(self, call: Generate) -> list[int]:
+        tokens = [int(self._prefill(call.prompt).argmax())]
+        while len(tokens) < call.count:
             tokens.append(int(self._decode(tokens[-1]).argmax()))
         return tokens
 
     @queued
-    def score(self, prompt: list[int], tokens: list[int]) -> dict[str, list[Any]]:
-        """At each of `tokens`, this model's own choice and how far it ranks above the token."""
+    def score(self, call: Score) -> Scores:
+        """Return, at each token, this model's own choice and how far it ranks above the token."""
         choices, gaps = [], []
-        for index, token in enumerate(tokens):
-            logits = self._decode(tokens[index - 1]) if index else self._prefill(prompt)
+        for index, token in enumerate(call.tokens):
+            logits = self._decode(call.tokens[index - 1]) if index else self._prefill(call.prompt)
             choices.append(int(logits.argmax()))
             gaps.append(float(logits.max()) - float(logits[token]))
-        return {"choices": choices, "gaps": gaps}
+        return Scores(choices, gaps)
 
     def _prefill(self, prompt: list[int]) -> Logits:
         self.slot.reset()

@@ -8,7 +8,9 @@ from typing import Any, Protocol
 import numpy as np
 import numpy.typing as npt
 
-from ..wire.protocol import MAX_CHUNK_TOKENS, STREAM_WINDOW_CHUNKS, Message
+from ..wire.calls import Submit
+from ..wire.messages import Chunk, End, FinishReason
+from ..wire.protocol import MAX_CHUNK_TOKENS, STREAM_WINDOW_CHUNKS
 
 Logits = npt.NDArray[np.floating[Any]]
 
@@ -32,17 +34,9 @@ class Slot(Protocol):
 
 
 @dataclass(eq=False)
-class Request:
-    stream: int
-    epoch: int
-    prompt: list[int]
-    max_tokens: int
-    stop_tokens: list[int]
-    temperature: float
-    seed: int | None
-
+class Request(Submit):
     generated: int = 0
-    finish_reason: str | None = None
+    finish_reason: FinishReason | None = None
     error: str | None = None
     unacknowledged_chunks: int = 0
     queued_s: float | None = None
@@ -111,19 +105,13 @@ class Request:
     def is_drained(self) -> bool:
         return not self._unsent
 
-    def take_chunk(self) -> Message:
+    def take_chunk(self) -> Chunk:
         """Unsent tokens as a message. With the last of a finished request, it ends the stream."""
-        tokens, self._sent_s = self._unsent[:MAX_CHUNK_TOKENS], self.age_s()
+        tokens = self._unsent[:MAX_CHUNK_TOKENS]
+        age_s = self._sent_s = self.age_s()
         del self._unsent[:MAX_CHUNK_TOKENS]
         self.unacknowledged_chunks += 1
-        chunk = {"kind": "chunk", "stream": self.stream, "epoch": self.epoch, "tokens": tokens}
-        if self.finish_reason and self.is_drained:
-            chunk["end"] = {
-                "reason": self.finish_reason,
-                "error": self.error,
-                "generated": self.generated,
-                "queued_s": self.queued_s,
-                "device_s": self.device_s,
-                "worker_s": self._sent_s,
-            }
-        return chunk
+        end, reason = None, self.finish_reason
+        if reason and self.is_drained:
+            end = End(reason, self.generated, self.device_s, age_s, self.queued_s, self.error)
+        return Chunk(self.stream, self.epoch, tokens, end)

@@ -3,19 +3,17 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
-from ..wire.protocol import Message
+from ..wire.calls import SchedulerStatus
+from ..wire.messages import Progress, Send
 from .request import Request, Slot
 
 
 class Scheduler:
     """`run` has a thread of its own. The other public methods are called from the link's."""
 
-    def __init__(
-        self, slots: Sequence[Slot], chunk_tokens: int, send: Callable[[Message], None]
-    ) -> None:
+    def __init__(self, slots: Sequence[Slot], chunk_tokens: int, send: Send) -> None:
         self._free = list(slots)
         self._chunk_tokens = chunk_tokens
         self._send = send
@@ -46,15 +44,11 @@ class Scheduler:
                 request.unacknowledged_chunks -= chunks
                 self._changed.notify()
 
-    def status(self) -> dict[str, Any]:
+    def status(self) -> SchedulerStatus:
         with self._changed:
-            return {
-                "running": {str(request.stream): request.generated for request in self._running},
-                "waiting": [request.stream for request in self._waiting],
-                "free_slots": len(self._free),
-                "generated": self._generated,
-                "cpu_s": time.process_time(),
-            }
+            running = {str(request.stream): request.generated for request in self._running}
+            waiting, cpu_s = [request.stream for request in self._waiting], time.process_time()
+            return SchedulerStatus(running, waiting, len(self._free), self._generated, cpu_s)
 
     def run(self) -> None:
         with self._changed:
@@ -90,7 +84,7 @@ class Scheduler:
             request.finish_reason = "error"
             request.error = f"{type(failure).__name__}: {failure}"
         elif token is None:
-            self._send({"kind": "progress"})
+            self._send(Progress())
         else:
             self._generated += 1
             request.add(token)

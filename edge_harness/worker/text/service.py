@@ -2,9 +2,9 @@
 
 import threading
 from collections.abc import Sequence
-from typing import Any
 
 from ..service import Service, immediate
+from ..wire.calls import Acknowledge, Cancel, GetStatus, SchedulerStatus, Submit
 from .request import Request, Slot
 from .scheduler import Scheduler
 
@@ -19,17 +19,17 @@ class TextService(Service):
         threading.Thread(target=self.scheduler.run, daemon=True).start()
 
     @immediate
-    def submit(self, **request: Any) -> None:
-        self.scheduler.submit(Request(**request))
+    def submit(self, call: Submit) -> None:
+        self.scheduler.submit(Request(**vars(call)))
 
     @immediate
-    def cancel(self, stream: int, epoch: int) -> None:
-        self.scheduler.cancel(stream, epoch)
+    def cancel(self, call: Cancel) -> None:
+        self.scheduler.cancel(call.stream, call.epoch)
 
     @immediate
-    def acknowledge(self, stream: int, chunks: int) -> None:
-        self.scheduler.acknowledge(stream, chunks)
+    def acknowledge(self, call: Acknowledge) -> None:
+        self.scheduler.acknowledge(call.stream, call.chunks)
 
     @immediate
-    def status(self) -> dict[str, Any]:
+    def status(self, _: GetStatus) -> SchedulerStatus:
         return self.scheduler.status()

@@ -16,7 +16,7 @@ class Link:
         self._socket = connect(host, port)
         self._sending = threading.Lock()
 
-    def send(self, message: Message) -> None:
+    def send(self, message: object) -> None:
         frame = encode(message)
         with self._sending:
             self._socket.sendall(frame)

@@ -2,7 +2,8 @@
 
 import json
 import struct
-from typing import Any
+from dataclasses import is_dataclass
+from typing import Any, get_type_hints
 
 Message = dict[str, Any]
 
@@ -15,15 +16,25 @@ MAX_CHUNK_TOKENS = 64
 
 _MAGIC = b"\xed\x6e"
 _PREFIX = struct.Struct("<2sI")
-_to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+
+# A dataclass is written as an object of its fields.
+to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=vars).encode
 
 
 class ProtocolError(Exception):
     """The other side sent something that is not a frame of this protocol."""
 
 
-def encode(message: Message) -> bytes:
-    body = _to_json(message).encode()
+def from_json(kind: Any, value: Any) -> Any:
+    """Build a dataclass from decoded JSON, and likewise each field whose type is a dataclass."""
+    if not (isinstance(kind, type) and is_dataclass(kind)):
+        return value
+    types = get_type_hints(kind)
+    return kind(**{name: from_json(types.get(name), each) for name, each in value.items()})
+
+
+def encode(message: object) -> bytes:
+    body = to_json(message).encode()
     if len(body) > MAX_FRAME_BYTES:
         raise ProtocolError(f"a frame of {len(body):,} bytes, over {MAX_FRAME_BYTES:,}")
     return _PREFIX.pack(_MAGIC, len(body)) + body

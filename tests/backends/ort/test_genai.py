@@ -9,7 +9,7 @@ from edge_harness.machine.hardware import HostDevice
 from edge_harness.models.model import read_model
 from edge_harness.planning.precision import format_refusal
 from edge_harness.routes.resolve import ResolvedRoute
-from edge_harness.routes.route import ROUTES, Provider
+from edge_harness.routes.route import CPU_PROVIDER, ROUTES
 from edge_harness.worker.wire.device import Device
 
 from ...support.commands import harness
@@ -65,7 +65,7 @@ def test_a_folder_for_another_device_is_not_credited_to_the_npu(model_copy, rout
 @pytest.fixture
 def npu_without_a_probe(monkeypatch):
     """A route that cannot run exports, on a provider that is listed and takes nothing."""
-    idle = Provider("AzureExecutionProvider")
+    idle = replace(CPU_PROVIDER, name="AzureExecutionProvider")
     route = replace(ROUTES["ort-cpu"], provider=idle, export_target=None)
     monkeypatch.setitem(ROUTES, "ort-cpu", route)
 

@@ -1,13 +1,13 @@
 """Run an exported decoder one step at a time, keeping a sequence's KV cache."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import onnxruntime as ort
 
 from ...text.request import Logits
-from .provider import CPU, Provider
+from ...wire.calls import LoadDecoder
+from .provider import CPU, ExecutionProvider
 
 _TYPES = {
     "tensor(float)": np.float32,
@@ -17,34 +17,18 @@ _TYPES = {
 }
 
 
-@dataclass
-class Layout:
-    """What the graph calls its inputs and outputs, and the shape of its cache."""
-
-    input_ids: str
-    attention_mask: str
-    position_ids: str
-    logits: str
-    cache: dict[str, str]
-    """Each past input, with the present output that feeds it."""
-    kv_heads: int
-    head_dim: int
-    shares_cache: bool
-    """Whether past and present may be one buffer."""
-
-
 class Decoder:
     def __init__(
-        self, session: ort.InferenceSession, provider: Provider, layout: Layout, max_length: int
+        self, session: ort.InferenceSession, provider: ExecutionProvider, load: LoadDecoder
     ) -> None:
         self.session, self.provider = session, provider
-        self.layout, self.max_length = layout, max_length
+        self.layout, self.max_length = load.layout, load.max_length
         self.types = {
             value.name: _TYPES[value.type]
             for value in (*session.get_inputs(), *session.get_outputs())
             if value.type in _TYPES
         }
-        self.mask = np.ones((1, max_length), self.types.get(layout.attention_mask))
+        self.mask = np.ones((1, self.max_length), self.types.get(self.layout.attention_mask))
 
     def inputs(self, tokens: list[int], position: int) -> dict[str, Any]:
         """All inputs but the cache, for `tokens` starting at `position`."""

@@ -4,21 +4,22 @@ import runpy
 import sys
 
 from ...service import Service, queued
+from ...wire.calls import ExportDecoder
 
 
 class Export(Service):
     packages = ("onnxruntime_genai", "torch", "transformers")
 
     @queued
-    def export(self, checkpoint: str, output: str, precision: str, target: str) -> None:
+    def export(self, call: ExportDecoder) -> None:
         # The command line is the builder's documented interface; its functions change.
         sys.argv = [
             "builder",
-            f"--input={checkpoint}",
-            f"--output={output}",
-            f"--cache_dir={output}/scratch",
-            f"--precision={precision}",
-            f"--execution_provider={target}",
+            f"--input={call.checkpoint}",
+            f"--output={call.output}",
+            f"--cache_dir={call.output}/scratch",
+            f"--precision={call.precision}",
+            f"--execution_provider={call.target}",
             "--extra_options",
             "hf_token=false",
             "hf_remote=false",

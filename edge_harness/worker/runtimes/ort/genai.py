@@ -16,6 +16,8 @@ from ...service import queued
 from ...text.plain import PlainService
 from ...text.request import Logits
 from ...text.service import WARM_UP_TOKENS, TextService
+from ...wire.calls import LoadGenai
+from ...wire.evidence import Evidence
 from . import xrt
 from .profile import read_kernels
 
@@ -53,32 +55,24 @@ class GenaiSlot:
         """genai cannot be stopped inside a call, so a cancel waits for the step's end."""
 
 
-def _load_slots(
-    folder: str,
-    provider: dict[str, Any],
-    on_cpu: bool,
-    threads: int,
-    max_length: int,
-    chunk_tokens: int,
-    sequences: int = 1,
-) -> list[GenaiSlot]:
-    described = json.loads(Path(folder, "genai_config.json").read_bytes())
-    if not on_cpu:
-        _register(provider)
-    config = genai.Config(folder)
-    if on_cpu:
+def _load_slots(call: LoadGenai) -> list[GenaiSlot]:
+    described = json.loads(Path(call.folder, "genai_config.json").read_bytes())
+    if not call.on_cpu:
+        _register(call)
+    config = genai.Config(call.folder)
+    if call.on_cpu:
         config.clear_providers()
-    options = {"session_options": {"intra_op_num_threads": threads}}
+    options = {"session_options": {"intra_op_num_threads": call.threads}}
     config.overlay(json.dumps({"model": {"decoder": options}}))
     model = genai.Model(config)
 
     # Plain greedy search, whatever the folder prefers, so that genai's choice is the best logit.
-    search = {"max_length": max_length, "do_sample": False, "num_beams": 1, "min_length": 0}
+    search = {"max_length": call.max_length, "do_sample": False, "num_beams": 1, "min_length": 0}
     search.update(repetition_penalty=1, no_repeat_ngram_size=0)
     if not _names_a_device(described["model"]["decoder"]):  # A vendor's folder sets its own.
-        search["chunk_size"] = chunk_tokens
+        search["chunk_size"] = call.chunk_tokens
     ends = described["model"].get("eos_token_id", [])
-    return [GenaiSlot(model, search, np.ravel(ends).tolist()) for _ in range(sequences)]
+    return [GenaiSlot(model, search, np.ravel(ends).tolist()) for _ in range(call.sequences)]
 
 
 def _names_a_device(decoder: dict[str, Any]) -> bool:
@@ -90,11 +84,11 @@ def _names_a_device(decoder: dict[str, Any]) -> bool:
     )
 
 
-def _register(spec: dict[str, Any]) -> None:
+def _register(call: LoadGenai) -> None:
     from .provider import BUILT_IN
     from .vendors import make_provider
 
-    provider = make_provider(spec)
+    provider = make_provider(call.provider)
     if provider.name not in BUILT_IN and (library := provider.find_library()):
         genai.register_execution_provider_library(provider.name, library)
 
@@ -103,15 +97,15 @@ class GenaiText(TextService):
     packages = ("onnxruntime_genai", "numpy")
 
     @queued
-    def load(self, **arguments: Any) -> dict[str, Any]:
-        slots = _load_slots(**arguments)
-        evidence = _observe(slots[0], min(WARM_UP_TOKENS, arguments["max_length"] - 1))
+    def load(self, call: LoadGenai) -> Evidence:
+        slots = _load_slots(call)
+        evidence = _observe(slots[0], min(WARM_UP_TOKENS, call.max_length - 1))
         # The prompt goes in whole, and genai cuts it into chunks as the folder allows.
-        self.serve(slots, chunk_tokens=arguments["max_length"])
+        self.serve(slots, chunk_tokens=call.max_length)
         return evidence
 
 
-def _observe(slot: GenaiSlot, prompt_tokens: int) -> dict[str, Any]:
+def _observe(slot: GenaiSlot, prompt_tokens: int) -> Evidence:
     """Profile a warm-up. genai gives no assignment, so the profile is all there is."""
     with tempfile.TemporaryDirectory("-edge-harness", ignore_cleanup_errors=True) as folder:
         slot.start().set_runtime_option("enable_profiling", str(Path(folder, "profile")))
@@ -123,12 +117,13 @@ def _observe(slot: GenaiSlot, prompt_tokens: int) -> dict[str, Any]:
         after = xrt.submissions(os.getpid())
         slot.reset()
         kernels = [kernel for path in Path(folder).iterdir() for kernel in read_kernels(path)]
-    return {"kernels": kernels, "submissions": None if after is None else after - (before or 0)}
+    return Evidence(kernels=kernels, submissions=None if after is None else after - (before or 0))
 
 
 class GenaiPlain(PlainService):
     packages = ("onnxruntime_genai", "numpy")
 
     @queued
-    def load(self, **arguments: Any) -> None:
-        self.slot, self.chunk_tokens = _load_slots(**arguments)[0], arguments["max_length"]
+    def load(self, call: LoadGenai) -> Evidence:
+        self.slot, self.chunk_tokens = _load_slots(call)[0], call.max_length
+        return Evidence()

@@ -2,22 +2,16 @@
 
 import json
 from pathlib import Path
-from typing import Any
+
+from ...wire.evidence import Kernel
 
 
-def read_kernels(profile: Path) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": event["name"].removesuffix("_kernel_time"),
-            "op": event["args"]["op_name"],
-            "provider": event["args"]["provider"],
-            "seconds": event["dur"] / 1e6,
-            "output_shapes": [
-                shape
-                for each in event["args"].get("output_type_shape", ())
-                for shape in each.values()
-            ],
-        }
-        for event in json.loads(profile.read_text(encoding="utf-8", errors="replace"))
-        if event.get("cat") == "Node" and event["name"].endswith("_kernel_time")
-    ]
+def read_kernels(profile: Path) -> list[Kernel]:
+    kernels = []
+    for event in json.loads(profile.read_text(encoding="utf-8", errors="replace")):
+        if event.get("cat") == "Node" and event["name"].endswith("_kernel_time"):
+            name, args = event["name"].removesuffix("_kernel_time"), event["args"]
+            shapes = [it for each in args.get("output_type_shape", ()) for it in each.values()]
+            seconds = event["dur"] / 1e6
+            kernels.append(Kernel(name, args["op_name"], args["provider"], seconds, shapes))
+    return kernels

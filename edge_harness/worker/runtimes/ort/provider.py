@@ -2,13 +2,15 @@
 
 import importlib.util
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
 import onnxruntime as ort
 
-from ...wire.device import Device
+from ...wire.calls import GraphSource
+from ...wire.device import Device, ProviderChoice
+from ...wire.evidence import Evidence
 from ...wire.tensors import Array
 
 ort.disable_telemetry_events()
@@ -16,30 +18,13 @@ ort.disable_telemetry_events()
 CPU = "CPUExecutionProvider"
 BUILT_IN = frozenset(ort.get_available_providers())  # Registering a plugin would add to it.
 
+MakeOptions = Callable[[], ort.SessionOptions]
+
 _NVIDIA, _MICROSOFT = 0x10DE, 0x1414
 
 
-@dataclass(frozen=True)
-class GraphSource:
-    path: str
-    stand_in: str | None = None
-    """A reworded copy, to be loaded instead."""
-    data_folder: str = ""
-    """Where the copy's external data lies."""
-    dims: dict[str, int] = field(default_factory=dict)
-
-
-@dataclass
-class Provider:
-    """As it is, this serves the CPU, and any provider that needs nothing special."""
-
-    name: str = CPU
-    options: dict[str, str] = field(default_factory=dict)
-    device: Device = field(default_factory=lambda: Device("cpu"))
-    folder: str | None = None
-    """Where the user says that its library is."""
-    cache: str | None = None
-    """A folder for what it compiles, already keyed on the graph."""
+class ExecutionProvider(ProviderChoice):
+    """This base class serves the CPU, and any provider that needs nothing special."""
 
     plugin: ClassVar[str | None] = None
     """The package that holds its library, where ONNX Runtime does not."""
@@ -74,9 +59,7 @@ class Provider:
     def configure(self, options: ort.SessionOptions) -> None:
         """Set what the provider needs of the session."""
 
-    def open(
-        self, graph: GraphSource, make_options: Callable[[], ort.SessionOptions]
-    ) -> ort.InferenceSession:
+    def open(self, graph: GraphSource, make_options: MakeOptions) -> ort.InferenceSession:
         self.register()
         options, chosen = make_options(), {**self.defaults(), **self.options}
         self.configure(options)
@@ -96,9 +79,8 @@ class Provider:
         """Memory where its attention runs. Elsewhere, past and present would be two copies."""
         return ort.OrtValue.ortvalue_from_numpy(zeros)
 
-    def vendor_evidence(self) -> dict[str, Any]:
-        """What the vendor's own tools say of the runs so far."""
-        return {}
+    def add_vendor_evidence(self, evidence: Evidence) -> None:
+        """Add what the vendor's own tools say about the runs so far."""
 
     def _listed(self) -> list[Any]:
         listed = ort.get_ep_devices() if hasattr(ort, "get_ep_devices") else []

@@ -1,20 +1,22 @@
 """An ONNX Runtime session, and the evidence of where it ran."""
 
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import onnxruntime as ort
 
+from ...wire.calls import GraphSource
+from ...wire.evidence import AssignedNode, Evidence
 from .profile import read_kernels
-from .provider import GraphSource, Provider
+from .provider import ExecutionProvider, MakeOptions
 
 
-def session_options(threads: int) -> ort.SessionOptions:
+def session_options(threads: int, optimise: bool = True) -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 2
+    if not optimise:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     return options
 
 
@@ -31,8 +33,8 @@ class ObservedSession:
     def __init__(
         self,
         graph: GraphSource,
-        provider: Provider,
-        make_options: Callable[[], ort.SessionOptions],
+        provider: ExecutionProvider,
+        make_options: MakeOptions,
         keep_in: str | None = None,
     ) -> None:
         self._provider = provider
@@ -52,17 +54,18 @@ class ObservedSession:
             self._scratch.cleanup()
             raise
 
-    def evidence(self) -> dict[str, Any]:
+    def evidence(self) -> Evidence:
         with self._scratch:
             kernels = read_kernels(Path(self.session.end_profiling()))
-        assignment = self._assignment()
-        return {"assignment": assignment, "kernels": kernels, **self._provider.vendor_evidence()}
+        evidence = Evidence(self._assignment(), kernels)
+        self._provider.add_vendor_evidence(evidence)
+        return evidence
 
-    def _assignment(self) -> list[dict[str, str]] | None:
+    def _assignment(self) -> list[AssignedNode] | None:
         if not hasattr(self.session, "get_provider_graph_assignment_info"):  # Before 1.24.1.
             return None
         return [
-            {"name": node.name, "op": node.op_type, "provider": subgraph.ep_name}
+            AssignedNode(node.name, node.op_type, subgraph.ep_name)
             for subgraph in self.session.get_provider_graph_assignment_info()
             for node in subgraph.get_nodes()
         ]

@@ -4,19 +4,18 @@ import ctypes
 import importlib
 import platform
 import sys
-from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 import onnxruntime as ort
 
-from ...wire.device import Device
+from ...wire.calls import GraphSource
+from ...wire.device import Device, InspectionRequest, ProviderChoice
 from ...wire.tensors import Array
-from .provider import BUILT_IN, GraphSource, Provider
+from .provider import BUILT_IN, ExecutionProvider, MakeOptions
 from .vitisai import VitisAI
 
 
-class DirectML(Provider):
+class DirectML(ExecutionProvider):
     emulates = "gpu_integrated"
 
     def devices(self) -> list[Device]:
@@ -26,7 +25,7 @@ class DirectML(Provider):
             replace(self._describe(0, each), id=each.ep_options["device_id"])
             for each in self._listed()
         ]
-        return _as_options_allow(self, adapters, "device_id")
+        return _allowed_by(self, adapters, "device_id")
 
     def defaults(self) -> dict[str, str]:
         return {"device_id": self.device.id}
@@ -39,7 +38,7 @@ class DirectML(Provider):
         options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
 
 
-class Qnn(Provider):
+class Qnn(ExecutionProvider):
     plugin, emulates = "onnxruntime_qnn", "npu"
 
     def devices(self) -> list[Device]:
@@ -59,9 +58,7 @@ class Qnn(Provider):
             return {"backend_type": "htp"}
         return {"backend_path": importlib.import_module("onnxruntime_qnn").get_qnn_htp_path()}
 
-    def open(
-        self, graph: GraphSource, make_options: Callable[[], ort.SessionOptions]
-    ) -> ort.InferenceSession:
+    def open(self, graph: GraphSource, make_options: MakeOptions) -> ort.InferenceSession:
         try:
             return super().open(graph, make_options)
         except Exception as error:
@@ -73,7 +70,7 @@ class Qnn(Provider):
             raise
 
 
-class OpenVino(Provider):
+class OpenVino(ExecutionProvider):
     def register(self) -> None:
         super().register()
         if sys.platform == "win32":  # There its libraries come in a package of their own.
@@ -90,14 +87,12 @@ class OpenVino(Provider):
             for name in ort.capi._pybind_state.get_available_openvino_device_ids()
         ]
         # AUTO, HETERO and MULTI match no device: the profile would not say which one ran.
-        return _as_options_allow(self, found, "device_type")
+        return _allowed_by(self, found, "device_type")
 
     def defaults(self) -> dict[str, str]:
         return {"device_type": self.device.id}
 
-    def open(
-        self, graph: GraphSource, make_options: Callable[[], ort.SessionOptions]
-    ) -> ort.InferenceSession:
+    def open(self, graph: GraphSource, make_options: MakeOptions) -> ort.InferenceSession:
         """When the NPU's compiler fails, OpenVINO uses the CPU and ORT credits it all the same."""
 
         def without_fallback() -> ort.SessionOptions:
@@ -115,7 +110,7 @@ class OpenVino(Provider):
         return super().open(graph, make_options)
 
 
-class WebGpu(Provider):
+class WebGpu(ExecutionProvider):
     plugin, emulates = "onnxruntime_ep_webgpu", "gpu_integrated"
 
     def devices(self) -> list[Device]:
@@ -130,7 +125,7 @@ class WebGpu(Provider):
         return session.create_ortvalue_from_shape_and_type(zeros.shape, zeros.dtype.type, "webgpu")
 
 
-class Cuda(Provider):
+class Cuda(ExecutionProvider):
     def register(self) -> None:
         super().register()
         if hasattr(ort, "preload_dlls"):  # Finds the CUDA and cuDNN that pip installed.
@@ -138,7 +133,7 @@ class Cuda(Provider):
 
     def devices(self) -> list[Device]:
         self.register()
-        return _as_options_allow(self, _cuda_devices(), "device_id")
+        return _allowed_by(self, _cuda_devices(), "device_id")
 
     def defaults(self) -> dict[str, str]:
         return {"device_id": self.device.id, "use_tf32": "0"}  # TF32 would break float32 parity.
@@ -147,7 +142,7 @@ class Cuda(Provider):
         return ort.OrtValue.ortvalue_from_numpy(zeros, "cuda", int(self.device.id))
 
 
-_VENDORS: dict[str, type[Provider]] = {
+_VENDORS: dict[str, type[ExecutionProvider]] = {
     "VitisAIExecutionProvider": VitisAI,
     "DmlExecutionProvider": DirectML,
     "QNNExecutionProvider": Qnn,
@@ -157,12 +152,15 @@ _VENDORS: dict[str, type[Provider]] = {
 }
 
 
-def make_provider(spec: dict[str, Any]) -> Provider:
-    device = Device(**spec.get("device", {"kind": "cpu"}))
-    return _VENDORS.get(spec["name"], Provider)(**{**spec, "device": device})
+def make_provider(choice: ProviderChoice) -> ExecutionProvider:
+    return _VENDORS.get(choice.name, ExecutionProvider)(**vars(choice))
 
 
-def _as_options_allow(provider: Provider, devices: list[Device], option: str) -> list[Device]:
+def list_devices(request: InspectionRequest) -> list[Device]:
+    return make_provider(request.provider).devices()
+
+
+def _allowed_by(provider: ProviderChoice, devices: list[Device], option: str) -> list[Device]:
     """An option that picks the device must narrow the list, or results would name another."""
     picked = provider.options.get(option)
     allowed = [device for device in devices if picked in (None, device.id)]

@@ -7,23 +7,25 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import onnxruntime as ort
 
+from ...wire.calls import GraphSource
 from ...wire.device import Device
+from ...wire.evidence import Evidence
 from . import xrt
-from .provider import BUILT_IN, GraphSource, Provider
+from .provider import BUILT_IN, ExecutionProvider, MakeOptions
 
 _LIBRARIES = ("onnxruntime_vitisai_ep.dll", "libonnxruntime_vitisai_ep.so")
 _PACKAGES = ("WindowsWorkload.EP.AMD.VitisAI.Framework*", "*.WinML.AMD.NPU.EP*")
 _REPORT = "vitisai_ep_report.json"
 
 
-class VitisAI(Provider):
+class VitisAI(ExecutionProvider):
     emulates = "npu"
     _compiled: Path | None = None
     _writes_report = True
@@ -58,9 +60,7 @@ class VitisAI(Provider):
             **({"enable_cache_file_io_in_mem": "0"} if self._writes_report else {}),
         }
 
-    def open(
-        self, graph: GraphSource, make_options: Callable[[], ort.SessionOptions]
-    ) -> ort.InferenceSession:
+    def open(self, graph: GraphSource, make_options: MakeOptions) -> ort.InferenceSession:
         os.environ["XLNX_ONNX_EP_REPORT_FILE"] = _REPORT
         # The setting that writes the report has itself been seen to push a graph off the NPU.
         for self._writes_report in (True, False):
@@ -71,8 +71,8 @@ class VitisAI(Provider):
             shutil.rmtree(self._compiled, ignore_errors=True)  # Nor is a bad result kept.
         return session
 
-    def vendor_evidence(self) -> dict[str, Any]:
-        return {"report": self._report(), "submissions": xrt.submissions(os.getpid())}
+    def add_vendor_evidence(self, evidence: Evidence) -> None:
+        evidence.report, evidence.submissions = self._report(), xrt.submissions(os.getpid())
 
     def _cache_folder(self, graph: GraphSource) -> Path:
         """Compiled code is good only for the provider and the driver that it was made with."""

@@ -7,9 +7,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from ...wire.device import Device
-
-PROVIDERS = ("cpu", "cuda", "directml")
+from ...wire.device import Device, InspectionRequest, ProviderChoice
 
 # torch-directml gives an adapter's name and nothing else.
 _DISCRETE_NAME = re.compile(
@@ -18,27 +16,27 @@ _DISCRETE_NAME = re.compile(
 _SOFTWARE_NAME = "Microsoft Basic Render"
 
 
-def list_devices(provider: str, modules: list[str]) -> list[Device]:
+def list_devices(request: InspectionRequest) -> list[Device]:
     """Raises LookupError, in words that follow the interpreter's name, for the wrong build."""
-    if provider == "directml":
+    if request.provider.name == "directml":
         return _directml_devices()
-    if provider == "cuda":
+    if request.provider.name == "cuda":
         return _cuda_devices()
-    if "vllm" in modules and _built_for_cuda() and "cpu" not in metadata.version("vllm"):
+    if "vllm" in request.modules and _built_for_cuda() and "cpu" not in metadata.version("vllm"):
         raise LookupError("its vllm is built for CUDA, and has no CPU kernels")
     return [Device("cpu")]
 
 
-def open_device(provider: dict[str, Any], threads: int) -> Any:
+def open_device(provider: ProviderChoice, threads: int) -> Any:
     import torch
 
     torch.set_num_threads(threads)
-    index = int(provider["device"]["id"])
-    if provider["name"] == "directml":
+    index = int(provider.device.id)
+    if provider.name == "directml":
         import torch_directml
 
         return torch_directml.device(index)
-    if provider["name"] == "cuda":
+    if provider.name == "cuda":
         torch.backends.cudnn.allow_tf32 = False  # It would break float32 parity.
         return torch.device("cuda", index)
     return torch.device("cpu")

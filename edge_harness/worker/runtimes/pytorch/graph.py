@@ -13,6 +13,8 @@ from torch.utils._pytree import tree_leaves, tree_unflatten
 
 from ...graph_service import GraphService
 from ...service import queued
+from ...wire.calls import GetTrace, LoadTorchGraph
+from ...wire.evidence import Trace
 from ...wire.tensors import Tensors
 from .devices import device_peak_bytes, open_device
 from .operator_trace import observing
@@ -26,20 +28,19 @@ class TorchGraph(GraphService):
     packages = ("torch", "numpy")
 
     @queued
-    def load(self, path: str, is_script: bool, provider: dict[str, Any], threads: int) -> float:
-        """Returns the seconds that loading took."""
+    def load(self, call: LoadTorchGraph) -> float:
         started = time.perf_counter()
-        self._device = open_device(provider, threads)
-        self._run = (_load_script if is_script else _load_program)(path, self._device)
-        self._evidence: dict[str, Any] | None = None
+        self._device = open_device(call.provider, call.threads)
+        self._run = (_load_script if call.is_script else _load_program)(call.path, self._device)
+        self._evidence = Trace()
         return time.perf_counter() - started
 
     @queued
-    def evidence(self) -> dict[str, Any] | None:
+    def evidence(self, _: GetTrace) -> Trace:
         return self._evidence
 
     def compute(self, inputs: Tensors) -> Tensors:
-        if self._evidence is not None:
+        if self._evidence.operators is not None:
             return self._compute(inputs, nullcontext())
         with observing() as (trace, self._evidence):
             return self._compute(inputs, trace)

@@ -11,6 +11,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from ...wire.evidence import Operator, Trace
+
 _FALLBACK = re.compile(r"operator '(?:\w+::)?(\w+)[\w.]*'.* will fall back to run on the CPU", re.S)
 _HEAVY = re.compile(r"(^|_|b|add)mm($|_)|gemm|matmul|linear|conv(?!ert)|att(e)?n|moe|lstm|gru|rnn")
 _NOT_WORK = re.compile(r"metadata|cache|^empty")
@@ -39,7 +41,7 @@ _COSTS: dict[str, Callable[..., int]] = {
 class OperatorTrace(TorchDispatchMode):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__()
-        self.operators: list[dict[str, Any]] = []
+        self.operators: list[Operator] = []
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
@@ -53,14 +55,9 @@ class OperatorTrace(TorchDispatchMode):  # type: ignore[misc]
             name = op.__name__.partition(".")[0]
             # A GPU's operator may take a scalar or an index from the CPU, but never the reverse.
             kinds = {tensor.device.type for tensor in tensors} - {"cpu"} or {"cpu"}
-            self.operators.append(
-                {
-                    "op": name,
-                    "device": min(kinds),
-                    "dtype": str(tensors[0].dtype).removeprefix("torch."),
-                    "multiply_adds": _multiply_adds(name, tree_leaves(result)[:1], args),
-                }
-            )
+            dtype = str(tensors[0].dtype).removeprefix("torch.")
+            work = _multiply_adds(name, tree_leaves(result)[:1], args)
+            self.operators.append(Operator(name, min(kinds), work, dtype))
         return result
 
 
@@ -77,16 +74,16 @@ def _is_heavy(name: str) -> bool:
 
 
 @contextmanager
-def observing() -> Iterator[tuple[OperatorTrace, dict[str, Any]]]:
+def observing() -> Iterator[tuple[OperatorTrace, Trace]]:
     """A trace to enter around the step, and the evidence, which is whole once this block ends.
 
     DirectML copies a fallback's result back to the GPU, so only its warning tells. It warns once
     an operator, so this block has to hold all that runs before the step too.
     """
     trace = OperatorTrace()
-    evidence: dict[str, Any] = {"operators": trace.operators}
+    evidence = Trace(trace.operators)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         yield trace, evidence
     named = {found[1] for each in caught if (found := _FALLBACK.search(str(each.message)))}
-    evidence["fallbacks"] = {name: _is_heavy(name) for name in named}
+    evidence.fallbacks = {name: _is_heavy(name) for name in named}

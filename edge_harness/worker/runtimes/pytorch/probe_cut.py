@@ -3,8 +3,8 @@
 Each comes with real activations as its input, and with the source model's float32 output.
 """
 
-from collections.abc import Iterator
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ import torch
 from onnxruntime import quantization
 
 from ...service import Service, queued
+from ...wire.calls import CutProbe
 from ...wire.tensors import Array
 from .reference import load_checkpoint
 
@@ -25,12 +26,12 @@ class ProbeCut(Service):
     packages = ("torch", "transformers", "onnxruntime")
 
     @queued
-    def export(self, checkpoint: str, output: str, precision: str, tokens: list[int]) -> None:
-        model = load_checkpoint(checkpoint)
+    def export(self, call: CutProbe) -> None:
+        model, tokens = load_checkpoint(call.checkpoint), call.tokens
         mlps = [module for name, module in model.named_modules() if name.endswith(".mlp")]
         mlp, head = mlps[len(mlps) // 2], model.get_output_embeddings()
         for name, (inputs, outputs) in _trace(model, {"mlp": mlp, "head": head}, tokens).items():
-            graph = _Graph(np.float16 if precision == "fp16" else np.float32)
+            graph = _Graph(np.float16 if call.precision == "fp16" else np.float32)
             if name == "mlp":
                 graph.gated_mlp(mlp, model.config)
             else:
@@ -39,13 +40,13 @@ class ProbeCut(Service):
             starts = range(1, len(tokens) - _ROWS + 1, _ROWS)
             windows = [inputs[:, start : start + _ROWS].astype(graph.dtype) for start in starts]
             expected = outputs[:, 1 : 1 + _ROWS, : _HEAD_COLUMNS if name == "head" else None]
-            path = Path(output, f"{name}.onnx")
-            opset = _QDQ_OPSET if precision == "a16w8" else _FLOAT_OPSET
+            path = Path(call.output, f"{name}.onnx")
+            opset = _QDQ_OPSET if call.precision == "a16w8" else _FLOAT_OPSET
             onnx.save(graph.finish(name, windows[0].shape, expected.shape, opset), path)
-            if precision == "a16w8":
+            if call.precision == "a16w8":
                 _quantise(path, windows)
-            np.savez(Path(output, f"{name}-inputs.npz"), x=windows[0])
-            np.savez(Path(output, f"{name}-source.npz"), allow_pickle=False, **{name: expected})
+            np.savez(path.with_name(f"{name}-inputs.npz"), x=windows[0])
+            np.savez(path.with_name(f"{name}-source.npz"), allow_pickle=False, **{name: expected})
 
 
 def _trace(model: Any, parts: dict[str, Any], tokens: list[int]) -> dict[str, tuple[Array, Array]]:
@@ -115,19 +116,12 @@ class _Graph:
         return name
 
 
-class _Calibration:
-    def __init__(self, windows: list[Array]) -> None:
-        self._feeds: Iterator[dict[str, Array]] = ({"x": window} for window in windows)
-
-    def get_next(self) -> dict[str, Array] | None:
-        return next(self._feeds, None)
-
-
 def _quantise(path: Path, windows: list[Array]) -> None:
+    feeds = ({"x": window} for window in windows)
     quantization.quantize_static(
         path,
         path,
-        _Calibration(windows),
+        SimpleNamespace(get_next=lambda: next(feeds, None)),  # The calibration data.
         quant_format=quantization.QuantFormat.QDQ,
         activation_type=quantization.QuantType.QUInt16,
         weight_type=quantization.QuantType.QInt8,

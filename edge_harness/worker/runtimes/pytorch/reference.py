@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from ...service import Service, queued
+from ...wire.calls import LoadReference, Score, Scores
 
 
 def load_checkpoint(folder: str, dtype: str = "float32") -> Any:
@@ -28,17 +29,17 @@ class Reference(Service):
     packages = ("torch", "transformers")
 
     @queued
-    def load(self, folder: str, threads: int) -> None:
-        torch.set_num_threads(threads)
-        self._model = load_checkpoint(folder)
+    def load(self, call: LoadReference) -> None:
+        torch.set_num_threads(call.threads)
+        self._model = load_checkpoint(call.folder)
 
     @queued
-    def score(self, prompt: list[int], tokens: list[int]) -> dict[str, list[Any]]:
-        """At each of `tokens`, this model's own choice and how far it ranks above the token."""
+    def score(self, call: Score) -> Scores:
+        """Return, at each token, this model's own choice and how far it ranks above the token."""
         with torch.inference_mode():
-            context = torch.tensor([prompt + tokens[:-1]])
-            output = self._model(context, use_cache=False, logits_to_keep=len(tokens))
-            logits = output.logits[0, -len(tokens) :]
+            context = torch.tensor([call.prompt + call.tokens[:-1]])
+            output = self._model(context, use_cache=False, logits_to_keep=len(call.tokens))
+            logits = output.logits[0, -len(call.tokens) :]
             best, choices = logits.max(dim=-1)
-            given = logits[torch.arange(len(tokens)), torch.tensor(tokens)]
-            return {"choices": choices.tolist(), "gaps": (best - given).tolist()}
+            given = logits[torch.arange(len(call.tokens)), torch.tensor(call.tokens)]
+            return Scores(choices.tolist(), (best - given).tolist())

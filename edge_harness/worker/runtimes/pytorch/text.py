@@ -9,6 +9,8 @@ import transformers
 from ...service import Service, queued
 from ...text.request import Logits
 from ...text.service import WARM_UP_TOKENS, TextService
+from ...wire.calls import Generate, LoadCheckpoint
+from ...wire.evidence import Trace
 from .devices import device_peak_bytes, open_device
 from .operator_trace import observing
 from .reference import load_checkpoint
@@ -50,31 +52,22 @@ class TorchText(TextService):
     packages = ("torch", "transformers", "numpy")
 
     @queued
-    def load(self, **arguments: Any) -> dict[str, Any]:
+    def load(self, call: LoadCheckpoint) -> Trace:
         # In a thread that ends: OpenMP keeps a team for each thread that has used it, and
         # with more threads than cores it stops spinning, which slows every step.
         with ThreadPoolExecutor(1) as thread:
-            return thread.submit(self._load, **arguments).result()
+            return thread.submit(self._load, call).result()
 
-    def _load(
-        self,
-        folder: str,
-        dtype: str,
-        provider: dict[str, Any],
-        threads: int,
-        max_length: int,
-        chunk_tokens: int,
-        sequences: int,
-    ) -> dict[str, Any]:
-        self._device = open_device(provider, threads)
+    def _load(self, call: LoadCheckpoint) -> Trace:
+        self._device = open_device(call.provider, call.threads)
         with observing() as (trace, evidence):
-            model = load_checkpoint(folder, dtype).to(self._device)
-            slots = [TorchSlot(model, self._device) for _ in range(sequences)]
+            model = load_checkpoint(call.folder, call.dtype).to(self._device)
+            slots = [TorchSlot(model, self._device) for _ in range(call.sequences)]
             with trace:
-                slots[0].feed([0] * min(WARM_UP_TOKENS, chunk_tokens, max_length - 1))
+                slots[0].feed([0] * min(WARM_UP_TOKENS, call.chunk_tokens, call.max_length - 1))
                 slots[0].feed([0])
         slots[0].reset()
-        self.serve(slots, chunk_tokens)
+        self.serve(slots, call.chunk_tokens)
         return evidence
 
     def device_peak_bytes(self) -> int | None:
@@ -85,24 +78,19 @@ class TorchPlain(Service):
     packages = TorchText.packages
 
     @queued
-    def load(
-        self,
-        folder: str,
-        dtype: str,
-        provider: dict[str, Any],
-        threads: int,
-        max_length: int,
-        chunk_tokens: int,
-    ) -> None:
-        self._device, self._chunk_tokens = open_device(provider, threads), chunk_tokens
-        self._model = load_checkpoint(folder, dtype).to(self._device)
+    def load(self, call: LoadCheckpoint) -> Trace:
+        self._device = open_device(call.provider, call.threads)
+        self._chunk_tokens = call.chunk_tokens
+        self._model = load_checkpoint(call.folder, call.dtype).to(self._device)
         # Greedy and without an end, whatever the checkpoint prefers.
         self._model.generation_config = transformers.GenerationConfig(do_sample=False)
+        return Trace()
 
     @queued
-    def generate(self, prompt: list[int], count: int) -> list[int]:
+    def generate(self, call: Generate) -> list[int]:
         """transformers' own loop, from the prompt's last chunk on."""
-        earlier, step = TorchSlot(self._model, self._device), self._chunk_tokens
+        prompt, step = call.prompt, self._chunk_tokens
+        earlier = TorchSlot(self._model, self._device)
         for end in range(step, len(prompt), step):
             earlier.feed(prompt[end - step : end])
             self.report_progress()
@@ -111,7 +99,7 @@ class TorchPlain(Service):
             ids,
             attention_mask=torch.ones_like(ids),
             past_key_values=earlier.cache,
-            max_new_tokens=count,
+            max_new_tokens=call.count,
             streamer=self,
         )
         return list(output[0, len(prompt) :].tolist())

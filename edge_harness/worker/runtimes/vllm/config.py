@@ -5,47 +5,37 @@ import platform
 import sys
 from typing import Any
 
+from ...wire.calls import LoadVllm
 
-def engine_arguments(
-    folder: str,
-    dtype: str,
-    provider: dict[str, Any],
-    threads: int,
-    max_length: int,
-    chunk_tokens: int,
-    sequences: int,
-    kv_bytes: int,
-    cuda_graphs: bool,
-    compile: bool,
-    offload_bytes: int,
-) -> dict[str, Any]:
+
+def engine_arguments(load: LoadVllm) -> dict[str, Any]:
     """Also sets the variables that vLLM's own processes inherit."""
     _keep_to_loopback()
     os.environ.pop("VLLM_CPU_KVCACHE_SPACE", None)  # It would override the plan.
-    if provider["name"] == "cpu":
-        _bind_threads(threads)
+    if load.provider.name == "cpu":
+        _bind_threads(load.threads)
     else:
-        _choose_gpu(int(provider["device"]["id"]))
+        _choose_gpu(int(load.provider.device.id))
     arguments = {
-        "model": folder,
-        "dtype": dtype,
-        "max_model_len": max_length,
-        "max_num_seqs": sequences,
-        "max_num_batched_tokens": max(chunk_tokens, sequences),
-        "kv_cache_memory_bytes": kv_bytes,
+        "model": load.folder,
+        "dtype": load.dtype,
+        "max_model_len": load.max_length,
+        "max_num_seqs": load.sequences,
+        "max_num_batched_tokens": max(load.chunk_tokens, load.sequences),
+        "kv_cache_memory_bytes": load.kv_bytes,
         # With the cache's size given, this only sets how much must be free. The plan has checked.
         "gpu_memory_utilization": 0.01,
-        "cpu_offload_gb": offload_bytes / 2**30,
-        "enforce_eager": not (cuda_graphs or compile),
+        "cpu_offload_gb": load.offload_bytes / 2**30,
+        "enforce_eager": not (load.cuda_graphs or load.compile),
         "generation_config": "vllm",
         "load_format": "safetensors",
         "skip_tokenizer_init": True,
         "worker_extension_cls": f"{__package__}.extension.Observer",
     }
-    if cuda_graphs or compile:
+    if load.cuda_graphs or load.compile:
         # Only decode steps are captured: a replayed graph shows the trace nothing.
-        captured = {"cudagraph_mode": "FULL_DECODE_ONLY" if cuda_graphs else "NONE"}
-        arguments["compilation_config"] = captured if compile else {**captured, "mode": 0}
+        captured = {"cudagraph_mode": "FULL_DECODE_ONLY" if load.cuda_graphs else "NONE"}
+        arguments["compilation_config"] = captured if load.compile else {**captured, "mode": 0}
     return arguments
 
 

@@ -28,7 +28,7 @@ class Observer:
     def edge_end_trace(self) -> list[dict[str, Any]]:
         for name in _STEP_METHODS:
             delattr(self, name)
-        return self._edge_trace.operators
+        return list(map(vars, self._edge_trace.operators))  # vLLM's own link takes plain data.
 
     def edge_device_peak_bytes(self) -> int | None:
         return device_peak_bytes(self.device)

@@ -9,7 +9,8 @@ from vllm.sampling_params import RequestOutputKind
 from vllm.v1.metrics.loggers import StatLoggerBase
 
 from ...text.request import Request
-from ...wire.protocol import Message
+from ...wire.calls import SchedulerStatus
+from ...wire.messages import Send
 
 
 def sampling(max_tokens: int, temperature: float = 0, **more: Any) -> Any:
@@ -43,9 +44,7 @@ class SchedulerView(StatLoggerBase):  # type: ignore[misc]
 class Requests:
     """Every method runs on the engine's event loop."""
 
-    def __init__(
-        self, engine: Any, view: SchedulerView, slots: int, send: Callable[[Message], None]
-    ) -> None:
+    def __init__(self, engine: Any, view: SchedulerView, slots: int, send: Send) -> None:
         self._engine, self._view, self._slots, self._send = engine, view, slots, send
         self._open: dict[int, Request] = {}
         self._tasks: set[asyncio.Task[None]] = set()
@@ -67,19 +66,13 @@ class Requests:
             request.unacknowledged_chunks -= chunks
             self._flush(request)
 
-    async def status(self) -> dict[str, Any]:
+    async def status(self, cpu_s: float) -> SchedulerStatus:
         """Only the counts are the scheduler's, so a request that it keeps shows as a lost slot."""
         live = [request for request in self._open.values() if not request.finish_reason]
         waiting = [request.stream for request in live if not request.generated]
-        return {
-            "running": {str(it.stream): it.generated for it in live if it.generated},
-            "waiting": waiting,
-            "free_slots": self._slots
-            - self._view.running
-            - max(0, self._view.waiting - len(waiting)),
-            "generated": self._view.generated,
-            "kv_usage": self._view.kv_usage,
-        }
+        running, view = {str(it.stream): it.generated for it in live if it.generated}, self._view
+        free_slots = self._slots - view.running - max(0, view.waiting - len(waiting))
+        return SchedulerStatus(running, waiting, free_slots, view.generated, cpu_s, view.kv_usage)
 
     async def _generate(self, request: Request) -> None:
         try:
@@ -94,16 +87,13 @@ class Requests:
             async for output in self._engine.generate(prompt, parameters, str(request.stream)):
                 self._take(request, output)
                 if request.finish_reason == "cancelled" and not output.finished:
-                    await self._abort_again(request)
+                    # An abort that overtook its request found nothing to stop.
+                    await self._engine.abort(str(request.stream))
             request.finish_reason = request.finish_reason or "stop"
         except Exception as error:
             cause = error.__cause__ or error
             request.finish_reason, request.error = "error", f"{type(cause).__name__}: {cause}"
         self._flush(request)
-
-    async def _abort_again(self, request: Request) -> None:
-        """An abort that overtakes its request finds nothing to stop."""
-        await self._engine.abort(str(request.stream))
 
     def _take(self, request: Request, output: Any) -> None:
         for token in output.outputs[0].token_ids:
@@ -124,5 +114,5 @@ class Requests:
             if not (request.finish_reason or request.chunk_is_due()):
                 return
             self._send(chunk := request.take_chunk())
-            if "end" in chunk:
+            if chunk.end:
                 del self._open[request.stream]

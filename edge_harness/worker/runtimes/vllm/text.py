@@ -14,6 +14,8 @@ from ...memory import peak_resident_bytes
 from ...service import Service, immediate, queued
 from ...text.request import Request
 from ...text.service import WARM_UP_TOKENS
+from ...wire import calls
+from ...wire.evidence import Operator, Trace
 from .config import engine_arguments
 from .requests import Requests, SchedulerView, sampling
 
@@ -25,44 +27,43 @@ class VllmText(Service):
     _engine: Any = None
 
     @queued
-    def load(self, **planned: Any) -> dict[str, Any]:
-        arguments = vllm.AsyncEngineArgs(**engine_arguments(**planned), disable_log_stats=True)
+    def load(self, call: calls.LoadVllm) -> Trace:
+        arguments = vllm.AsyncEngineArgs(**engine_arguments(call), disable_log_stats=True)
         view = SchedulerView(self.report_progress)
         self._engine = AsyncLLM.from_engine_args(arguments, stat_loggers=[lambda *_: view])
-        self._requests = Requests(self._engine, view, planned["sequences"], self.send)
+        self._requests = Requests(self._engine, view, call.sequences, self.send)
         self._loop = asyncio.SelectorEventLoop()  # On Windows, zmq works on no other kind.
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
-        return self._await(self._trace(min(WARM_UP_TOKENS, planned["max_length"] - 2) or 1))
+        return self._await(self._trace(min(WARM_UP_TOKENS, call.max_length - 2) or 1))
 
-    async def _trace(self, prompt_tokens: int) -> dict[str, Any]:
+    async def _trace(self, prompt_tokens: int) -> Trace:
         """A real prefill and a real decode step, through the scheduler."""
         await self._engine.collective_rpc("edge_start_trace")
         prompt = {"prompt_token_ids": [0] * prompt_tokens}
         async for _ in self._engine.generate(prompt, sampling(2), "warm-up"):
             pass
         (operators,) = await self._engine.collective_rpc("edge_end_trace")
-        return {"operators": operators}
+        return Trace([Operator(**each) for each in operators])
 
     def _await(self, work: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(work, self._loop).result()
 
     @immediate
-    def submit(self, **request: Any) -> None:
-        self._await(self._requests.submit(Request(**request)))
+    def submit(self, call: calls.Submit) -> None:
+        self._await(self._requests.submit(Request(**vars(call))))
 
     @immediate
-    def cancel(self, stream: int, epoch: int) -> None:
-        self._await(self._requests.cancel(stream, epoch))
+    def cancel(self, call: calls.Cancel) -> None:
+        self._await(self._requests.cancel(call.stream, call.epoch))
 
     @immediate
-    def acknowledge(self, stream: int, chunks: int) -> None:
-        self._await(self._requests.acknowledge(stream, chunks))
+    def acknowledge(self, call: calls.Acknowledge) -> None:
+        self._await(self._requests.acknowledge(call.stream, call.chunks))
 
     @immediate
-    def status(self) -> dict[str, Any]:
+    def status(self, _: calls.GetStatus) -> calls.SchedulerStatus:
         used = [process.cpu_times() for process in (psutil.Process(), *_children())]
-        cpu_s = sum(each.user + each.system for each in used)
-        return {**self._await(self._requests.status()), "cpu_s": cpu_s}
+        return self._await(self._requests.status(sum(it.user + it.system for it in used)))
 
     def children_peak_bytes(self) -> int:
         return sum(_peak_of(process) for process in _children())
@@ -93,14 +94,14 @@ class VllmPlain(Service):
     _llm: Any = None
 
     @queued
-    def load(self, **planned: Any) -> None:
-        self._llm = vllm.LLM(**engine_arguments(**planned))
+    def load(self, call: calls.LoadVllm) -> Trace:
+        self._llm = vllm.LLM(**engine_arguments(call))
+        return Trace()
 
     @queued
-    def generate(self, prompt: list[int], count: int) -> list[int]:
-        (output,) = self._llm.generate(
-            {"prompt_token_ids": prompt}, sampling(count), use_tqdm=False
-        )
+    def generate(self, call: calls.Generate) -> list[int]:
+        prompt = {"prompt_token_ids": call.prompt}
+        (output,) = self._llm.generate(prompt, sampling(call.count), use_tqdm=False)
         self.report_progress()
         return list(output.outputs[0].token_ids)
 

@@ -1,0 +1,19 @@
+"""Import a service or a device lister, whether it is built in or comes with another package."""
+
+import importlib.util
+import sys
+from pathlib import Path
+from typing import Any
+
+
+def import_named(reference: str) -> Any:
+    """Return what `/path/file.py:name` names, or `module:name` for a module of runtimes/."""
+    source, _, name = reference.rpartition(":")
+    if not source.endswith(".py"):
+        return getattr(importlib.import_module(f".runtimes.{source}", __package__), name)
+    # The file imports `edge_worker`, though a custom worker script gives this package another name.
+    sys.modules.setdefault("edge_worker", sys.modules[__package__])
+    spec: Any = importlib.util.spec_from_file_location(f"edge_backend_{Path(source).stem}", source)
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return getattr(module, name)

@@ -1,0 +1,262 @@
+"""The calls that a worker answers. Each class is a request, and names the type of its reply.
+
+Operation names and field names go over the link, so they stay as they were released.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, TypeVar, get_args
+
+from .device import ProviderChoice
+from .evidence import Evidence, Trace
+
+R_co = TypeVar("R_co", covariant=True)
+
+
+@dataclass(eq=False)
+class Call(Generic[R_co]):
+    """Declare one as a dataclass: `class Cancel(Call[None], op="cancel", timeout="...")`."""
+
+    op: ClassVar[str] = ""
+    """The name of the service's method that answers it."""
+    timeout: ClassVar[str] = "call_timeout"
+    """The name of the setting that limits the wait for the reply."""
+    reply_type: ClassVar[Any]
+
+    def __init_subclass__(cls, op: str = "", timeout: str = "") -> None:
+        super().__init_subclass__()
+        cls.op, cls.timeout = op or cls.op, timeout or cls.timeout
+        if "__orig_bases__" in vars(cls):
+            (cls.reply_type,) = get_args(vars(cls)["__orig_bases__"][0])
+
+
+# Every worker
+
+
+@dataclass
+class Peaks:
+    """A worker's own measurement of its peak memory, in bytes."""
+
+    own: int | None
+    children: int
+    device: int | None
+
+
+class GetPeaks(Call[Peaks], op="memory"):
+    """Return the worker's peak memory so far."""
+
+
+# Loading a text model
+
+
+@dataclass
+class LoadText(Call[R_co], op="load", timeout="load_timeout"):
+    """Load a text model, and return the evidence of where its warm-up ran.
+
+    A plain runtime does not warm up, so its evidence is empty.
+    """
+
+    provider: ProviderChoice
+    threads: int
+    max_length: int
+    chunk_tokens: int
+    sequences: int
+
+
+@dataclass
+class LoadCheckpoint(LoadText[Trace]):
+    folder: str
+    dtype: str
+
+
+@dataclass
+class LoadVllm(LoadCheckpoint):
+    kv_bytes: int
+    cuda_graphs: bool
+    compile: bool
+    offload_bytes: int
+
+
+@dataclass
+class DecoderLayout:
+    """The shape of a decoder's KV cache, and the names of its inputs and outputs."""
+
+    shares_cache: bool
+    """Whether past and present may be one buffer."""
+    kv_heads: int
+    head_dim: int
+    cache: dict[str, str] = field(default_factory=dict)
+    """Each past input, with the present output that feeds it."""
+    input_ids: str = "input_ids"
+    attention_mask: str = "attention_mask"
+    position_ids: str = "position_ids"
+    logits: str = "logits"
+
+
+@dataclass
+class LoadDecoder(LoadText[Evidence]):
+    graph: str
+    layout: DecoderLayout
+
+
+@dataclass
+class LoadGenai(LoadText[Evidence]):
+    folder: str
+    on_cpu: bool
+
+
+@dataclass
+class LoadReference(Call[None], op="load", timeout="load_timeout"):
+    folder: str
+    threads: int
+
+
+# Streaming text
+
+
+@dataclass(eq=False)
+class Submit(Call[None], op="submit"):
+    stream: int
+    epoch: int
+    prompt: list[int]
+    stop_tokens: list[int]
+    max_tokens: int
+    temperature: float = 0
+    seed: int | None = None
+
+
+@dataclass
+class Cancel(Call[None], op="cancel", timeout="cancel_timeout"):
+    stream: int
+    epoch: int
+
+
+@dataclass
+class Acknowledge(Call[None], op="acknowledge"):
+    stream: int
+    chunks: int
+
+
+@dataclass
+class SchedulerStatus:
+    """What the worker's scheduler is doing at one moment."""
+
+    running: dict[str, int]
+    """The tokens generated so far for each running stream, by its id."""
+    waiting: list[int]
+    free_slots: int
+    generated: int
+    """All the tokens that this worker has generated."""
+    cpu_s: float
+    kv_usage: float | None = None
+    """The share of the KV cache that requests hold, where they draw on one pool."""
+
+    def holds(self, stream: int) -> bool:
+        return str(stream) in self.running or stream in self.waiting
+
+
+class GetStatus(Call[SchedulerStatus], op="status"):
+    """Return what the scheduler is doing now."""
+
+
+# References for parity
+
+
+@dataclass
+class Generate(Call[list[int]], op="generate"):
+    prompt: list[int]
+    count: int
+
+
+@dataclass
+class Scores:
+    choices: list[int]
+    """The reference's own choice at each position, given the tokens before it."""
+    gaps: list[float]
+    """Its best logit, minus the logit of the token that was really chosen."""
+
+
+@dataclass
+class Score(Call[Scores], op="score"):
+    prompt: list[int]
+    tokens: list[int]
+
+
+# Graphs
+
+
+@dataclass
+class LoadGraph(Call[float], op="load", timeout="load_timeout"):
+    """Load a graph, and return the seconds that loading took."""
+
+    provider: ProviderChoice
+    threads: int
+
+
+@dataclass
+class GraphSource:
+    path: str
+    dims: dict[str, int] = field(default_factory=dict)
+    stand_in: str | None = None
+    """A rewritten copy of the graph, to be loaded instead."""
+    data_folder: str = ""
+    """The folder that holds the copy's external data."""
+
+
+@dataclass
+class LoadOrtGraph(LoadGraph):
+    graph: GraphSource
+    optimise: bool
+    profile_dir: str | None
+
+
+@dataclass
+class LoadTorchGraph(LoadGraph):
+    path: str
+    is_script: bool
+
+
+class GetEvidence(Call[Evidence], op="evidence"):
+    """End ONNX Runtime's profile, and return it."""
+
+
+class GetTrace(Call[Trace], op="evidence"):
+    """Return the trace of the graph's first run."""
+
+
+@dataclass
+class Connect(Call[None], op="open_channel", timeout="start_timeout"):
+    """Connect to this port and show the token. The new link carries only tensors."""
+
+    host: str
+    port: int
+    token: str
+
+
+@dataclass
+class Share(Call[None], op="share"):
+    path: str
+    split: int
+
+
+class Unshare(Call[None], op="unshare"):
+    """Send tensors over the socket again."""
+
+
+# Files made from a checkpoint
+
+
+@dataclass
+class ExportCheckpoint(Call[None], op="export", timeout="load_timeout"):
+    checkpoint: str
+    output: str
+    precision: str
+
+
+@dataclass
+class ExportDecoder(ExportCheckpoint):
+    target: str | None
+
+
+@dataclass
+class CutProbe(ExportCheckpoint):
+    tokens: list[int]
