@@ -12,7 +12,6 @@ from typing import Any
 from tqdm import tqdm
 
 from ..config.values import format_size
-from ..errors import Refused
 from .files import Folder, ModelFiles, tally, unreadable
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The library reads it on import.
@@ -106,8 +105,6 @@ class _Remote(ModelFiles):
     def _explained(self, what: str = "it") -> Iterator[None]:
         try:
             yield
-        except Refused:
-            raise
         except Exception as error:  # The hub's client raises its own, its HTTP library's and OS's.
             cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
             raise unreadable(
