@@ -14,8 +14,7 @@ from typing import Any
 from ..config.settings import OPTIONS, dashed
 from ..errors import BadInput, ExitStatus, HarnessError, Refused
 from .parser import COMMANDS, NoOperand, build_parser, output_parser
-
-Result = tuple[ExitStatus, dict[str, Any]]
+from .result import Result
 
 _INTERRUPTED = 130
 

@@ -95,12 +95,13 @@ _OPERANDS = {
 
 
 class NoOperand(BadInput):
-    """A command was not given the file that it reads."""
+    """The file after --json may be the one that the command was to read."""
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        kind = NoOperand if message.endswith("required: FILE") else BadInput
+        reads_a_file = _OPERANDS.get(self.get_default("command"), "").startswith("FILE")
+        kind = NoOperand if reads_a_file else BadInput
         raise kind(f'{message}. See "{self.prog} --help".')
 
 

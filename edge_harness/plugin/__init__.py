@@ -4,6 +4,7 @@ It loads in every pytest run of the environment, so it imports the rest of the h
 writes or starts anything, only once a test asks for an `edge_` fixture.
 """
 
+# ruff: noqa: F401 - pytest finds the hooks and fixtures among this module's names
 from .collection import pytest_collection_modifyitems, pytest_make_collect_report
 from .fixtures import (
     edge_cell,
@@ -23,22 +24,3 @@ from .hooks import (
     pytest_pycollect_makeitem,
     pytest_sessionstart,
 )
-
-__all__ = [
-    "edge_cell",
-    "edge_engine",
-    "edge_graph",
-    "edge_plan",
-    "edge_record",
-    "edge_route",
-    "edge_settings",
-    "edge_trial",
-    "edge_window",
-    "pytest_addoption",
-    "pytest_collection_modifyitems",
-    "pytest_configure",
-    "pytest_generate_tests",
-    "pytest_make_collect_report",
-    "pytest_pycollect_makeitem",
-    "pytest_sessionstart",
-]

@@ -112,12 +112,9 @@ class PytestRun:
         if options.collectonly or options.setuponly or hasattr(session.config, "workerinput"):
             return (yield)
         self._open_tallies(session)
-        logger, progress = (
-            logging.getLogger("edge_harness"),
-            terminal.ProgressHandler(session.config),
-        )
+        logger = logging.getLogger("edge_harness")
         logger.setLevel(min(logging.INFO, logger.getEffectiveLevel()))
-        logger.addHandler(progress)
+        logger.addHandler(progress := terminal.ProgressHandler(session.config))
         try:
             return (yield)
         finally:
@@ -197,9 +194,8 @@ class PytestRun:
             except BadInput as error:
                 self.abort(error)
             route = self.case(key).route
-            title = (
-                key.route if key.test_id == key.route else f"{key.route}, {route.settings.model}"
-            )
+            has_several = key.test_id != key.route
+            title = f"{key.route}, {route.settings.model}" if has_several else key.route
             names = [name_of(it) for it in items if (case_of(it), kind_of(it)) == (key, kind)]
             tally = Tally(title, kind, pending=names, criteria=route.spec.criteria)
             tally.left_out += session.config.stash.get(UNCOLLECTED, [])

@@ -3,24 +3,18 @@
 import contextlib
 import logging
 import re
-import textwrap
 
 import pytest
 
 from ..config.settings import OPTIONS, dashed, pytest_flag
 from ..results.record import Record
-from ..results.verdict import Tally, Verdict
+from ..results.verdict import Tally
 from ..routes.route import CRITERIA
+from ..tables import format_table
 from ..tasks.text.case import Trial
 from .figures import describe_time, describe_windows, label_of, sweep_table
 
-_COLOURS = {
-    "passed": "green",
-    "failed": "red",
-    "error": "red",
-    Verdict.PASS: "green",
-    Verdict.FAIL: "red",
-}
+_COLOURS = {"passed": "green", "PASS": "green", "failed": "red", "error": "red", "FAIL": "red"}
 
 
 class ProgressHandler(logging.Handler):
@@ -45,20 +39,16 @@ def show_table(terminal: pytest.TerminalReporter, case: Trial, tally: Tally) -> 
     dtype = f" in {case.loaded_dtype}" if case.loaded_dtype else ""
     terminal.write_line("")
     terminal.write_line(f"{case.route.name}: {case.route.settings.model}{dtype}", bold=True)
-    rows: list[tuple[str, str, list[str]]]
     for line in sweep_table(tally.records):
         terminal.write_line(line)
+    rows: list[tuple[str, str, str]]
     rows = [(label_of(each), each.outcome, _details(each, tally)) for each in tally.records]
-    rows += [(name, "not reached", []) for name in tally.pending]
-    rows += [(name, "deselected", []) for name in tally.absent()]
-    rows += [(name, "left out", []) for name in tally.left_out]
+    rows += [(name, "not reached", "") for name in tally.pending]
+    rows += [(name, "deselected", "") for name in tally.absent()]
+    rows += [(name, "left out", "") for name in tally.left_out]
     rows.sort(key=lambda row: CRITERIA.index(row[0]) if row[0] in CRITERIA else len(CRITERIA))
-    widths = [max((len(row[column]) for row in rows), default=0) + 2 for column in (0, 1)]
-    for name, outcome, details in rows:
-        terminal.write(f"  {name:{widths[0]}}")
-        terminal.write(outcome, **{_COLOURS.get(outcome, "yellow"): True})
-        text = textwrap.indent("\n".join(details), " " * (2 + sum(widths)))
-        terminal.write(f"{text[2 + widths[0] + len(outcome) :]}\n")
+    styled = [(name, (state, _COLOURS.get(state, "yellow")), text) for name, state, text in rows]
+    terminal.write(format_table(styled, indent=2, colour=terminal.hasmarkup))
     if tally.kind == "benchmark" and not tally.route_is_missing:
         terminal.write_line(f"  {describe_windows(tally.records)}")
     if case.route.reason:
@@ -85,7 +75,7 @@ def show_verdict(terminal: pytest.TerminalReporter, case: Trial, tally: Tally) -
     terminal.write_line(line, bold=True, **{_COLOURS.get(tally.verdict, "yellow"): True})
 
 
-def _details(record: Record, tally: Tally) -> list[str]:
+def _details(record: Record, tally: Tally) -> str:
     reason = None if tally.route_is_missing else record.reason
     texts = (describe_time(record), record.evidence.get("summary"), reason)
-    return [str(text) for text in texts if text]
+    return "\n".join(str(text) for text in texts if text)

@@ -1,15 +1,9 @@
-"""Figures, tests and comparisons in words, the same in a terminal and in the report."""
+"""Numbers, times and tests in words, the same in a terminal and in the report."""
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING, Any
-
-from .compare.runs import SETUP_PARAMS
-
-if TYPE_CHECKING:
-    from .compare.comparison import Comparison
+from typing import Any
 
 _SHORT_NAMES = {
     "prompt_tokens": "prompt",
@@ -19,27 +13,6 @@ _SHORT_NAMES = {
 }
 _SELF_EXPLAINED = ("variant", "backend", "config", "image", "dtype", "device")
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
-
-
-@dataclass(frozen=True)
-class Wording:
-    test: str
-    figures: str
-    change: str
-    interval: str
-
-
-def wording_of(comparison: "Comparison") -> Wording:
-    workload = {key: it for key, it in comparison.params.items() if key not in SETUP_PARAMS}
-    sides = [side for side in (comparison.base, comparison.new) if side is not None]
-    figures = " → ".join(side if isinstance(side, str) else number(side) for side in sides)
-    interval = comparison.interval
-    return Wording(
-        test=describe_test(comparison.name, workload),
-        figures=f"{figures} {comparison.unit or ''}".strip(),
-        change=_change(comparison.ratio) if comparison.ratio else "",
-        interval=f"({_change(interval[0])} to {_change(interval[1])})" if interval else "",
-    )
 
 
 def describe_test(name: str, workload: Mapping[str, Any]) -> str:
@@ -81,7 +54,3 @@ def one_line(text: str, limit: int = 300) -> str:
 
 def clipped(text: str, limit: int) -> str:
     return text if len(text) <= limit else f"{text[: limit - 1]}…"
-
-
-def _change(ratio: float) -> str:
-    return f"{ratio - 1:+.1%}" if ratio < 10 else f"{number(ratio)}x"

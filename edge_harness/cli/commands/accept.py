@@ -9,7 +9,7 @@ from ...results.record import Kind
 from ...results.verdict import Verdict
 from ...routes.table import Config
 from ...tasks.text.case import Trial
-from ..main import Result
+from ..result import Result
 
 
 def accept(config: Config, _: argparse.Namespace) -> Result:

@@ -3,7 +3,7 @@
 import argparse
 
 from ...routes.table import Config
-from ..main import Result
+from ..result import Result
 from .accept import run_and_report
 
 

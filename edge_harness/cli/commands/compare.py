@@ -11,19 +11,19 @@ from operator import attrgetter
 from pathlib import Path
 
 from ...errors import BadInput, ExitStatus
-from ...results.compare.comparison import Comparison, by_severity
+from ...results.compare.comparison import MetricComparison, by_severity, wording_of
 from ...results.compare.continuity import continue_series
-from ...results.compare.runs import Run, gather, latest
+from ...results.compare.runs import CaseRun, gather, latest
 from ...results.compare.sides import Side, compare_sides, find_run, side_of
 from ...results.history.importers import Origin, import_file
 from ...results.history.reading import Entry, decode_entry, read_history
 from ...results.matrix import load_matrix
 from ...results.record import to_json
-from ...results.wording import counted, one_line, wording_of
+from ...results.wording import counted, one_line
 from ...routes.table import Config
 from ...tables import print_table
-from ..main import Result
 from ..progress import showing_progress
+from ..result import Result
 from .history import existing, is_chosen
 
 _log = logging.getLogger(__name__)
@@ -40,7 +40,7 @@ class Sources:
         # It is read once, and only if needed: two files can be compared without a history.
         self.history = cache(lambda: self._gather(existing(self._settings.history), arguments.sent))
 
-    def file(self, path: Path) -> list[Run]:
+    def file(self, path: Path) -> list[CaseRun]:
         """A history, or another tool's results."""
         try:
             return self._gather(path)
@@ -55,13 +55,13 @@ class Sources:
         listed = self._matrix.baselines_of(hosts) if self._matrix else []
         return [*self._arguments.baseline, *filter(self._is_known, listed)]
 
-    def latest_comparisons(self) -> list[Comparison]:
+    def latest_comparisons(self) -> list[MetricComparison]:
         """An earlier run does not stand in for one that was not sent, unless it is still red."""
         base = Side(self.history())
         return compare_sides(base, latest(self.sent), self._arguments.threshold, self.baselines())
 
     @cached_property
-    def sent(self) -> list[Run]:
+    def sent(self) -> list[CaseRun]:
         if not self._arguments.sent:
             return self.history()
         keys = {run.key for run in self._gather(self._arguments.sent)}
@@ -86,7 +86,7 @@ class Sources:
             _log.warning("A baseline of the matrix is ignored: %s", error)
             return False
 
-    def _gather(self, path: Path, also: Path | None = None) -> list[Run]:
+    def _gather(self, path: Path, also: Path | None = None) -> list[CaseRun]:
         records = chain(read_history(path), read_history(also) if also else ())
         runs = continue_series(gather(entry for entry, _ in records if self._is_chosen(entry)))
         if not runs and not self._matrix:
@@ -128,7 +128,7 @@ def matrix(_: Config, arguments: argparse.Namespace) -> Result:
     return ExitStatus.HELD, {"include": jobs}
 
 
-def _comparisons(sources: Sources, arguments: argparse.Namespace) -> list[Comparison]:
+def _comparisons(sources: Sources, arguments: argparse.Namespace) -> list[MetricComparison]:
     if arguments.base is None:
         return sources.latest_comparisons()
     base = side_of(arguments.base, sources.history, sources.file)
@@ -146,15 +146,17 @@ def _comparisons(sources: Sources, arguments: argparse.Namespace) -> list[Compar
     return compare_sides(base, new, arguments.threshold, sources.baselines(), may_differ=True)
 
 
-def _show(comparisons: Iterable[Comparison], everything: bool) -> None:
-    place = attrgetter("host", "route")
-    for (host, route), group in groupby(sorted(comparisons, key=place), place):
+def _show(comparisons: Iterable[MetricComparison], everything: bool) -> None:
+    place = attrgetter("host", "route", "model")
+    for heading, group in groupby(sorted(comparisons, key=place), place):
         shown = [each for each in by_severity(group) if everything or each.verdict != "unchanged"]
         if not shown:
             continue
-        print(one_line(f"{host}, {route}"))
-        first = [each for each in shown if each.reason == "no earlier run"]
-        print_table([_row(each) for each in shown if each.reason != "no earlier run"], indent=2)
+        print(one_line(", ".join(heading)))
+        first = [each for each in shown if each.reason_code == "no_earlier_run"]
+        print_table(
+            [_row(each) for each in shown if each.reason_code != "no_earlier_run"], indent=2
+        )
         if first:
             print(
                 f"  inconclusive: no earlier run has {counted(len(first), 'metric')} of this one."
@@ -167,7 +169,7 @@ def _show(comparisons: Iterable[Comparison], everything: bool) -> None:
         print()
 
 
-def _row(comparison: Comparison) -> list[str]:
+def _row(comparison: MetricComparison) -> list[str]:
     words, reason = wording_of(comparison), one_line(comparison.reason or "", 100)
     cells = words.test, comparison.metric, words.figures, words.change, words.interval
     return [comparison.verdict, *map(one_line, cells), reason]

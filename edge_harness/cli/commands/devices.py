@@ -10,7 +10,7 @@ from ...results.wording import counted
 from ...routes.inventory import ListedDevice, take_inventory
 from ...routes.table import Config
 from ...tables import print_table
-from ..main import Result
+from ..result import Result
 
 
 def devices(config: Config, _: argparse.Namespace) -> Result:

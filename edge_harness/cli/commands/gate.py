@@ -11,8 +11,8 @@ from ...errors import BadInput, ExitStatus
 from ...gate.gate import Gate
 from ...gate.window import NoWindow
 from ...routes.table import Config
-from ..main import Result
 from ..progress import showing_progress
+from ..result import Result
 
 _STANDARD_ERROR = 2
 

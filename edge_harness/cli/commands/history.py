@@ -20,8 +20,8 @@ from ...results.history.reading import Entry, as_object, read_history
 from ...results.record import json_schema, to_json, to_plain
 from ...results.wording import counted, describe_test, one_line
 from ...routes.table import Config
-from ..main import Result
 from ..progress import showing_progress
+from ..result import Result
 
 
 def list_records(config: Config, arguments: argparse.Namespace) -> Result:

@@ -12,7 +12,7 @@ from ...results.record import to_plain
 from ...routes.table import Config
 from ...tables import print_table
 from ...tasks.graph import place as placing
-from ..main import Result
+from ..result import Result
 
 
 def place(config: Config, arguments: argparse.Namespace) -> Result:

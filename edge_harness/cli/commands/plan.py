@@ -9,7 +9,7 @@ from ...planning.plan import Plan
 from ...planning.planner import choose_plan
 from ...routes.table import Config
 from ...tables import print_table
-from ..main import Result
+from ..result import Result
 
 
 def plan(config: Config, _: argparse.Namespace) -> Result:

@@ -4,10 +4,10 @@ import argparse
 from pathlib import Path
 
 from ...errors import BadInput, ExitStatus
-from ...results.report.render import Report, to_html, to_markdown
+from ...results.report.render import FleetReport, to_html, to_markdown
 from ...routes.table import Config
-from ..main import Result
 from ..progress import showing_progress
+from ..result import Result
 from .compare import Sources
 
 _FORMS = {".html": to_html, ".htm": to_html, ".md": to_markdown}
@@ -22,7 +22,7 @@ def report(config: Config, arguments: argparse.Namespace) -> Result:
     with showing_progress():
         runs, missing = sources.history(), sources.missing()
     comparisons = sources.latest_comparisons()
-    fleet = Report(runs, sources.sent, comparisons, missing, arguments.threshold)
+    fleet = FleetReport(runs, sources.sent, comparisons, missing, arguments.threshold)
     for output in outputs:
         text = _FORMS[output.suffix.lower()](fleet)
         try:

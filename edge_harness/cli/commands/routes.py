@@ -9,7 +9,7 @@ from ...errors import ExitStatus
 from ...routes.resolve import ResolvedRoute, resolve_named
 from ...routes.table import Config
 from ...tables import print_table
-from ..main import Result
+from ..result import Result
 
 
 def routes(config: Config, _: argparse.Namespace) -> Result:

@@ -11,8 +11,8 @@ from ...planning.planner import choose_plan
 from ...routes.table import Config
 from ...sessions.text import load_engine
 from ...tasks.text.prompts import submitter_with_ids
-from ..main import Result
 from ..progress import showing_progress
+from ..result import Result
 
 log = logging.getLogger(__name__)
 

@@ -8,8 +8,8 @@ from ...errors import BadInput, ExitStatus
 from ...routes.resolve import resolve
 from ...routes.setup import build_environment
 from ...routes.table import Config
-from ..main import Result
 from ..progress import showing_progress
+from ..result import Result
 
 
 @showing_progress()

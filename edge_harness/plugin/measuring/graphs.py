@@ -15,14 +15,7 @@ from ...tasks.graph.place import Report, admit, examine, read_reference
 from ...worker.wire.tensors import Array
 from ..recording.notes import Notes
 
-_CHOSEN_FOR_THE_RUN = {
-    "route",
-    "device",
-    "prefer",
-    "allow_emulated",
-    "provider_dir",
-    "host_profile",
-}
+_FIXED_BY_THE_RUN = {"route", "device", "prefer", "allow_emulated", "provider_dir", "host_profile"}
 
 
 @dataclass(frozen=True)
@@ -39,7 +32,7 @@ class GraphLoader:
         **settings: object,
     ) -> GraphSession:
         """Do what `edge-harness place` does and record it. It returns only if all of that held."""
-        for name in _CHOSEN_FOR_THE_RUN & settings.keys():
+        for name in _FIXED_BY_THE_RUN & settings.keys():
             raise BadInput(
                 f'edge_graph runs on the test\'s route. Give "{name}" to pytest instead.'
             )

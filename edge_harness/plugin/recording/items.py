@@ -63,8 +63,7 @@ def name_of(item: pytest.Item) -> str:
     """
     assert isinstance(item, pytest.Function)
     name = item.originalname.removeprefix("test_")
-    is_criterion = name in CRITERIA and {"m0", name}.issubset(markers_of(item))
-    if is_criterion:
+    if name in CRITERIA and {"m0", name}.issubset(markers_of(item)):
         return name
     file = [item.path.stem.removeprefix("test_")] if kind_of(item) == "criterion" else []
     return ".".join([*file, *([item.cls.__name__] if item.cls else []), name])

@@ -12,6 +12,7 @@ from ...errors import ExitStatus, HarnessError, Unverified
 from ...results.record import Metric, Outcome, to_plain
 
 _MOST_SAMPLES = 10_000
+_GAVE_UP = (Unverified, SkipTest, pytest.skip.Exception, pytest.xfail.Exception)
 
 
 class Notes:
@@ -65,10 +66,9 @@ def note_phase(notes: Notes, report: pytest.TestReport, error: BaseException | N
     """Take in the result of a test's setup, call or teardown. The first failure stands."""
     if notes.outcome in ("failed", "error"):
         return
-    gave_up = isinstance(
-        error, (Unverified, SkipTest, pytest.skip.Exception, pytest.xfail.Exception)
-    )
-    if report.failed or (error and not gave_up):  # An xfail mark cannot excuse a failure.
+    if report.failed or (
+        error and not isinstance(error, _GAVE_UP)
+    ):  # An xfail mark cannot excuse a failure.
         notes.outcome, notes.reason, code, status = _failure(report, error)
         notes.evidence["error"] = {"code": code, "exit_status": int(status)}
     elif report.skipped:

@@ -33,9 +33,8 @@ class Selection:
 
     def distinction(self, item: pytest.Item) -> dict[str, str]:
         """The param that keeps it out of the series of a namesake in another file."""
-        return (
-            {"file": _file_of(item)} if len(self._files[kind_of(item), name_of(item)]) > 1 else {}
-        )
+        has_namesake = len(self._files[kind_of(item), name_of(item)]) > 1
+        return {"file": _file_of(item)} if has_namesake else {}
 
     def note_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += (it for it in items if case_of(it) and kind_of(it) == "criterion")
@@ -51,9 +50,8 @@ class Selection:
         known = [line.partition(":")[0].partition("(")[0] for line in config.getini("markers")]
         for route in self._config.selected_routes():
             for marker in set(self._config.route_settings[route].only).difference(known):
-                self._abort(
-                    BadInput(f'--only: there is no marker "{marker}". {suggest(marker, known)}')
-                )
+                hint = suggest(marker, known)
+                self._abort(BadInput(f'--only: there is no marker "{marker}". {hint}'))
 
     def _in_scope(self, item: pytest.Item, key: CaseKey) -> bool:
         only = self._config.route_settings[key.route].only

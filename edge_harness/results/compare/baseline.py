@@ -32,7 +32,7 @@ _ERRATIC = 16
 
 
 @dataclass(frozen=True)
-class Pool:
+class VariancePool:
     """The variance between runs that is usual among a run's metrics."""
 
     variance: float = 0
@@ -92,7 +92,9 @@ class Baseline:
             return False
         return figure.noise > _ERRATIC * self.within_runs()[0]
 
-    def margin(self, new: Figure, pool: Pool, metrics: int, least_drift: float) -> float | None:
+    def margin(
+        self, new: Figure, pool: VariancePool, metrics: int, least_drift: float
+    ) -> float | None:
         """Half the width of the interval around the new level. None with too few samples."""
         variance, freedom = _shrink(*self.between_runs(), pool)
         within, samples_freedom = self.within_runs()
@@ -119,7 +121,7 @@ class Baseline:
         return _critical(round(freedom), metrics) * math.sqrt(of_new + variance / self.runs)
 
 
-def pool_of(baselines: Iterable[Baseline]) -> Pool:
+def pool_of(baselines: Iterable[Baseline]) -> VariancePool:
     """Empirical Bayes, as in a moderated t-test: metrics that vary alike share what they know."""
     logs, expected_scatter = [], 0.0
     for baseline in baselines:
@@ -130,13 +132,13 @@ def pool_of(baselines: Iterable[Baseline]) -> Pool:
             expected_scatter += scatter
     count = len(logs)
     if count < _LEAST_METRICS_TO_POOL:
-        return Pool()
+        return VariancePool()
     mean = sum(logs) / count
     excess = math.dist(logs, (mean,) * count) ** 2 / (count - 1) - expected_scatter / count
-    return Pool(math.exp(mean), 2 / excess if excess > 0 else math.inf)
+    return VariancePool(math.exp(mean), 2 / excess if excess > 0 else math.inf)
 
 
-def _shrink(variance: float, freedom: int, pool: Pool) -> tuple[float, float]:
+def _shrink(variance: float, freedom: int, pool: VariancePool) -> tuple[float, float]:
     # A host's metrics tend to move together, so the pool knows less than its size suggests.
     weight = min(pool.weight, 2 * freedom)
     if not weight:

@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import msgspec
 
-from ..wording import when
-from .baseline import Pool, pool_of
+from ..wording import describe_test, number, when
+from .baseline import VariancePool, pool_of
 from .changes import Difference, differences, environment_differences
-from .runs import Figure, Result, Run, Series
+from .runs import SETUP_PARAMS, CaseRun, Figure, RecordedResult, Series
 from .tracks import Change, Past, Sighting, Track, is_telling
 
 Pairing = Callable[[Series], Series | None]
@@ -19,7 +20,7 @@ _WORST_FIRST = ("regressed", "improved", "incomparable", "inconclusive", "unchan
 _LARGEST_LOG = 300
 
 
-class Comparison(msgspec.Struct, kw_only=True):
+class MetricComparison(msgspec.Struct, kw_only=True):
     host: str
     route: str
     model: str
@@ -29,6 +30,7 @@ class Comparison(msgspec.Struct, kw_only=True):
     """`outcome` for whether a test passed."""
     verdict: Change = "inconclusive"
     reason: str | None = None
+    reason_code: Literal["no_earlier_run"] | None = None
     ratio: float | None = None
     """New over base."""
     interval: tuple[float, float] | None = None
@@ -44,14 +46,14 @@ class Comparison(msgspec.Struct, kw_only=True):
 
 
 def compare(
-    earlier: Iterable[Run],
-    new: Sequence[Run],
+    earlier: Iterable[CaseRun],
+    new: Sequence[CaseRun],
     threshold: float,
-    accepted: Collection[Run] = (),
+    accepted: Collection[CaseRun] = (),
     pairing: Pairing = lambda series: series,
     with_unfixed: bool = False,
-    only_base: Collection[Run] | None = None,
-) -> list[Comparison]:
+    only_base: Collection[CaseRun] | None = None,
+) -> list[MetricComparison]:
     """`with_unfixed` adds the regressions that the new runs left out or could not judge.
 
     With `only_base`, the other earlier runs give their spread and no level.
@@ -66,22 +68,43 @@ def compare(
     return found + (list(judge.unfixed(new)) if with_unfixed else [])
 
 
-def by_severity(comparisons: Iterable[Comparison]) -> list[Comparison]:
+@dataclass(frozen=True)
+class Wording:
+    test: str
+    figures: str
+    change: str
+    interval: str
+
+
+def wording_of(comparison: MetricComparison) -> Wording:
+    workload = {key: it for key, it in comparison.params.items() if key not in SETUP_PARAMS}
+    sides = [side for side in (comparison.base, comparison.new) if side is not None]
+    figures = " → ".join(side if isinstance(side, str) else number(side) for side in sides)
+    interval = comparison.interval
+    return Wording(
+        test=describe_test(comparison.name, workload),
+        figures=f"{figures} {comparison.unit or ''}".strip(),
+        change=_change(comparison.ratio) if comparison.ratio else "",
+        interval=f"({_change(interval[0])} to {_change(interval[1])})" if interval else "",
+    )
+
+
+def by_severity(comparisons: Iterable[MetricComparison]) -> list[MetricComparison]:
     """Regressions first: broken tests, then the largest changes."""
 
-    def rank(each: Comparison) -> tuple[int, float]:
+    def rank(each: MetricComparison) -> tuple[int, float]:
         return _WORST_FIRST.index(each.verdict), -abs(math.log(each.ratio or 1e-300))
 
     return sorted(comparisons, key=rank)
 
 
 class _Judge:
-    def __init__(self, past: Past, pairing: Pairing, new: Sequence[Run]) -> None:
+    def __init__(self, past: Past, pairing: Pairing, new: Sequence[CaseRun]) -> None:
         self._past, self._pairing = past, pairing
         self._metrics = sum(len(self._tracks(run)) for run in new) or 1
         self._changes: dict[tuple[bytes, bytes], list[Difference]] = {}
 
-    def comparisons(self, run: Run) -> Iterator[Comparison]:
+    def comparisons(self, run: CaseRun) -> Iterator[MetricComparison]:
         pool = pool_of(track.baseline for track in self._tracks(run))
         for series, result in run.results.items():
             new = (run, series, result)
@@ -91,7 +114,7 @@ class _Judge:
                 yield self._of_figure(new, figure, pool)
             yield from self._of_lost_figures(new)
 
-    def unfixed(self, new: Sequence[Run]) -> Iterator[Comparison]:
+    def unfixed(self, new: Sequence[CaseRun]) -> Iterator[MetricComparison]:
         told = {it for run in new for it, result in run.results.items() if is_telling(run, result)}
         for series, last in self._past.last_telling.items():
             outcome = None if series in told else self._of_outcome(last)
@@ -101,9 +124,9 @@ class _Judge:
         for known in self._past.tracks.values():
             for track in known.values():
                 if track.regressed_in and track.last_bad and track not in judged:
-                    yield self._of_figure(*track.last_bad, Pool())
+                    yield self._of_figure(*track.last_bad, VariancePool())
 
-    def _tracks(self, run: Run) -> list[Track]:
+    def _tracks(self, run: CaseRun) -> list[Track]:
         return [
             track
             for series, result in run.results.items()
@@ -111,7 +134,7 @@ class _Judge:
             if (track := self._track(series, result, figure))
         ]
 
-    def _track(self, series: Series, result: Result, figure: Figure) -> Track | None:
+    def _track(self, series: Series, result: RecordedResult, figure: Figure) -> Track | None:
         base = self._pairing(series)
         if not base or figure.mean <= 0 or result.outcome != "passed":
             return None
@@ -119,7 +142,7 @@ class _Judge:
             return None
         return self._past.tracks.get((base, result.gate), {}).get(figure.measure)
 
-    def _of_outcome(self, new: Sighting) -> Comparison | None:
+    def _of_outcome(self, new: Sighting) -> MetricComparison | None:
         run, series, result = new
         base = self._pairing(series)
         if not base or base not in self._past.last_seen:
@@ -141,14 +164,17 @@ class _Judge:
         comparison.base = seen[2].outcome
         return comparison
 
-    def _of_figure(self, new: Sighting, figure: Figure, pool: Pool) -> Comparison:
+    def _of_figure(self, new: Sighting, figure: Figure, pool: VariancePool) -> MetricComparison:
         _, series, result = new
         track, base = self._track(series, result, figure), self._pairing(series)
         seen = track.last_good if track else self._past.last_seen.get(base) if base else None
         comparison = self._begin(new, seen, figure.measure.name, figure.mean)
         comparison.unit, comparison.better = figure.measure.unit, figure.measure.better
         if not track:
-            comparison.verdict, comparison.reason = _obstacle(new, figure, seen)
+            if obstacle := _obstacle(new, figure, seen):
+                comparison.verdict, comparison.reason = obstacle
+            else:
+                comparison.reason, comparison.reason_code = "no earlier run", "no_earlier_run"
             return comparison
         comparison.verdict, margin = track.judge(figure, pool, self._metrics, self._past.threshold)
         comparison.base, comparison.base_runs = math.exp(track.baseline.level), track.baseline.runs
@@ -161,7 +187,7 @@ class _Judge:
             comparison.reason = f"since {when(track.regressed_in.ts)}"
         return comparison
 
-    def _of_lost_figures(self, new: Sighting) -> Iterator[Comparison]:
+    def _of_lost_figures(self, new: Sighting) -> Iterator[MetricComparison]:
         _, series, result = new
         seen = self._past.last_passed.get(series) if self._pairing(series) == series else None
         measured = {figure.measure.name for figure in result.figures}
@@ -173,9 +199,9 @@ class _Judge:
 
     def _begin(
         self, new: Sighting, base: Sighting | None, metric: str, value: float | str
-    ) -> Comparison:
+    ) -> MetricComparison:
         run, series, _ = new
-        return Comparison(
+        return MetricComparison(
             host=series.host,
             route=series.route,
             model=series.model,
@@ -198,8 +224,8 @@ class _Judge:
         return [*differences(_identity(base[1]), _identity(new[1])), *self._changes[key]]
 
 
-def _obstacle(new: Sighting, figure: Figure, seen: Sighting | None) -> tuple[Change, str]:
-    """Why a figure has nothing to be set against."""
+def _obstacle(new: Sighting, figure: Figure, seen: Sighting | None) -> tuple[Change, str] | None:
+    """Return why a metric cannot be compared, or None if no earlier run measured it."""
     _, series, result = new
     if result.gate == "dirty":
         return "incomparable", f"its window was dirty ({result.dirt or 'no reason given'})"
@@ -210,7 +236,7 @@ def _obstacle(new: Sighting, figure: Figure, seen: Sighting | None) -> tuple[Cha
     figures = seen[2].figures if seen else []
     before = next((it for it in figures if it.measure.name == figure.measure.name), None)
     if not seen or not before:
-        return "inconclusive", "no earlier run"
+        return None
     if seen[2].gate == "dirty":
         return "incomparable", "the earlier window was dirty"
     if before.measure != figure.measure:
@@ -220,6 +246,10 @@ def _obstacle(new: Sighting, figure: Figure, seen: Sighting | None) -> tuple[Cha
     if _is_emulated(seen[1]) != _is_emulated(series):
         return "incomparable", "one run was emulated"
     return "inconclusive", "no earlier run passed with a figure above zero"
+
+
+def _change(ratio: float) -> str:
+    return f"{ratio - 1:+.1%}" if ratio < 10 else f"{number(ratio)}x"
 
 
 def _is_emulated(series: Series) -> bool:

@@ -5,10 +5,10 @@ from collections.abc import Iterable
 from functools import cache
 
 from ...config.settings import UNNAMED_MODEL
-from .runs import SETUP_PARAMS, Run, Series
+from .runs import SETUP_PARAMS, CaseRun, Series
 
 
-def continue_series(runs: list[Run]) -> list[Run]:
+def continue_series(runs: list[CaseRun]) -> list[CaseRun]:
     """File such a test under the next series that fits it and passed, or else under the last."""
     results = (each for run in runs for each in run.results.items())
     whole = {series for series, result in results if result.outcome == "passed" or result.figures}
@@ -22,11 +22,11 @@ def continue_series(runs: list[Run]) -> list[Run]:
     return runs
 
 
-def _series_of(run: Run) -> list[Series]:
+def _series_of(run: CaseRun) -> list[Series]:
     return [*run.results, *(run.closing[:1] if run.closing else ())]
 
 
-def _refile(runs: Iterable[Run], whole: set[Series]) -> None:
+def _refile(runs: Iterable[CaseRun], whole: set[Series]) -> None:
     met: dict[tuple[str, str, str], dict[Series, None]] = defaultdict(dict)
     may_be = cache(_may_be)
     for run in runs:

@@ -1,7 +1,7 @@
 """Records gathered into runs, each boiled down to what comparisons and the report need."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
@@ -59,7 +59,7 @@ class Figure(msgspec.Struct, gc=False):
     count: int
 
 
-class Result(msgspec.Struct, gc=False):
+class RecordedResult(msgspec.Struct, gc=False):
     outcome: Outcome
     reason: str | None
     gate: Gate
@@ -71,24 +71,25 @@ class Result(msgspec.Struct, gc=False):
 
 
 @dataclass(eq=False, slots=True)
-class Run:
-    """The criteria of one route on one host in one run, or else its benchmarks."""
+class CaseRun:
+    """The criteria of one case on one host in one run, or else its benchmarks."""
 
     host: str
     route: str
+    model: str
     kind: Kind
     run_id: str
     ts: datetime
-    results: dict[Series, Result] = field(default_factory=dict)
-    closing: tuple[Series, Result] | None = None
+    results: dict[Series, RecordedResult] = field(default_factory=dict)
+    closing: tuple[Series, RecordedResult] | None = None
     """None for a run that was interrupted."""
 
     @property
-    def key(self) -> tuple[str, str, str, str]:
-        return self.host, self.route, self.kind, self.run_id
+    def key(self) -> tuple[str, ...]:
+        return self.host, self.route, self.model, self.kind, self.run_id
 
 
-def gather(entries: Iterable[Entry]) -> list[Run]:
+def gather(entries: Iterable[Entry]) -> list[CaseRun]:
     """The runs, oldest first."""
     gatherer = _Gatherer()
     for entry in entries:
@@ -96,30 +97,29 @@ def gather(entries: Iterable[Entry]) -> list[Run]:
     return sorted(gatherer.runs.values(), key=lambda run: run.ts)
 
 
-def latest(runs: Iterable[Run]) -> list[Run]:
-    """Each host and route's last run of criteria, and its last run of benchmarks."""
-    last = {(run.host, run.route, run.kind): run for run in runs if run.results}
-    return [last[key] for key in sorted(last)]
+def latest(runs: Sequence[CaseRun]) -> list[CaseRun]:
+    """Return the cases of each host and route's last acceptance run and last benchmark run."""
+    last = {(run.host, run.route, run.kind): run.run_id for run in runs if run.results}
+    chosen = (run for run in runs if last.get((run.host, run.route, run.kind)) == run.run_id)
+    return sorted(chosen, key=lambda run: (run.host, run.route, run.kind))
 
 
 class _Gatherer:
     """Whatever repeats from record to record is held once."""
 
     def __init__(self) -> None:
-        self.runs: dict[tuple[str, str, str, str], Run] = {}
+        self.runs: dict[tuple[str, ...], CaseRun] = {}
         self._series: dict[tuple[object, ...], Series] = {}
         self._measures: dict[tuple[object, ...], Measure] = {}
         self._environments: dict[bytes, bytes] = {}
-        self._newest: dict[Series, tuple[datetime, Result]] = {}
+        self._newest: dict[Series, tuple[datetime, RecordedResult]] = {}
 
     def add(self, entry: Entry) -> None:
         kind = entry.kind
         if kind == "run":
             kind = "benchmark" if entry.name == "benchmarks" else "criterion"
-        key = (entry.host, entry.route, kind, entry.run_id)
-        run = self.runs.get(key)
-        if run is None:
-            run = self.runs[key] = Run(*key, entry.ts)
+        key = (entry.host, entry.route, entry.model or "", kind, entry.run_id)
+        run = self.runs.get(key) or self.runs.setdefault(key, CaseRun(*key, entry.ts))
         series, result = self._series_of(entry), self._result_of(entry)
         if entry.kind == "run":
             result.evidence = entry.evidence.copy()  # Without the rest of its line.
@@ -143,21 +143,18 @@ class _Gatherer:
             series = self._series[key] = Series(*key[:-1], params)
         return series
 
-    def _result_of(self, entry: Entry) -> Result:
+    def _result_of(self, entry: Entry) -> RecordedResult:
         gate: Gate = "ungated"
         dirt = None
         if entry.window is not None:
             gate = "clean" if entry.window.clean else "dirty"
             if gate == "dirty":
                 dirt = "; ".join(map(str, entry.window.reasons or ()))
-        figures = [
-            figure
-            for name, samples in (entry.metrics or {}).items()
-            if samples and (figure := self._figure_of(name, samples))
-        ]
+        measured = (self._figure_of(name, it) for name, it in (entry.metrics or {}).items() if it)
+        figures = [figure for figure in measured if figure]
         environment = bytes(entry.environment)
         environment = self._environments.setdefault(environment, environment)
-        return Result(entry.outcome, entry.reason, gate, dirt, figures, environment, None)
+        return RecordedResult(entry.outcome, entry.reason, gate, dirt, figures, environment, None)
 
     def _figure_of(self, name: str, samples: Samples) -> Figure | None:
         values: Any = samples.values or []

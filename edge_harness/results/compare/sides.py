@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...errors import BadInput
-from .comparison import Comparison, Pairing, compare
-from .runs import Run, Series, latest
+from .comparison import MetricComparison, Pairing, compare
+from .runs import CaseRun, Series, latest
 
 _SELECTORS = ("host", "route", "model", "variant", "dtype", "backend", "config", "image")
 # What two named sides must share, from the most to the least. The first that pairs any is used.
@@ -24,19 +24,19 @@ _LIKENESSES = (
 
 @dataclass(frozen=True)
 class Side:
-    runs: list[Run]
+    runs: list[CaseRun]
     """All that is known of it, oldest first."""
-    named: list[Run] | None = None
+    named: list[CaseRun] | None = None
     """The runs that it means, unless it means all of them."""
 
 
 def compare_sides(
     base: Side,
-    new: Sequence[Run],
+    new: Sequence[CaseRun],
     threshold: float,
     baselines: Iterable[str] = (),
     may_differ: bool = False,
-) -> list[Comparison]:
+) -> list[MetricComparison]:
     """With `may_differ`, sides that share no series are paired by the work that they did."""
     accepted = {run for run_id in baselines for run in find_run(base.runs, run_id)}
     accepted.update(base.named or ())
@@ -56,7 +56,7 @@ def compare_sides(
 
 
 def side_of(
-    operand: str, history: Callable[[], list[Run]], load: Callable[[Path], list[Run]]
+    operand: str, history: Callable[[], list[CaseRun]], load: Callable[[Path], list[CaseRun]]
 ) -> Side:
     """An operand is a file, a selector such as `route:ort-cpu`, or a run's id."""
     if os.path.exists(operand):
@@ -72,8 +72,8 @@ def side_of(
     return Side(history(), find_run(history(), operand))
 
 
-def find_run(runs: Sequence[Run], run_id: str) -> list[Run]:
-    """One for each of the run's routes. The start or the end of an id will do."""
+def find_run(runs: Sequence[CaseRun], run_id: str) -> list[CaseRun]:
+    """One for each of the run's cases. The start or the end of an id will do."""
     found = [run for run in runs if run.run_id == run_id]
     if run_id and not found:
         found = [it for it in runs if it.run_id.startswith(run_id) or it.run_id.endswith(run_id)]
@@ -88,7 +88,7 @@ def _has(series: Series, key: str, value: str) -> bool:
     return bool(value == (getattr(series, key, None) or series.params.get(key)))
 
 
-def _pairing(base: Sequence[Run], new: Sequence[Run]) -> Pairing:
+def _pairing(base: Sequence[CaseRun], new: Sequence[CaseRun]) -> Pairing:
     ours = dict.fromkeys(series for run in new for series in run.results)
     theirs = dict.fromkeys(series for run in base for series in run.results)
     if not ours.keys().isdisjoint(theirs):

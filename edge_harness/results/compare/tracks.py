@@ -5,11 +5,11 @@ from collections import defaultdict
 from collections.abc import Collection
 from typing import Literal
 
-from .baseline import Baseline, Pool, pool_of
-from .runs import Figure, Gate, Measure, Result, Run, Series
+from .baseline import Baseline, VariancePool, pool_of
+from .runs import CaseRun, Figure, Gate, Measure, RecordedResult, Series
 
 Change = Literal["regressed", "improved", "unchanged", "inconclusive", "incomparable"]
-Sighting = tuple[Run, Series, Result]
+Sighting = tuple[CaseRun, Series, RecordedResult]
 
 _RUNS_TO_CONFIRM_A_GAIN = 2
 _MOST_DRIFT_ASSUMED = 0.01
@@ -25,12 +25,12 @@ class Track:
     def __init__(self) -> None:
         self.baseline = Baseline()
         self.last_good: Sighting | None = None
-        self.regressed_in: Run | None = None
+        self.regressed_in: CaseRun | None = None
         self.last_bad: tuple[Sighting, Figure] | None = None
         self.gains: list[Figure] = []
 
     def judge(
-        self, new: Figure, pool: Pool, metrics: int, threshold: float
+        self, new: Figure, pool: VariancePool, metrics: int, threshold: float
     ) -> tuple[Change, float | None]:
         """The verdict, and the margin of the ratio's logarithm."""
         least_drift = min(_MOST_DRIFT_ASSUMED, threshold / 5)
@@ -61,7 +61,7 @@ class Past:
         self.last_telling: dict[Series, Sighting] = {}
         self.last_passed: dict[Series, Sighting] = {}
 
-    def add(self, run: Run, is_accepted: bool = False) -> None:
+    def add(self, run: CaseRun, is_accepted: bool = False) -> None:
         """An accepted run sets the level, whatever came before it."""
         tracks, far = [], []
         for series, result in run.results.items():
@@ -96,7 +96,7 @@ class Past:
             else:
                 _settle(track, figure, sighting)
 
-    def keep_levels_of(self, runs: Collection[Run]) -> None:
+    def keep_levels_of(self, runs: Collection[CaseRun]) -> None:
         """Forget each level that one of these runs did not set."""
         for known in self.tracks.values():
             for measure, track in list(known.items()):
@@ -118,7 +118,7 @@ class Past:
         }
 
 
-def is_telling(run: Run, result: Result) -> bool:
+def is_telling(run: CaseRun, result: RecordedResult) -> bool:
     """Whether the outcome says if the test holds. A skipped or disturbed benchmark's does not."""
     is_undisturbed_failure = result.outcome != "skipped" and result.gate != "dirty"
     return run.kind == "criterion" or result.outcome == "passed" or is_undisturbed_failure

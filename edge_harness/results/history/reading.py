@@ -26,7 +26,7 @@ class Samples(msgspec.Struct, gc=False):
     definition: str | None = None
 
 
-class Window(msgspec.Struct, gc=False):
+class RecordedWindow(msgspec.Struct, gc=False):
     clean: bool | None = None
     reasons: list[Any] | None = None
 
@@ -46,7 +46,7 @@ class Entry(msgspec.Struct, gc=False):
     reason: str | None = None
     params: msgspec.Raw = _NOTHING
     metrics: dict[str, Samples | None] | None = None
-    window: Window | None = None
+    window: RecordedWindow | None = None
     evidence: msgspec.Raw = _NOTHING
     environment: msgspec.Raw = _NOTHING
 
@@ -78,12 +78,14 @@ def read_history(path: Path, must_hold_records: bool = True) -> Iterator[tuple[E
             else:
                 raise _not_a_history(waiting[0])
         if found and waiting is not None:
-            _warn(waiting)
+            for warning in waiting:
+                logger.warning(warning)
             waiting = None
         yield from found
     if waiting and must_hold_records:
         raise _not_a_history(waiting[0])
-    _warn(waiting or [])
+    for warning in waiting or ():
+        logger.warning(warning)
 
 
 def as_object(raw: msgspec.Raw | bytes) -> dict[str, Any]:
@@ -109,11 +111,6 @@ def _recover(text: str) -> tuple[list[tuple[Entry, str]], str | None]:
             why = f"its schema is {schema}, so upgrade edge-harness" if is_newer else error
             problem = f"skipped a record: {why}."
     return found, problem
-
-
-def _warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        logger.warning(warning)
 
 
 def _not_a_history(first_warning: str) -> BadInput:

@@ -1,26 +1,28 @@
-"""The rows of the report's matrix: what each host and route last proved."""
+"""The rows of the report's matrix: what each host and case last proved."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timedelta
-from pathlib import PureWindowsPath
+from functools import cache
 from typing import Any
 
 from ...routes.route import CRITERIA
-from ..compare.comparison import Comparison
-from ..compare.runs import Result, Run, Series
+from ..compare.comparison import MetricComparison
+from ..compare.runs import CaseRun, RecordedResult, Series
 from ..history.reading import as_object
-from ..record import Kind
+from ..record import NOT_APPLICABLE, Kind
 from ..wording import describe_setup, describe_test
 
 OWN_TESTS = "own tests"
 """The column for every criterion beyond the six."""
 
+_RELEASED_NOT_APPLICABLE = "not applicable"
+"""The reason that version 0.1.0 recorded in place of a code. Never change it."""
 _RECENT_RUNS = 12
 _SUPERSEDED_AFTER = timedelta(days=7)
 _VERDICTS = {"passed": "PASS", "failed": "FAIL", "error": "FAIL", "skipped": "INCOMPLETE"}
-_WORST_FIRST = ("error", "failed", "skipped", "passed", "n/a")
+_RANKS = {"error": 0, "failed": 1, "skipped": 2, "passed": 3, "n/a": 4}
 
 
 @dataclass(frozen=True)
@@ -49,11 +51,6 @@ class Row:
     cells: dict[str, list[Check]] = field(default_factory=dict)
     """Each column's checks, the worst first."""
 
-    @property
-    def short_model(self) -> str:
-        """Without its publisher or its parent folders."""
-        return PureWindowsPath(self.model).name or self.model
-
     def absence(self, column: str) -> str:
         """Why a column is empty."""
         if column == OWN_TESTS or self.verdict == "MISSING":
@@ -70,34 +67,34 @@ class Shortfall:
 
     host: str
     route: str
+    model: str
     verdict: str
     reason: str
 
 
-def shortfalls_of(runs: Sequence[Run], sent: Collection[Run]) -> list[Shortfall]:
+def shortfalls_of(runs: Sequence[CaseRun], sent: Collection[CaseRun]) -> list[Shortfall]:
     """The failures first."""
     heard, found = {(run.host, run.route) for run in sent}, []
     for (host, route), of_route in _by_route(runs, sent, "benchmark").items():
         if (host, route) in heard and of_route[-1] not in sent:
-            found.append(Shortfall(host, route, "NOT SENT", "Only its acceptance arrived."))
+            found.append(Shortfall(host, route, "", "NOT SENT", "Only its acceptance arrived."))
         for *_, run in _current_setups(of_route):
             if run in sent and (verdict := _verdict(run)) != "PASS":
-                results = sorted(
-                    run.results.values(), key=lambda it: _WORST_FIRST.index(it.outcome)
-                )
+                results = sorted(run.results.values(), key=lambda it: _RANKS[it.outcome])
                 reason = next((it.reason for it in results if it.reason), "")
-                found.append(Shortfall(host, route, verdict, reason))
+                found.append(Shortfall(host, route, _series_of(run).model, verdict, reason))
     return sorted(found, key=lambda each: (each.verdict != "FAIL", each.host, each.route))
 
 
 def rows_of(
-    runs: Sequence[Run],
-    sent: Collection[Run],
-    comparisons: Iterable[Comparison],
+    runs: Sequence[CaseRun],
+    sent: Collection[CaseRun],
+    comparisons: Iterable[MetricComparison],
     missing: Sequence[tuple[str, str]],
 ) -> list[Row]:
     """A row shows a run that was `sent`. The others give only its recent past."""
-    regressed = {(it.new_run, it.host, it.route, it.name) for it in comparisons if _broke(it)}
+    broken = (it for it in comparisons if (it.verdict, it.metric) == ("regressed", "outcome"))
+    regressed = {(it.new_run, it.host, it.route, it.model, it.name) for it in broken}
     rows = [Row(host, route, "MISSING") for host, route in missing]
     for (host, route), of_route in _by_route(runs, sent, "criterion").items():
         if (host, route) not in missing and (host, "all") not in missing:
@@ -106,37 +103,33 @@ def rows_of(
 
 
 def _by_route(
-    runs: Sequence[Run], sent: Collection[Run], kind: Kind
-) -> dict[tuple[str, str], list[Run]]:
+    runs: Sequence[CaseRun], sent: Collection[CaseRun], kind: Kind
+) -> dict[tuple[str, str], list[CaseRun]]:
     """What was sent comes last, whatever its host's clock said."""
-    routes: dict[tuple[str, str], list[Run]] = defaultdict(list)
+    routes: dict[tuple[str, str], list[CaseRun]] = defaultdict(list)
     for run in sorted(runs, key=sent.__contains__):
         if run.kind == kind:
             routes[run.host, run.route].append(run)
     return routes
 
 
-def _broke(comparison: Comparison) -> bool:
-    return comparison.verdict == "regressed" and comparison.metric == "outcome"
-
-
-def _current_setups(runs: list[Run]) -> list[list[Run]]:
+def _current_setups(runs: list[CaseRun]) -> list[list[CaseRun]]:
     """A route may be tried with several models or types, and one must not hide another."""
-    keys: dict[Series, str] = {}
-    setups: dict[str, list[Run]] = defaultdict(list)
+    setups: dict[str, list[CaseRun]] = defaultdict(list)
+    key_of = cache(_setup_key)
     for run in runs:
-        series = _series_of(run)
-        if series not in keys:
-            setup = series.setup
-            keys[series] = repr([series.model, *map(setup.get, ("dtype", "variant", "device"))])
-        setups[keys[series]].append(run)
+        setups[key_of(_series_of(run))].append(run)
     last = runs[-1]
-    if _verdict(last) == "NOT RUN":  # What passed while the route was there no longer holds.
-        return [setups[keys[_series_of(last)]]]
+    if _verdict(last) == "NOT RUN":  # What passed while the route was there no longer counts.
+        return [each for each in setups.values() if each[-1].run_id == last.run_id]
     return [each for each in setups.values() if last.ts - each[-1].ts <= _SUPERSEDED_AFTER]
 
 
-def _row(runs: list[Run], regressed: set[tuple[str, str, str, str]]) -> Row:
+def _setup_key(series: Series) -> str:
+    return repr([series.model, *map(series.setup.get, ("dtype", "variant", "device"))])
+
+
+def _row(runs: list[CaseRun], regressed: set[tuple[str, str, str, str, str]]) -> Row:
     run = runs[-1]
     series, verdict = _series_of(run), _verdict(run)
     closing = _evidence(run.closing[1]) if run.closing else {}
@@ -150,26 +143,28 @@ def _row(runs: list[Run], regressed: set[tuple[str, str, str, str]]) -> Row:
         recent=[(_verdict(each), each.ts) for each in runs[-_RECENT_RUNS:]],
     )
     for series, result in run.results.items():
-        does_not_apply = verdict == "PASS" or (result.reason or "").startswith("not applicable")
+        evidence = _evidence(result)
+        exempt = evidence.get("skip_code") == NOT_APPLICABLE
+        does_not_apply = verdict == "PASS" or exempt or result.reason == _RELEASED_NOT_APPLICABLE
         check = Check(
             name=describe_test(series.name, series.workload),
             state="n/a" if result.outcome == "skipped" and does_not_apply else result.outcome,
             reason=result.reason,
-            evidence=_evidence(result),
-            regressed=(run.run_id, run.host, run.route, series.name) in regressed,
+            evidence=evidence,
+            regressed=(run.run_id, run.host, run.route, series.model, series.name) in regressed,
         )
         column = series.name if series.name in CRITERIA else OWN_TESTS
         row.cells.setdefault(column, []).append(check)
     for checks in row.cells.values():
-        checks.sort(key=lambda check: _WORST_FIRST.index(check.state))
+        checks.sort(key=lambda check: _RANKS[check.state])
     return row
 
 
-def _series_of(run: Run) -> Series:
+def _series_of(run: CaseRun) -> Series:
     return run.closing[0] if run.closing else next(reversed(run.results))
 
 
-def _verdict(run: Run) -> str:
+def _verdict(run: CaseRun) -> str:
     if not run.closing:
         return "INTERRUPTED"
     result = run.closing[1]
@@ -177,5 +172,5 @@ def _verdict(run: Run) -> str:
     return stated if stated in (*_VERDICTS.values(), "NOT RUN") else _VERDICTS[result.outcome]
 
 
-def _evidence(result: Result) -> dict[str, Any]:
+def _evidence(result: RecordedResult) -> dict[str, Any]:
     return {} if result.evidence is None else as_object(result.evidence)

@@ -4,19 +4,18 @@ import base64
 import hashlib
 import math
 import re
-from collections import Counter
-from collections.abc import Sequence
-from itertools import groupby
-from pathlib import Path
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PureWindowsPath
 
 import jinja2
 from markupsafe import Markup, escape
 
 from ...config.values import format_size
 from ...routes.route import CRITERIA
-from ..compare.comparison import Comparison, by_severity
-from ..compare.runs import Run
-from ..wording import clipped, counted, number, one_line, when, wording_of
+from ..compare.comparison import MetricComparison, by_severity, wording_of
+from ..compare.runs import CaseRun
+from ..wording import clipped, counted, number, one_line, when
 from .evidence import footprint_of, outline, shares_of
 from .fleet import OWN_TESTS, rows_of, shortfalls_of
 from .trends import Trends, to_script
@@ -27,17 +26,18 @@ _MAX_CHANGES = 200
 _MAX_DETAIL_BYTES = 2_000_000
 _MAX_MARKDOWN_BYTES = 60_000
 """A comment on a pull request takes 65,536 characters."""
+_MARKDOWN_WAS_CUT = b"\n\nThe HTML form has the rest.\n"
 _BAD = ("FAIL", "MISSING")
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
 _MARKDOWN_LINK = re.compile(r"(?<=:)(?=//)|(?<=@)|(?<=\bwww)(?=\.)|(?<=#)(?=\d)")
 
 
-class Report:
+class FleetReport:
     def __init__(
         self,
-        runs: Sequence[Run],
-        sent: Sequence[Run],
-        comparisons: Sequence[Comparison],
+        runs: Sequence[CaseRun],
+        sent: Sequence[CaseRun],
+        comparisons: Sequence[MetricComparison],
         missing: Sequence[tuple[str, str]],
         threshold: float,
     ) -> None:
@@ -88,20 +88,17 @@ class Report:
             return "bad"
         return "good" if set(verdicts) == {"PASS"} else "open"
 
-    def groups(self, *verdicts: str) -> list[tuple[str, str, list[Comparison], list[str]]]:
-        """For each host and route, its comparisons with those verdicts and what else changed."""
-        chosen = [each for each in self.comparisons if each.verdict in verdicts][:_MAX_CHANGES]
-        order = list(dict.fromkeys((each.host, each.route) for each in chosen))
-        chosen.sort(key=lambda each: order.index((each.host, each.route)))
-        groups = []
-        for (host, route), members in groupby(chosen, lambda each: (each.host, each.route)):
-            group = list(members)
+    def groups(self, *verdicts: str) -> Iterator[tuple[list[MetricComparison], list[str]]]:
+        """Yield each host, route and model's comparisons with those verdicts, and what changed."""
+        groups = defaultdict(list)
+        for each in [it for it in self.comparisons if it.verdict in verdicts][:_MAX_CHANGES]:
+            groups[each.host, each.route, each.model].append(each)
+        for group in groups.values():
             changes = dict.fromkeys(str(change) for each in group for change in each.changes)
-            groups.append((host, route, group, [one_line(each, 200) for each in changes][:12]))
-        return groups
+            yield group, [one_line(each, 200) for each in changes][:12]
 
 
-def to_html(report: Report) -> str:
+def to_html(report: FleetReport) -> str:
     script = _asset("uplot/uPlot.iife.min.js") + _asset("charts.js") + _asset("cards.js")
     trends = Trends(report.runs, report.comparisons)
     environment = _environment(autoescape=True)
@@ -117,14 +114,12 @@ def to_html(report: Report) -> str:
     )
 
 
-def to_markdown(report: Report) -> str:
+def to_markdown(report: FleetReport) -> str:
     environment = _environment(autoescape=False)
     environment.filters["text"] = _as_markdown_text
     page = environment.get_template("report.md.j2").render(report=report).encode()
     if len(page) > _MAX_MARKDOWN_BYTES:
-        page = (
-            page[:_MAX_MARKDOWN_BYTES].rpartition(b"\n")[0] + b"\n\nThe HTML form has the rest.\n"
-        )
+        page = page[:_MAX_MARKDOWN_BYTES].rpartition(b"\n")[0] + _MARKDOWN_WAS_CUT
     return page.decode()
 
 
@@ -154,6 +149,7 @@ def _environment(autoescape: bool) -> jinja2.Environment:
         number=number,
         outline=outline,
         position=_position,
+        short=lambda model: PureWindowsPath(model).name or model,
         size=format_size,
         when=when,
         wording=wording_of,

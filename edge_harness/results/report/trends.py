@@ -2,14 +2,13 @@
 
 import math
 from collections.abc import Iterable, Sequence
-from itertools import pairwise
 from typing import Any
 
 import msgspec
 
 from ..compare.changes import environment_differences
-from ..compare.comparison import Comparison
-from ..compare.runs import Result, Run, Series
+from ..compare.comparison import MetricComparison
+from ..compare.runs import CaseRun, RecordedResult, Series
 from ..record import canonical, to_json
 from ..wording import describe_setup, describe_workload, one_line
 
@@ -29,7 +28,7 @@ class Line(msgspec.Struct, omit_defaults=True):
     base: float | None = None
 
 
-class Workload(msgspec.Struct):
+class TrendWorkload(msgspec.Struct):
     label: str
     params: dict[str, Any]
     metrics: dict[str, Line]
@@ -54,18 +53,18 @@ class Card(msgspec.Struct):
     emulated: bool
     runs: list[Mark]
     """Newest first."""
-    workloads: list[Workload]
+    workloads: list[TrendWorkload]
 
 
 class Trends:
     """Takes runs from the newest back, until the page would grow too large."""
 
-    def __init__(self, runs: Sequence[Run], comparisons: Iterable[Comparison]) -> None:
+    def __init__(self, runs: Sequence[CaseRun], comparisons: Iterable[MetricComparison]) -> None:
         self.is_cut_short = False
         self._room = _MAX_BYTES
         self._cards: dict[tuple[str, ...], Card] = {}
-        self._places: dict[Series, tuple[Card, Workload]] = {}
-        self._environments: dict[int, list[bytes]] = {}
+        self._places: dict[Series, tuple[Card, TrendWorkload]] = {}
+        self._environments: dict[int, bytes] = {}
         for run in reversed(runs):
             for series, result in run.results.items():
                 if self._room > 0 and (result.figures or run.kind == "benchmark"):
@@ -76,7 +75,7 @@ class Trends:
         self._mark_verdicts(comparisons)
         self.cards = [self._cards[key] for key in sorted(self._cards)]
 
-    def _add(self, run: Run, series: Series, result: Result) -> None:
+    def _add(self, run: CaseRun, series: Series, result: RecordedResult) -> None:
         card, workload = self._places.get(series) or self._place(series)
         if not card.runs or card.runs[-1].id != run.run_id:
             if len(card.runs) == _MAX_RUNS:
@@ -101,12 +100,12 @@ class Trends:
                 line.points.append((len(card.runs) - 1, mean, deviation, int(is_dirty)))
                 self._room -= _POINT_BYTES
 
-    def _begin_run(self, card: Card, run: Run, result: Result) -> None:
+    def _begin_run(self, card: Card, run: CaseRun, result: RecordedResult) -> None:
         card.runs.append(Mark(run.run_id, int(run.ts.timestamp()), run.closing is None))
         self._room -= _RUN_BYTES + _size(run.run_id)
-        environments = self._environments.setdefault(id(card), [])
-        environments.append(result.environment)
-        for after, before in pairwise(environments[-2:]):
+        after = self._environments.get(id(card))
+        before = self._environments[id(card)] = result.environment
+        if after is not None:
             card.runs[-2].changes = [
                 one_line(str(change).removeprefix("versions."), 160)
                 for change in environment_differences(before, after)
@@ -114,7 +113,7 @@ class Trends:
             ][:6]
             self._room -= _size(card.runs[-2].changes)
 
-    def _place(self, series: Series) -> tuple[Card, Workload]:
+    def _place(self, series: Series) -> tuple[Card, TrendWorkload]:
         setup = series.setup
         key = (series.host, series.route, series.model, series.name, repr(setup))
         if key not in self._cards:
@@ -122,13 +121,13 @@ class Trends:
             self._cards[key] = Card(*key[:4], describe_setup(setup), emulated, [], [])
             self._room -= _HEADING_BYTES + _size(key)
         card = self._cards[key]
-        workload = Workload(describe_workload(series.workload), series.workload, {})
+        workload = TrendWorkload(describe_workload(series.workload), series.workload, {})
         card.workloads.append(workload)
         self._room -= _size(workload)
         self._places[series] = card, workload
         return card, workload
 
-    def _mark_verdicts(self, comparisons: Iterable[Comparison]) -> None:
+    def _mark_verdicts(self, comparisons: Iterable[MetricComparison]) -> None:
         for each in comparisons:
             params = canonical(to_json(each.params))
             place = self._places.get(Series(each.host, each.route, each.model, each.name, params))

@@ -1,0 +1,7 @@
+"""What a command returns: its exit status, and the document for --json."""
+
+from typing import Any
+
+from ..errors import ExitStatus
+
+Result = tuple[ExitStatus, dict[str, Any]]
