@@ -1,89 +1,125 @@
-"""Take each check out of acceptance/, one at a time, and see that a test then fails.
+"""Disable each `assert` and `raise` of acceptance/ in turn, and expect a test to fail.
 
-    .venv/bin/python .ci/disable_checks.py
+    .venv/bin/python .ci/disable_checks.py [LOG]
 
-It works on a copy. A first run notes which test trips each check, so that only that one is rerun.
+LOG says which tests trigger which check, so that only those tests are run. .ci/run writes it
+during the ordinary tests, with tests/support/control_log.py. Without LOG, the negative controls
+are run first to write it. Checks are disabled in copies of the repository.
 """
 
 import ast
+import json
 import os
 import shutil
 import subprocess
 import sys
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]
-CONTROLS = ("tests/test_criteria.py", "tests/test_server_criteria.py")
-NOTE_THE_TEST = """
-def pytest_runtest_setup(item):
-    __import__("os").environ["CONTROL"] = item.nodeid
-"""
-NOTE_THE_CHECK = """
+ROOT = Path(__file__).resolve().parents[1]
+ACCEPTANCE = ROOT / "acceptance"
+CONTROLS = ("tests/test_*criteria.py", "tests/acceptance/test_*.py")
+AT_ONCE = 2
+# The mark proves that the test got as far as the check, and did not fail for an earlier reason.
+DISABLED = """
 try:
     {check}
-except BaseException:
-    with open({log!r}, "a") as log:
-        print({where!r}, __import__("os").environ["CONTROL"], sep="\\t", file=log)
-    raise
+except Exception:
+    open({mark!r}, "w").close()
 """
 
 
-def checks_in(path: Path) -> list[ast.stmt]:
-    nodes = ast.walk(ast.parse(path.read_bytes()))
-    return [node for node in nodes if isinstance(node, ast.Assert | ast.Raise)]
+def find_checks() -> list[tuple[Path, ast.stmt]]:
+    checks = [
+        (path, node)
+        for path in ACCEPTANCE.rglob("*.py")
+        for node in ast.walk(ast.parse(path.read_bytes()))
+        if isinstance(node, ast.Assert | ast.Raise)
+    ]
+    return sorted(checks, key=lambda check: (check[0], check[1].lineno))
 
 
-def rewritten(path: Path, replacements: dict[int, str]) -> str:
-    """The file, with other code for the checks on these lines."""
+def without_check(path: Path, line: int, mark: Path) -> str:
+    """Return the file's source, in which the check on `line` only creates `mark`."""
 
-    class Replace(ast.NodeTransformer):
+    class Disable(ast.NodeTransformer):
         def visit_Assert(self, node: ast.stmt) -> object:
-            return ast.parse(replacements.get(node.lineno, ast.unparse(node))).body
+            if node.lineno != line:
+                return node
+            return ast.parse(DISABLED.format(check=ast.unparse(node), mark=str(mark))).body
 
         visit_Raise = visit_Assert
 
-    return ast.unparse(Replace().visit(ast.parse(path.read_bytes())))
+    return ast.unparse(Disable().visit(ast.parse(path.read_bytes())))
 
 
-def run_tests(copy: Path, *tests: str) -> int:
-    command = [sys.executable, "-B", "-m", "pytest", "-q", *tests]
-    environment = {**os.environ, "PYTHONPATH": str(copy)}
-    return subprocess.run(command, cwd=copy, env=environment, capture_output=True).returncode
+def run_pytest(root: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *arguments],
+        cwd=root,
+        env={**os.environ, "PYTHONPATH": str(root)},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+    )
 
 
-def find_controls(copy: Path, criteria: list[Path]) -> dict[str, str]:
-    log = copy / "tripped"
-    with (copy / "tests/conftest.py").open("a") as conftest:
-        conftest.write(NOTE_THE_TEST)
-    for path in criteria:
-        noting = {
-            it.lineno: NOTE_THE_CHECK.format(
-                check=ast.unparse(it), log=str(log), where=f"{path.name}:{it.lineno}"
-            )
-            for it in checks_in(path)
-        }
-        (copy / "acceptance" / path.name).write_text(rewritten(path, noting))
-    if run_tests(copy, *CONTROLS):
-        sys.exit("The controls fail with every check in place. Fix that first.")
-    return dict(line.split("\t") for line in reversed(log.read_text().splitlines()))
+def write_log(log: Path) -> Path:
+    files = [str(path) for pattern in CONTROLS for path in sorted(ROOT.glob(pattern))]
+    if not files:
+        sys.exit(f"No file matches {' or '.join(CONTROLS)}. Correct CONTROLS in {__file__}.")
+    logging = ("-p", "tests.support.control_log", f"--control-log={log}")
+    ran = run_pytest(ROOT, *files, *logging, f"-n{AT_ONCE}", "--dist=worksteal")
+    if ran.returncode:
+        sys.exit(f"{ran.stdout}\nThe controls fail with every check in place. Fix them first.")
+    return log
 
 
-def main(copy: Path) -> int:
-    shutil.copytree(ROOT, copy, ignore=shutil.ignore_patterns(".*", "__pycache__"))
-    criteria = sorted((ROOT / "acceptance").glob("test_*.py"))
-    controls, unguarded = find_controls(copy, criteria), 0
-    for path in criteria:
-        for check in checks_in(path):
-            where = f"{path.name}:{check.lineno}"
-            (copy / "acceptance" / path.name).write_text(rewritten(path, {check.lineno: "pass"}))
-            noticed = where in controls and run_tests(copy, controls[where]) == 1
-            print(where, f"is guarded by {controls[where]}" if noticed else "IS NOT GUARDED")
-            unguarded += not noticed
-        shutil.copy(path, copy / "acceptance")
-    return bool(unguarded)
+def tests_that_trigger(path: Path, check: ast.stmt, log: Path) -> list[str]:
+    """Return the ids of the tests that make the check raise, with the quickest first."""
+    entries = sorted(map(json.loads, log.read_text(encoding="utf-8").splitlines()))
+    lines = range(check.lineno, check.end_lineno + 1)
+    tests = [test for _, test, file, line in entries if ACCEPTANCE / file == path and line in lines]
+    return list(dict.fromkeys(tests))
+
+
+def try_without(path: Path, check: ast.stmt, log: Path) -> tuple[bool, str]:
+    """Return whether a test fails without the check, and a line that says so."""
+    name = f"{path.relative_to(ROOT)}:{check.lineno}"
+    tests = tests_that_trigger(path, check, log)
+    if not tests:
+        return False, f"{name} IS NOT GUARDED: no test triggers it. Add a negative control."
+    with tempfile.TemporaryDirectory() as folder:
+        copy, mark = Path(folder, "copy"), Path(folder, "triggered")
+        shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*"))
+        (copy / path.relative_to(ROOT)).write_text(without_check(path, check.lineno, mark), "utf-8")
+        for test in tests:
+            mark.unlink(missing_ok=True)
+            ran = run_pytest(copy, test)
+            if ran.returncode == 1 and mark.exists():
+                return True, f"{name} is guarded by {test}"
+            if ran.returncode:
+                return False, f"{ran.stdout}\n{name} WAS NOT TESTED: {test} broke, as shown above."
+    return False, f"{name} IS NOT GUARDED: {', '.join(tests)} passed without it."
+
+
+def main(scratch: Path) -> None:
+    os.environ.setdefault("EDGE_TEST_TINY_MODEL", str(scratch / "tiny-model"))
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    if not (checks := find_checks()):
+        sys.exit(f"{ACCEPTANCE} has no checks.")
+    log = Path(sys.argv[1]) if sys.argv[1:] else write_log(scratch / "controls.jsonl")
+    unguarded = 0
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        for is_guarded, line in pool.map(lambda check: try_without(*check, log), checks):
+            print(line, flush=True)
+            unguarded += not is_guarded
+    if unguarded:
+        sys.exit(f"No test guards {unguarded} of the {len(checks)} checks. See the lines above.")
+    print(f"A test guards each of the {len(checks)} checks.")
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as folder:
-        sys.exit(main(Path(folder, "copy")))
+        main(Path(folder))

@@ -71,11 +71,12 @@ def tiny_model(request, tiny_checkpoint, tmp_path_factory):
 
     own = tmp_path_factory.getbasetemp()
     shared = (own.parent if hasattr(request.config, "workerinput") else own) / "tiny-model"
+    shared = Path(os.environ.get("EDGE_TEST_TINY_MODEL", shared))  # For several runs of pytest.
     with FileLock(f"{shared}.lock"), pytest.MonkeyPatch.context() as patch:
         if not shared.exists():
             patch.setenv(CACHE_VARIABLE, str(cache := tmp_path_factory.mktemp("cache")))
             patch.chdir(cache)
-            asyncio.run(export()).rename(shared)
+            shutil.move(asyncio.run(export()), shared)
     return shared
 
 
