@@ -15,7 +15,7 @@ _BUDGET_TERMS = {"weights_bytes": "weights", "kv_bytes": "KV cache"}
 
 
 @dataclass(frozen=True)
-class Share:
+class PlacementShare:
     """How much of one graph's work was on the route's device."""
 
     row: Row
@@ -34,7 +34,7 @@ class Footprint:
     terms: dict[str, float]
 
 
-def shares_of(row: Row) -> list[Share]:
+def shares_of(row: Row) -> list[PlacementShare]:
     evidence = row.evidence("placement")
     parts = {"decoder": evidence} if "fraction" in evidence else {}
     for name, report in _table(evidence.get("probe")).items():
@@ -74,11 +74,11 @@ def _lines(data: dict[str, Any], depth: int) -> Iterator[str]:
             yield f"{label} {clipped(msgspec.json.encode(value).decode(), 400)}"
 
 
-def _share(row: Row, part: str, placement: dict[str, Any]) -> Share:
+def _share(row: Row, part: str, placement: dict[str, Any]) -> PlacementShare:
     listed = placement.get("cpu_ops")
     ops = [op for op in listed if isinstance(op, dict)] if isinstance(listed, list) else []
     fraction = _amount(placement.get("fraction"))
-    return Share(
+    return PlacementShare(
         row,
         part,
         None if fraction is None else min(fraction, 1),
