@@ -8,7 +8,7 @@ from dataclasses import replace
 import pytest
 
 from edge_harness.planning.planner import make_plan
-from edge_harness.sessions.text import TextEngine
+from edge_harness.sessions.text import load_engine
 from edge_harness.tasks.text.memory import fill_and_close
 
 MOST_RATIO = 1.15
@@ -26,7 +26,7 @@ async def test_budgets(edge_route, edge_record, size, context):
     for dtype in DTYPES[edge_route.name]:
         settings = replace(edge_route.settings, model=model, dtype=dtype, max_model_len=context)
         plan = make_plan(replace(edge_route, settings=settings))
-        async with await TextEngine.open(plan) as engine:
+        async with await load_engine(plan) as engine:
             seen = await fill_and_close(engine)
         ratio = seen.budget_bytes / seen.peak_bytes
         lines.append(f"{size}, {dtype}, {context} tokens: {seen}, {ratio:.3f}x")

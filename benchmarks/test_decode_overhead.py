@@ -10,11 +10,10 @@ import pytest
 from peer_calls import Timed
 
 import edge_harness
-from edge_harness.backends.loading import prepare_loading
 from edge_harness.client.worker import Worker
 from edge_harness.planning.ledger import LEDGER
 from edge_harness.results.compare.statistics import median_with_interval
-from edge_harness.worker.wire.calls import LoadGenai
+from edge_harness.worker.wire.calls import LoadDecoder, LoadGenai
 
 PROMPT = "Powers of two: 1, 2, 4, 8, 16, 32, 64,"
 WARM_UP_PAIRS = 3
@@ -41,17 +40,17 @@ PEERS = {
 def peer(edge_route):
     if not edge_route.uses_cpu_provider:
         pytest.skip("The comparison is defined for the CPU routes.")
-    return PEERS[edge_route.spec.backend]
+    return PEERS[edge_route.name.partition("-")[0]]
 
 
 @pytest.mark.peers
 @pytest.mark.edge_benchmark
 async def test_decode_overhead(peer, edge_route, edge_plan, edge_engine, edge_record):
     prompt = edge_engine.tokenizer.encode(PROMPT)
-    load = (await prepare_loading(edge_plan, edge_route)).call
-    if decoder := edge_engine.decoder:
+    load = edge_engine.loading.call
+    if isinstance(load, LoadDecoder):
         sizes = load.threads, load.max_length, load.chunk_tokens, load.sequences
-        load = LoadGenai(load.provider, *sizes, str(decoder.folder), on_cpu=True)
+        load = LoadGenai(load.provider, *sizes, str(Path(load.graph).parent), on_cpu=True)
     importable = {"PYTHONPATH": str(Path(edge_harness.__file__).parents[1])}
     peer_route = replace(
         edge_route,

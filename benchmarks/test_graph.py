@@ -30,7 +30,7 @@ CLOCK = Clock()
 
 
 @pytest_asyncio.fixture(loop_scope="session")
-async def session(edge_window, edge_trial, edge_graph, edge_record, tmp_path):
+async def timed_graph(edge_window, edge_trial, edge_graph, edge_record, tmp_path):
     """Only a graph that is seen to run on the device, and to run right, is timed."""
     await edge_trial.close()
     path, inputs = await graph_to_time(edge_trial, tmp_path)
@@ -43,17 +43,19 @@ async def session(edge_window, edge_trial, edge_graph, edge_record, tmp_path):
 
 
 @pytest.mark.benchmark(group="graph latency", timer=CLOCK)
-async def test_graph_latency(benchmark, session):
-    CLOCK.replay(benchmark, [run.device_s for run in await time_runs(session)])
+async def test_graph_latency(benchmark, timed_graph):
+    CLOCK.replay(benchmark, [run.device_s for run in await time_runs(timed_graph)])
 
 
 @pytest.mark.benchmark(group="graph transport", timer=CLOCK)
-async def test_graph_transport(benchmark, session):
-    CLOCK.replay(benchmark, [run.round_trip_s - run.device_s for run in await time_runs(session)])
-    benchmark.extra_info["transport"] = session.link.transport
+async def test_graph_transport(benchmark, timed_graph):
+    CLOCK.replay(
+        benchmark, [run.round_trip_s - run.device_s for run in await time_runs(timed_graph)]
+    )
+    benchmark.extra_info["transport"] = timed_graph.link.transport
 
 
 @pytest.mark.benchmark(group="graph load", timer=CLOCK)
-async def test_graph_load(benchmark, session):
-    await session.close()
-    CLOCK.replay(benchmark, await time_loads(session.route, session.graph))
+async def test_graph_load(benchmark, timed_graph):
+    await timed_graph.close()
+    CLOCK.replay(benchmark, await time_loads(timed_graph.route, timed_graph.graph))

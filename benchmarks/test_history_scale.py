@@ -10,7 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from edge_harness.cli.main import main
-from edge_harness.routes.route import CRITERIA
+from edge_harness.config.settings import CRITERIA
 
 SIZES = (10_000, 100_000)
 ROUNDS = 2

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from edge_harness.config.cache import CACHE_VARIABLE
-from edge_harness.routes.route import ROUTES
+from edge_harness.routes.registry import installed_routes
 from tests.conftest import isolated, tiny_checkpoint, tiny_model, users_cache
 from tests.support.commands import harness
 
@@ -75,7 +75,9 @@ def set_up_once():
 @pytest.fixture
 def set_up(set_up_once, monkeypatch):
     """Call it with a route's name, and the route runs in the interpreter that `setup` built."""
-    return lambda route: monkeypatch.setenv(ROUTES[route].variable("PYTHON"), set_up_once(route))
+    return lambda route: monkeypatch.setenv(
+        installed_routes()[route].variable("PYTHON"), set_up_once(route)
+    )
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ from dataclasses import dataclass
 
 import pytest
 
-from edge_harness.config.address import ask, parse_url
+from edge_harness.backends.server.http import ask
+from edge_harness.config.address import parse_url
 from edge_harness.config.settings import DEFAULT_MODEL
 from edge_harness.machine.resources import usable_cores
 

@@ -14,7 +14,7 @@ import transformers
 from edge_harness import open_engine
 from edge_harness.config.settings import DEFAULT_MODEL
 from edge_harness.models.model import open_files
-from edge_harness.routes.route import ROUTES
+from edge_harness.routes.registry import installed_routes
 from tests.support.commands import harness
 from tests.support.graphs import place, refusal_codes
 
@@ -113,8 +113,10 @@ def test_the_directml_worker_runs_on_torch_2_4(built, monkeypatch, tiny_checkpoi
     """Against a torch_directml that hands back the CPU, so that placement has to fail."""
     Path("torch_directml.py").write_text(DIRECTML_ON_THE_CPU)
     python, variables = str(built("torch-2.4") / "bin/python"), {"PYTHONPATH": str(Path.cwd())}
-    here = replace(ROUTES["torch-dml"], systems=("Linux",), python=python, env=variables)
-    monkeypatch.setitem(ROUTES, "torch-dml", here)
+    here = replace(
+        installed_routes()["torch-dml"], systems=("Linux",), python=python, env=variables
+    )
+    monkeypatch.setitem(installed_routes(), "torch-dml", here)
     options = ("--dtype=float32", "--threads=1", "--max-tokens=8")
     ran = harness("accept", "--route", "torch-dml", "--model", tiny_checkpoint, *options)
 

@@ -56,7 +56,7 @@ async def test_an_abandoned_request_is_seen_in_llama_cpps_counters(llama_server)
     async def stranger(engine):
         with ask_as_a_stranger(llama_server.url, 2000) as answer:
             answer.readline()
-        while (await engine.metrics.read()).requests:
+        while (await engine.activity()).requests:
             pass
 
     (reason,) = await disturb(llama_server, stranger)

@@ -11,7 +11,7 @@ from hypothesis import settings
 
 from edge_harness import open_engine
 from edge_harness.config.cache import CACHE_VARIABLE, cache_folder
-from edge_harness.routes.route import ROUTES
+from edge_harness.routes.registry import installed_routes
 
 from .support.models import write_checkpoint
 
@@ -52,7 +52,9 @@ def isolated(monkeypatch, tmp_path):
 def users_cache(monkeypatch):
     """For the real model, whose export is worth keeping between runs."""
     monkeypatch.setenv(CACHE_VARIABLE, str(USERS_CACHE))
-    for route in ROUTES.values():  # What `setup` built there must not replace this interpreter.
+    for (
+        route
+    ) in installed_routes().values():  # What `setup` built there must not replace this interpreter.
         monkeypatch.setenv(route.variable("PYTHON"), sys.executable)
 
 
@@ -67,7 +69,7 @@ def tiny_model(request, tiny_checkpoint, tmp_path_factory):
 
     async def export():
         async with open_engine(route="ort-cpu", model=tiny_checkpoint) as engine:
-            return engine.decoder.graph.parent
+            return Path(engine.loading.call.graph).parent
 
     own = tmp_path_factory.getbasetemp()
     shared = (own.parent if hasattr(request.config, "workerinput") else own) / "tiny-model"

@@ -9,8 +9,8 @@ from edge_harness.errors import Refusal
 from edge_harness.planning.ledger import LEDGER, Reservation
 from edge_harness.planning.plan import Plan
 from edge_harness.routes.interpreters.interpreter import Interpreter
-from edge_harness.routes.route import ROUTES
-from edge_harness.tasks.text.case import Trial
+from edge_harness.routes.registry import installed_routes
+from edge_harness.tasks.text.task import TextCase
 from edge_harness.worker.wire.device import Device, Inspection
 
 from .support.commands import harness
@@ -153,8 +153,8 @@ def test_a_reservation_that_is_not_returned_fails_memory(tiny_model, own_ledger,
 
 
 def test_a_gpu_without_a_figure_of_its_own_leaves_memory_unverified(tiny_model, monkeypatch):
-    posing = replace(ROUTES["ort-cpu"], devices={"gpu_integrated": None})
-    monkeypatch.setitem(ROUTES, "ort-cpu", posing)
+    posing = replace(installed_routes()["ort-cpu"], devices={"gpu_integrated": None})
+    monkeypatch.setitem(installed_routes(), "ort-cpu", posing)
     monkeypatch.setattr(Interpreter, "inspect", lambda *_: Inspection([Device("gpu_integrated")]))
     assert "not the GPU's own" in reason_for("memory", tiny_model, outcome="skipped")
 
@@ -168,14 +168,18 @@ def test_a_gpu_without_a_figure_of_its_own_leaves_memory_unverified(tiny_model, 
     ],
 )
 def test_a_vague_masked_plan_fails_startup(tiny_model, monkeypatch, refusals, reason):
-    monkeypatch.setattr(Trial, "plan_without", lambda trial, _: Plan(trial.route, refusals))
+    monkeypatch.setattr(TextCase, "plan_without", lambda trial, _: Plan(trial.route, refusals))
     assert reason in reason_for("startup", tiny_model)
 
 
 def test_a_probe_that_is_wrong_or_does_not_run_fails(
     inject, tiny_model, tiny_checkpoint, monkeypatch
 ):
-    monkeypatch.setitem(ROUTES, "ort-cpu", replace(ROUTES["ort-cpu"], devices={"cpu": "fp32"}))
+    monkeypatch.setitem(
+        installed_routes(),
+        "ort-cpu",
+        replace(installed_routes()["ort-cpu"], devices={"cpu": "fp32"}),
+    )
     source = ("--reference", tiny_checkpoint, "--max-tokens", 64)
     inject("nan_outputs")
     assert "The probe is out of bounds" in reason_for("parity", tiny_model, *source)
@@ -186,8 +190,8 @@ def test_a_probe_that_is_wrong_or_does_not_run_fails(
 @pytest.fixture
 def probe_alone(monkeypatch):
     """As on an NPU without a vendor's folder."""
-    route = replace(ROUTES["ort-cpu"], devices={"cpu": "fp32"}, export_target=None)
-    monkeypatch.setitem(ROUTES, "ort-cpu", route)
+    route = replace(installed_routes()["ort-cpu"], devices={"cpu": "fp32"}, export_target=None)
+    monkeypatch.setitem(installed_routes(), "ort-cpu", route)
 
 
 @pytest.mark.usefixtures("probe_alone")
@@ -199,7 +203,11 @@ def test_the_probe_is_cut_from_the_model_and_not_from_its_reference(tiny_checkpo
 
 
 def test_what_a_criterion_left_out_is_said(tiny_model, monkeypatch):
-    monkeypatch.setitem(ROUTES, "ort-cpu", replace(ROUTES["ort-cpu"], devices={"cpu": "fp32"}))
+    monkeypatch.setitem(
+        installed_routes(),
+        "ort-cpu",
+        replace(installed_routes()["ort-cpu"], devices={"cpu": "fp32"}),
+    )
     short = ("--max-model-len", 512, "--max-tokens", 4)
     ran = harness("accept", "--model", tiny_model, "--only", "placement,parity", *short)
     assert "No probe can be cut" in ran.records["placement"]["evidence"]["summary"]

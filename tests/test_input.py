@@ -283,4 +283,4 @@ vllm:spec_decode_num_accepted_tokens_per_pos_total{position="0"} 3e0
     except HarnessError:
         return
     written = re.search(r"running\s*(?:{.*})?\s*(\S+)", text)[1]
-    assert (load.family, load.running, load.waiting) == ("vllm", math.ceil(float(written)), 0)
+    assert (load.running, load.waiting) == (math.ceil(float(written)), 0)

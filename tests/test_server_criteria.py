@@ -10,8 +10,8 @@ import pytest
 from edge_harness import Unverified, open_engine
 from edge_harness.models.files import Folder
 from edge_harness.models.tokenizer import Tokenizer
-from edge_harness.tasks.text import references as judges
 from edge_harness.tasks.text.cancellation import cancel_midway
+from edge_harness.tasks.text.parity import references
 from edge_harness.worker.wire.calls import Scores
 
 from .support.commands import eventually, harness
@@ -109,7 +109,7 @@ def test_a_strangers_request_leaves_cancellation_unverified(tokens):
         judged.set()
         thread.join()
     assert (record["outcome"], verdict) == ("skipped", "INCOMPLETE")
-    assert "Someone else" in record["reason"]
+    assert "Another client" in record["reason"]
 
 
 async def test_a_server_that_never_falls_idle_gets_no_request():
@@ -139,8 +139,8 @@ def alphabet(monkeypatch, tiny_checkpoint):
     async def worker(*_):
         yield SimpleNamespace(call=call, versions={}), ""
 
-    monkeypatch.setattr(judges, "checkpoint_worker", worker)
-    monkeypatch.setattr(judges, "resolve_helper", lambda *_: None)
+    monkeypatch.setattr(references, "checkpoint_worker", worker)
+    monkeypatch.setattr(references, "resolve_helper", lambda *_: None)
     world.traits = {"answer": answer, "faults": ["no_tokenize"]}
     world.options = ("--reference", tiny_checkpoint, "--dtype", "float32")
     return world

@@ -1,17 +1,13 @@
 """Bring a model to where a worker can load it: download it, and export it once."""
 
 import asyncio
-import concurrent.futures
 import logging
 import shutil
-import threading
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import TypeVar
 
 import filelock
 
@@ -20,28 +16,22 @@ from ..config.cache import CACHE_VARIABLE
 from ..config.settings import Settings
 from ..errors import HarnessError, Refusal, Refused, WorkerError
 from ..machine.hardware import HOST_RAM
-from ..models.checkpoint import Checkpoint
-from ..models.decoder import ExportedDecoder
-from ..models.exported import read_exported
 from ..models.exports import CachedExport
-from ..models.files import Folder, ModelFiles
-from ..models.model import Model
-from ..planning.budget import export_bytes, reference_bytes
+from ..models.files import ModelFiles
 from ..planning.ledger import LEDGER
 from ..routes.resolve import ResolvedRoute, resolve_helper
 from ..routes.route import EXPORTER
-from ..worker.wire.calls import CutProbe, ExportCheckpoint, ExportDecoder
+from ..worker.wire.calls import ExportCheckpoint
+from .threads import in_daemon_thread
 
 log = logging.getLogger(__name__)
 
-T = TypeVar("T")
 
-_PRECISIONS = {"float32": "fp32", "float16": "fp16", "int4": "int4"}
 _PROGRESS_INTERVAL_S = 5.0
 
 
 @dataclass(frozen=True)
-class _Job:
+class ExportJob:
     """Something that a worker makes from a checkpoint, once."""
 
     description: str
@@ -52,40 +42,12 @@ class _Job:
     cached: CachedExport
 
 
-async def prepare_decoder(model: Model, dtype: str, route: ResolvedRoute) -> ExportedDecoder:
-    if not isinstance(model.weights, Checkpoint):
-        return model.weights
-    target = route.spec.export_target
-    job = _Job(
-        f"Exporting {model.files.name} to ONNX in {dtype}",
-        "export",
-        partial(ExportDecoder, precision=_PRECISIONS[dtype], target=target),
-        export_bytes(model.weights, dtype),
-        CachedExport.of(model.files, dtype, target),
-    )
-    return read_exported(Folder(await _made(job, model.files, route.settings)))
-
-
 async def fetch_checkpoint(files: ModelFiles) -> Path:
-    return await _in_daemon_thread(files.fetch)
+    return await asyncio.wrap_future(in_daemon_thread(files.fetch))
 
 
-async def prepare_probe(
-    model: Model, precision: str, tokens: list[int], settings: Settings
-) -> Path:
-    files, checkpoint = model.files, model.weights
-    assert isinstance(checkpoint, Checkpoint)
-    job = _Job(
-        f"Cutting a probe from {files.name} in {precision}",
-        "probe-cut",
-        partial(CutProbe, precision=precision, tokens=tokens),
-        reference_bytes(checkpoint, len(tokens), len(tokens)),
-        CachedExport.of(files, precision, "probe"),
-    )
-    return await _made(job, files, settings)
-
-
-async def _made(job: _Job, files: ModelFiles, settings: Settings) -> Path:
+async def export_once(job: ExportJob, files: ModelFiles, settings: Settings) -> Path:
+    """Return the folder of the export. Make the export first, unless it is in the cache."""
     cached = job.cached
     try:
         if not cached.is_whole():
@@ -116,7 +78,7 @@ async def checkpoint_worker(
         yield worker, folder
 
 
-async def _make(job: _Job, files: ModelFiles, settings: Settings) -> None:
+async def _make(job: ExportJob, files: ModelFiles, settings: Settings) -> None:
     cached, route = job.cached, resolve_helper(EXPORTER, settings)
     for leftover in (cached.staging, cached.folder):
         shutil.rmtree(leftover, ignore_errors=True)
@@ -177,18 +139,3 @@ async def _holding(path: Path, patience_s: float) -> AsyncIterator[None]:
         yield
     finally:
         lock.release()
-
-
-async def _in_daemon_thread(job: Callable[[], T]) -> T:
-    """Like asyncio.to_thread, but Ctrl-C need not wait for the end of a long download."""
-    outcome: concurrent.futures.Future[T] = concurrent.futures.Future()
-    outcome.set_running_or_notify_cancel()
-
-    def run() -> None:
-        try:
-            outcome.set_result(job())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    return await asyncio.wrap_future(outcome)

@@ -5,12 +5,10 @@ import time
 from pathlib import Path
 from typing import Self
 
-from ..backends.server.session import ServerEngine
-from ..backends.server.streaming.stream import ServerStream
 from ..errors import BadInput, WorkerError
 from ..machine import osfiles
-from ..machine.listeners import runs_on_this_host
-from ..sessions.text import Engine
+from ..sessions.session import Observable
+from ..sessions.text import TextEngine
 from .cells import Cell
 from .energy import EnergyMeter
 from .fresh_prompts import FreshPrompts
@@ -20,9 +18,8 @@ _SCHEDULER_TIMES = Path("/proc/thread-self/schedstat")
 
 
 class Sender:
-    def __init__(self, engine: Engine, cell: Cell) -> None:
-        route = engine.plan.route
-        if cell.length > (limit := engine.workload.max_model_len) and _limit_is_known(engine):
+    def __init__(self, engine: TextEngine, cell: Cell) -> None:
+        if (limit := engine.context_limit) and cell.length > limit:
             raise BadInput(
                 f"This cell takes {cell.length} tokens, and the context has {limit}. "
                 "Lower --prompt-tokens, --context-tokens or --gen-tokens, or raise --max-model-len."
@@ -32,11 +29,8 @@ class Sender:
         # Each request has a context of its own, as each user of a server would.
         cached = cell.context_tokens if cell.phase else 0
         self._contexts = [self._prompts.take(cached) for _ in range(cell.concurrency)]
-        if not route.server:
-            self.meter = EnergyMeter.find(route.device.kind)
-        else:
-            is_here = runs_on_this_host(route.server.address)
-            self.meter = EnergyMeter.find(None) if is_here else EnergyMeter({})
+        kind = engine.route.device.kind if engine.observes(Observable.PLACEMENT) else None
+        self.meter = EnergyMeter.find(kind) if engine.runs_on_this_host else EnergyMeter({})
 
     def __enter__(self) -> Self:
         self.meter.start()
@@ -69,35 +63,20 @@ class Sender:
 
     async def _request(self, prompt: list[int], gen_tokens: int, began: float) -> Timeline | str:
         """Or why it failed."""
-        sent_s = time.perf_counter() - began
         try:
             stream = await self._engine.submit(prompt, max_tokens=gen_tokens, ignore_eos=True)
-            accepted_s = time.perf_counter() - began
             async with stream:
                 await stream.finish()
         except WorkerError as error:
             return str(error)
         if (count := stream.usage.completion_tokens) != gen_tokens:
             return f"{count} tokens came, not {gen_tokens}"
-        if isinstance(stream, ServerStream):
-            return _by_arrival(stream, stream.submitted_at - began, len(prompt))
-        # A worker's own stamps are spaced truly, while it sends all but the first in batches.
-        first = stream.events[0]
-        offset_s = sent_s + first.received_s - first.time_s
-        token_s = [offset_s + event.time_s for event in stream.events]
-        return Timeline(sent_s, min(accepted_s, token_s[0]), token_s, len(prompt))
-
-
-def _by_arrival(stream: ServerStream, sent_s: float, prompt_tokens: int) -> Timeline | str:
-    usage, token_s = stream.usage, [sent_s + time_s for time_s in stream.token_times]
-    if len(token_s) != usage.completion_tokens or usage.ttfr_s is None:
-        return f"the server counted {usage.completion_tokens} tokens, and {len(token_s)} came"
-    prompt_tokens = usage.prompt_tokens or prompt_tokens
-    return Timeline(sent_s, sent_s + usage.ttfr_s, token_s, prompt_tokens, usage.cached_tokens)
-
-
-def _limit_is_known(engine: Engine) -> bool:
-    return not isinstance(engine, ServerEngine) or engine.server.context is not None
+        usage, sent_s = stream.usage, stream.submitted_at - began
+        token_s = [sent_s + time_s for time_s in stream.token_times]
+        if len(token_s) != count or usage.ttfr_s is None:
+            return f"the backend counted {count} tokens, and {len(token_s)} came"
+        prompt_tokens = usage.prompt_tokens or len(prompt)
+        return Timeline(sent_s, sent_s + usage.ttfr_s, token_s, prompt_tokens, usage.cached_tokens)
 
 
 def _waited_for_a_core_s() -> float:

@@ -54,8 +54,7 @@ def cells_of(route: ResolvedRoute, to_soak: bool = False) -> list[Cell]:
 
 def plan_for(usual: Plan, cells: list[Cell]) -> Plan:
     """With the sequences and the length that the largest cell needs, unless they were set."""
-    if usual.model is None:
-        return usual
+    assert usual.model
     route = usual.route
     needed = min(max(cell.length for cell in cells), usual.model.architecture.context_limit)
     settings = replace(route.settings, max_model_len=route.settings.max_model_len or needed)

@@ -12,7 +12,7 @@ from ..client.tensor_link import RunTimes
 from ..models.graphs.graph_file import GraphFile
 from ..routes.resolve import ResolvedRoute
 from ..sessions.graph import GraphSession
-from ..tasks.text.case import Trial
+from ..tasks.task import Case
 from ..worker.wire.tensors import Tensors
 from .sweep import USUAL_RUNS
 
@@ -20,15 +20,11 @@ _ROWS, _WIDTH, _HIDDEN = 32, 576, 1536
 _USUAL_S, _MOST_RUNS = 1.0, 1000
 
 
-async def graph_to_time(trial: Trial, folder: Path) -> tuple[Path, Tensors | None]:
-    """The user's, or the probe's MLP with the inputs that it was quantised for, or a plain one."""
-    if trial.route.settings.graph:
-        return trial.route.settings.graph, None
-    if parts := await trial.probe():
-        path = Path(parts[0].report.graph.path)
-        with np.load(path.with_name(f"{parts[0].name}-inputs.npz")) as inputs:
-            return path, dict(inputs)
-    return _write_mlp(folder / "mlp.onnx"), None
+async def graph_to_time(case: Case, folder: Path) -> tuple[Path, Tensors | None]:
+    """Return --graph, or else a graph of the case's model, or else a small MLP."""
+    if case.route.settings.graph:
+        return case.route.settings.graph, None
+    return await case.graph_to_time() or (_write_mlp(folder / "mlp.onnx"), None)
 
 
 async def time_runs(session: GraphSession) -> list[RunTimes]:

@@ -1,7 +1,6 @@
 """Hold a load for minutes, and see what heat and leaks make of it."""
 
 import logging
-import os
 import statistics
 import time
 from dataclasses import dataclass, field
@@ -10,10 +9,9 @@ from typing import Any
 import psutil
 
 from ..config.values import format_size
-from ..machine.listeners import find_server_processes
 from ..machine.osfiles import Unreadable
 from ..machine.processes import ProcessTree
-from ..sessions.text import Engine
+from ..sessions.text import TextEngine
 from .batches import Sender
 from .sweep import CellRuns
 
@@ -62,10 +60,9 @@ class Soak:
         }
 
 
-async def hold_load(engine: Engine, soak: Soak) -> None:
-    settings, cell = engine.plan.route.settings, soak.runs.cell
+async def hold_load(engine: TextEngine, soak: Soak) -> None:
+    settings, cell = engine.route.settings, soak.runs.cell
     processes, batches = _backend_processes(engine), soak.runs.batches
-    client = None if engine.plan.route.server else os.getpid()  # The root of a worker's tree.
     _log.info("%s: holding the load for %g s", cell, settings.soak_time)
     with Sender(engine, cell) as sender:
         soak.runs.note_conditions(engine, sender)
@@ -77,17 +74,14 @@ async def hold_load(engine: Engine, soak: Soak) -> None:
             if not batch.finished:  # A backend that is down would be asked without a pause.
                 return
             if processes:
-                soak.resident_bytes.append(processes.resident_bytes(but=client))
+                soak.resident_bytes.append(processes.resident_bytes(but=None))
             if (now := time.monotonic()) - shown >= _PROGRESS_S:
                 shown = now
                 _log.info("  after %.0f s: %s", now - began, batch)
 
 
-def _backend_processes(engine: Engine) -> ProcessTree | None:
-    route = engine.plan.route
+def _backend_processes(engine: TextEngine) -> ProcessTree | None:
     try:
-        if route.server:
-            return ProcessTree(find_server_processes(route.server.address))
-        return None if route.python.is_foreign else ProcessTree([os.getpid()])
+        return ProcessTree(engine.process_ids())
     except (Unreadable, psutil.Error, OSError):
         return None

@@ -8,9 +8,10 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..backends.server.metrics import MetricsUnreadable, ServerLoad, Speculation, UnknownMetrics
-from ..backends.server.session import ServerEngine
-from ..sessions.text import Engine
+from ..errors import WorkerError
+from ..sessions.activity import Activity, ActivityUnreadable, Speculation
+from ..sessions.session import Observable
+from ..sessions.text import TextEngine
 from .batches import Sender
 from .cells import Cell
 from .speeds import Batch, Timeline, samples_of
@@ -20,7 +21,6 @@ _log = logging.getLogger(__name__)
 USUAL_RUNS = 6
 _PROGRESS_S = 10.0
 _SWAMPED_SHARE = 0.8
-_BACKENDS_WITHOUT_A_CACHE = ("ort", "torch")
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class CellRuns:
 
     cell: Cell
     batches: list[Batch] = field(default_factory=list)
-    is_served: bool = False
+    is_timed_by_client: bool = False
     """Whether the times are the client's own. A worker stamps its tokens itself."""
     energy_sources: list[str] = field(default_factory=list)
     speculative: Speculation | None = None
@@ -60,10 +60,10 @@ class CellRuns:
     def failures(self) -> Counter[str]:
         return Counter(why for batch in self.batches for why in batch.failures)
 
-    def note_conditions(self, engine: Engine, sender: Sender) -> None:
-        limits = engine.workload
-        self.is_served, self.energy_sources = isinstance(engine, ServerEngine), sender.meter.sources
-        self.planned = {"max_num_seqs": limits.max_num_seqs, "max_model_len": limits.max_model_len}
+    def note_conditions(self, engine: TextEngine, sender: Sender) -> None:
+        self.is_timed_by_client = not engine.observes(Observable.TOKEN_TIMES)
+        self.energy_sources = sender.meter.sources
+        self.planned = {"max_num_seqs": engine.max_num_seqs, "max_model_len": engine.max_model_len}
 
     def samples(self) -> dict[str, list[float]]:
         if self.why_untimed:
@@ -72,7 +72,7 @@ class CellRuns:
 
     @property
     def why_untimed(self) -> str | None:
-        if not (held := self.is_served and sum(it.was_held_back for it in self.finished)):
+        if not (held := self.is_timed_by_client and sum(it.was_held_back for it in self.finished)):
             return None
         return (
             f"{held} of {len(self.finished)} answers came all at once after a wait, so their "
@@ -118,7 +118,7 @@ class CellRuns:
 
     def _client(self) -> dict[str, Any] | None:
         batches = [batch for batch in self.batches if batch.finished]
-        if self.why_untimed or not (self.is_served and batches):
+        if self.why_untimed or not (self.is_timed_by_client and batches):
             return None
         share = statistics.median(batch.client_busy_share for batch in batches)
         cpu_s = sum(batch.client_cpu_s for batch in batches) / sum(it.tokens for it in batches)
@@ -129,8 +129,8 @@ class CellRuns:
         }
 
 
-async def run_cell(engine: Engine, runs: CellRuns) -> None:
-    cell, settings = runs.cell, engine.plan.route.settings
+async def run_cell(engine: TextEngine, runs: CellRuns) -> None:
+    cell, settings = runs.cell, engine.route.settings
     count = settings.runs or USUAL_RUNS
     _log.info("%s: %d to warm up, %d timed", cell, settings.warmup_runs, count)
     shown = time.monotonic()
@@ -139,19 +139,19 @@ async def run_cell(engine: Engine, runs: CellRuns) -> None:
         for _ in range(settings.warmup_runs):
             await sender.send(fresh=True)
         cold = await sender.send(gen_tokens=1) if cell.phase else None
-        before = await _server_load(engine)
+        before = await _activity(engine)
         for number in range(1, count + 1):
             runs.batches.append(batch := await sender.send())
             if (now := time.monotonic()) - shown >= _PROGRESS_S:
                 shown = now
                 _log.info("  run %d of %d: %s", number, count, batch)
-    if before and (after := await _server_load(engine)) and not after.fell_since(before):
+    if before and (after := await _activity(engine)) and not after.fell_since(before):
         runs.speculative = after.speculation_since(before)
         runs.preemptions = after.gain_since(before, "preemptions")
     if cold and cold.finished and runs.finished:
-        runs.prefix_cache = judge_cache(
-            engine.plan.route.spec.backend, cell, cold.finished, runs.finished
-        )
+        runs.prefix_cache = PrefixCache(False, "backend", "this route has none")
+        if engine.route.spec.backend.may_cache_prefixes:
+            runs.prefix_cache = detect_prefix_cache(cell, cold.finished, runs.finished)
 
 
 def describe_speculation(seen: Speculation) -> str:
@@ -162,20 +162,15 @@ def describe_speculation(seen: Speculation) -> str:
     )
 
 
-async def _server_load(engine: Engine) -> ServerLoad | None:
-    if isinstance(engine, ServerEngine):
-        with contextlib.suppress(MetricsUnreadable, UnknownMetrics):
-            return await engine.metrics.read()
+async def _activity(engine: TextEngine) -> Activity | None:
+    with contextlib.suppress(ActivityUnreadable, WorkerError):  # A failed request reports those.
+        return await engine.activity()
     return None
 
 
-def judge_cache(
-    backend: str, cell: Cell, cold: list[Timeline], warm: list[Timeline]
-) -> PrefixCache:
+def detect_prefix_cache(cell: Cell, cold: list[Timeline], warm: list[Timeline]) -> PrefixCache:
     """It counts as used if it saved at least half of the context."""
     context = cell.context_tokens
-    if backend in _BACKENDS_WITHOUT_A_CACHE:
-        return PrefixCache(False, "backend", "this route has none")
     reported = [it.cached_tokens for it in warm if it.cached_tokens is not None]
     if len(reported) == len(warm):
         tokens = statistics.median_low(reported)

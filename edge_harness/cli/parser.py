@@ -48,10 +48,16 @@ COMMANDS = {
         "run.run", "stream the text for one prompt", ("model", "generation", "sampling", "worker")
     ),
     "accept": Command(
-        "accept.accept", "run the six criteria, and record them", _ACCEPT, ("metrics_url",)
+        "accept.accept",
+        "run the six criteria, and record them",
+        _ACCEPT,
+        ("metrics_url", "inputs", "dim"),
     ),
     "parity": Command(
-        "accept.parity", "the same as accept --only parity", _ACCEPT, ("metrics_url",)
+        "accept.parity",
+        "the same as accept --only parity",
+        _ACCEPT,
+        ("metrics_url", "inputs", "dim"),
     ),
     "place": _PLACE,
     "external": replace(_PLACE, help="the same as place, with --graph GRAPH"),
@@ -62,7 +68,7 @@ COMMANDS = {
         "bench.bench",
         "run the benchmarks, and record them",
         ("model", "worker", "window", "sweep", "record"),
-        ("runs",),
+        ("runs", "inputs", "dim"),
     ),
     "history list": Command("history.list_records", "list records", extras=("history",)),
     "history merge": Command(

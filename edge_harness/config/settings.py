@@ -15,6 +15,7 @@ UNNAMED_MODEL = "(the server's model)"
 DEVICE_KINDS = ("gpu_discrete", "gpu_integrated", "npu", "cpu")
 DTYPES = ("auto", "float32", "bfloat16", "float16", "int4")
 SIGNALS = ("server", "cpu", "gpu", "thermal", "power")
+CRITERIA = ("startup", "prompts", "cancellation", "parity", "placement", "memory")
 BENCHMARKS = ("sweep", "graph", "soak")
 
 Group = Literal[

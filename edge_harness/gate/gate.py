@@ -7,12 +7,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Self
 
-from ..backends.server.metrics import ServerLoad
-from ..backends.server.session import ServerEngine
-from ..backends.server.signal import ServerSignal
 from ..config.settings import Settings
 from ..machine.osfiles import Unreadable
 from ..routes.table import load_config
+from ..sessions.activity import Activity
+from ..sessions.session import Session
 from .signals.opening import open_signals
 from .signals.signal import Signal
 from .window import NoWindow, Window
@@ -86,17 +85,15 @@ class Gate:
                     self._sample(on_schedule=False)
                 self._is_open = False
 
-    def count_as_ours(self, engine: object) -> None:
-        """Subtract an engine's requests from the server's figures. A worker's are not in them."""
-        server = self.signals.get("server")
-        if isinstance(server, ServerSignal) and isinstance(engine, ServerEngine):
-            server.ours.follow(engine)
+    def count_as_ours(self, session: Session) -> None:
+        """Leave the session's requests out of the load on a watched server."""
+        for signal in self.signals.values():
+            signal.count_as_ours(session)
 
     @property
-    def server_load(self) -> ServerLoad | None:
-        """The watched server's figures, at the latest sample."""
-        server = self.signals.get("server")
-        return server.load if isinstance(server, ServerSignal) else None
+    def server_activity(self) -> Activity | None:
+        """The watched server's counters at the latest sample."""
+        return next((it.activity for it in self.signals.values() if it.activity), None)
 
     def sample_now(self) -> None:
         with self._sampled:
@@ -105,8 +102,6 @@ class Gate:
     def close(self) -> None:
         self._closing.set()
         self._watcher.join()
-        for signal in self.signals.values():
-            signal.close()
 
     def _wait(self, window: Window) -> None:
         needed, started = self.settings.confirm, time.monotonic()
@@ -174,17 +169,18 @@ class Gate:
 
 
 @contextmanager
-def clean_window(engine: object = None, /, **settings: object) -> Iterator[Window]:
+def clean_window(engine: Session | None = None, /, **settings: object) -> Iterator[Window]:
     """Wait for a quiet machine and watch the block. Keywords are settings, as in `confirm=3`.
 
     A server's `engine` is watched, less its own requests. Raises NoWindow before the block, or
     DirtyWindow after it.
     """
-    served = engine.plan.route.settings if isinstance(engine, ServerEngine) else None
+    served = engine.route.settings if engine and engine.route.spec.backend.is_external else None
     addresses = {"url": served.url, "metrics_url": served.metrics_url} if served else {}
     loads_server = None if engine is None else served is not None
     with Gate.start(load_config(addresses | settings).settings, loads_server) as gate:
-        gate.count_as_ours(engine)
+        if engine:
+            gate.count_as_ours(engine)
         with gate.open() as window:
             yield window
     window.raise_if_dirty()

@@ -28,6 +28,10 @@ class Checkpoint:
     """All the other tensors, which are loaded as they are."""
     is_pickled: bool = False
 
+    @property
+    def float_type(self) -> str:
+        return self.dtype
+
     def bytes_as(self, dtype: str) -> int:
         return self.parameters * VALUE_BYTES[dtype] + self.packed_bytes
 

@@ -33,6 +33,14 @@ class ExportedDecoder:
     def stored_bytes(self) -> int:
         return sum(file.stat().st_size for file in self.files)
 
+    @property
+    def float_type(self) -> str:
+        return "float32" if self.kv_value_bytes == 4 else "float16"
+
+    def bytes_as(self, dtype: str) -> int:
+        """Return the size of the weights. An export is never converted to another type."""
+        return self.stored_bytes
+
 
 def is_exported(folder: Folder) -> bool:
     has_graph = any(map(folder.has, USUAL_GRAPHS))

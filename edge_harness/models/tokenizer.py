@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
-from typing import Any, NoReturn
+from typing import Any, NoReturn, Protocol
 
 import jinja2
 import tokenizers
@@ -46,8 +46,20 @@ def as_source(prompt: Prompt) -> str | Chat | None:
     raise BadInput("A prompt must be text, a list of chat messages or a list of token ids.")
 
 
+class TextCodec(Protocol):
+    origin: str
+    """Where its vocabulary comes from."""
+    is_exact: bool
+    """False if words stand in for the model's tokens. Prompts are then sent as text."""
+
+    def encode(self, prompt: Prompt) -> list[int]: ...
+
+    def decode(self, ids: Sequence[int]) -> str: ...
+
+
 class Tokenizer:
     def __init__(self, files: ModelFiles) -> None:
+        self.origin, self.is_exact = files.name, True
         if not files.has("tokenizer.json"):
             raise unreadable(f"{files.name} has no tokenizer.json.", "Name one with --tokenizer.")
         definition = files.text("tokenizer.json")
@@ -106,7 +118,7 @@ class TextStream:
     The library's DecodeStream cannot give up what it holds back when the stream ends.
     """
 
-    def __init__(self, tokenizer: Tokenizer, prompt: list[int]) -> None:
+    def __init__(self, tokenizer: TextCodec, prompt: list[int]) -> None:
         self._decode = tokenizer.decode
         # A token's text can depend on those before it: some drop a leading space at the start.
         self._context = prompt[-_CONTEXT_TOKENS:]

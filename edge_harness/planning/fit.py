@@ -8,16 +8,13 @@ from functools import cached_property
 from ..config.values import format_size
 from ..errors import Refusal
 from ..machine.hardware import HOST_RAM
-from ..models.checkpoint import Checkpoint
-from ..models.exports import CachedExport
 from ..models.model import Model
-from ..routes.resolve import ResolvedRoute, resolve_helper
+from ..routes.resolve import resolve_helper
 from ..routes.route import EXPORTER
-from .budget import Budget, Workload, engine_budget, export_bytes
+from .budget import Budget, Job
 from .ledger import shortfall
 from .plan import Demand
 from .precision import dtypes_on
-from .target import Target
 
 _SHORTEST_USEFUL_CONTEXT = 16
 _MARGIN = 0.98  # Free memory moves a little between one run and the next.
@@ -25,16 +22,12 @@ _ELSEWHERE = "export it on another host and give that folder as --model."
 
 
 @dataclass(frozen=True)
-class Fit:
-    route: ResolvedRoute
+class Fit(Job):
     model: Model
-    target: Target
-    dtype: str
-    workload: Workload
 
     @cached_property
     def budget(self) -> Budget:
-        return engine_budget(self.route, self.model.weights, self.dtype, self.workload, self.target)
+        return self.route.spec.backend.budget(self)
 
     @property
     def needs(self) -> dict[str, int]:
@@ -64,12 +57,9 @@ class Fit:
 
     def _export(self) -> Demand | None:
         """What exporting would take, if that is still to be done on this host."""
-        weights, route = self.model.weights, self.route
-        if not (self.target.is_here and route.runs_exports and isinstance(weights, Checkpoint)):
-            return None
-        if CachedExport.of(self.model.files, self.dtype, route.spec.export_target).is_whole():
-            return None
-        return Demand(HOST_RAM, export_bytes(weights, self.dtype), self._free(HOST_RAM))
+        backend = self.route.spec.backend
+        needed = self.target.is_here and backend.export_bytes(self, self.model.files)
+        return Demand(HOST_RAM, needed, self._free(HOST_RAM)) if needed else None
 
     @cached_property
     def _remedy(self) -> str:

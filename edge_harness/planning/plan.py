@@ -4,7 +4,6 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from ..errors import Refusal, Refused
-from ..models.decoder import ExportedDecoder
 from ..models.model import Model
 from ..routes.resolve import ResolvedRoute
 from .budget import Budget, Workload
@@ -46,14 +45,6 @@ class Plan:
             raise Refused(*self.refusals)
         assert self.model and self.dtype and self.workload and self.budget  # noqa: PT018
         return self.model, self.dtype, self.workload, self.budget
-
-    @property
-    def uses_genai(self) -> bool:
-        """Whether onnxruntime-genai runs the decoder, rather than the harness's own loop."""
-        weights = self.model and self.model.weights
-        vendors = isinstance(weights, ExportedDecoder) and weights.needs_genai
-        wanted = vendors or self.route.settings.genai or not self.route.runs_exports
-        return wanted and self.route.spec.backend == "ort"
 
     def to_json(self) -> dict[str, Any]:
         chosen = self.target.device if self.admitted and self.target else None

@@ -1,18 +1,16 @@
 """Decide, before anything large is downloaded or loaded, whether a model can run on a route."""
 
-import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 from ..config.settings import dashed
 from ..errors import BadInput, Refusal, Refused
-from ..models.decoder import GENAI_CONFIG
 from ..models.model import Model, read_model
 from ..routes.inventory import read_inventory
+from ..routes.registry import installed_routes
 from ..routes.resolve import ResolvedRoute, masked
-from ..routes.route import ENGINE_FEATURES, ROUTES
+from ..routes.route import ENGINE_FEATURES
 from ..routes.table import Config
 from .budget import Workload
 from .choices import choices_here, names_routes, recorded_choices
@@ -22,7 +20,7 @@ from .plan import Plan
 from .precision import choose_dtype, format_refusal
 from .target import Target, target_of
 
-_DEFAULT_CONTEXT = 4096
+DEFAULT_CONTEXT = 4096
 
 _Reader = Callable[[str], Model | Refused]
 
@@ -68,13 +66,8 @@ def make_plan(route: ResolvedRoute, default_sequences: int = 1) -> Plan:
 
 def text_obstacle(route: ResolvedRoute) -> Refusal | None:
     """Why a route that is here is not asked to generate text. That is no fault of the route."""
-    genai_folder = Path(os.path.expanduser(route.settings.model), GENAI_CONFIG)
-    if route.spec.backend == "ort" and not route.runs_exports and not os.path.isfile(genai_folder):
-        return route.refusing(
-            "no_exported_graph",
-            "its provider cannot run a decoder that the harness exports.",
-            "Give an onnxruntime-genai folder that was prepared for this device as --model.",
-        )
+    if refusal := route.spec.backend.text_obstacle(route):
+        return refusal
     if route.emulated and not route.settings.emulated_text:
         return route.refusing(
             "emulated_device",
@@ -88,7 +81,9 @@ def _lacking_features(route: ResolvedRoute) -> Iterator[Refusal]:
     """Ignoring such an option would record a run as what it was not."""
     for name in ENGINE_FEATURES:
         if getattr(route.settings, name) and name not in route.spec.features:
-            able = " or ".join(each.name for each in ROUTES.values() if name in each.features)
+            able = " or ".join(
+                each.name for each in installed_routes().values() if name in each.features
+            )
             yield route.refusing(
                 "no_runnable_device",
                 f"its runtime cannot do --{dashed(name)} on {route.device.kind}.",
@@ -112,7 +107,7 @@ def _plan_in_turn(route: ResolvedRoute, target: Target, read: _Reader, sequences
 
 
 def _plan(route: ResolvedRoute, target: Target, read: _Reader, sequences: int = 1) -> Plan:
-    if route.spec.backend == "server":  # It has loaded its model, so there is nothing to budget.
+    if route.spec.backend.is_external:  # It has loaded its model, so there is nothing to budget.
         stated = None if route.settings.dtype == "auto" else route.settings.dtype
         return Plan(route, tuple(filter(None, [route.refusal])), route.available, dtype=stated)
     obstacle = route.refusal or masked(route) or text_obstacle(route)
@@ -122,7 +117,9 @@ def _plan(route: ResolvedRoute, target: Target, read: _Reader, sequences: int = 
         # No fault of this device's, so it is said once however many are tried.
         return replace(plan, refusals=(*_placed(route, refusals), *model.refusals))
     dtype = choose_dtype(route, model, target.device)
-    fit = Fit(route, model, target, dtype, _workload(route, model, target, sequences))
+    fit = Fit(
+        route, model.weights, dtype, _workload(route, model, target, sequences), target, model
+    )
     refusals += filter(None, [format_refusal(route, model, target.device)])
     refusals = refusals or list(fit.refusals())
     return replace(
@@ -152,7 +149,7 @@ def _workload(route: ResolvedRoute, model: Model, target: Target, sequences: int
             "model with scaled RoPE, raise max_position_embeddings in its config."
         )
     return Workload(
-        max_model_len=settings.max_model_len or min(_DEFAULT_CONTEXT, limit),
+        max_model_len=settings.max_model_len or min(DEFAULT_CONTEXT, limit),
         max_num_seqs=settings.max_num_seqs or sequences,
         max_num_batched_tokens=settings.max_num_batched_tokens,
         threads=settings.threads or target.cores,

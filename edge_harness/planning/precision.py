@@ -5,8 +5,9 @@ from ..machine.hardware import HostDevice
 from ..models.checkpoint import VALUE_BYTES, Checkpoint
 from ..models.decoder import UNKNOWN_DTYPE
 from ..models.model import Model
+from ..routes.registry import installed_routes
 from ..routes.resolve import ResolvedRoute
-from ..routes.route import ROUTES, Route
+from ..routes.route import Route
 
 _OLDEST_FOR_BFLOAT16 = 8.0
 
@@ -19,7 +20,7 @@ def choose_dtype(route: ResolvedRoute, model: Model, device: HostDevice) -> str:
     if weights.quantisation or asked != "auto":
         return weights.quantisation or asked
     offered = dtypes_on(route.spec, device)
-    if not route.spec.keeps_dtype:
+    if not route.spec.backend.keeps_dtype or "cpu" in route.spec.devices:
         return offered[0]
     return next(it for it in (weights.dtype, "float16", *offered) if it in offered)
 
@@ -30,24 +31,16 @@ def dtypes_on(spec: Route, device: HostDevice) -> list[str]:
 
 
 def format_refusal(route: ResolvedRoute, model: Model, device: HostDevice) -> Refusal | None:
-    problem = _problem(route, model, device)
+    problem = route.spec.backend.format_problem(route, model) or _problem(route, model, device)
     return Refusal("weight_format_unsupported", *problem) if problem else None
 
 
 def _problem(route: ResolvedRoute, model: Model, device: HostDevice) -> tuple[str, str] | None:
     asked, weights, name = route.settings.dtype, model.weights, model.files.name
     if not isinstance(weights, Checkpoint):
-        if route.spec.backend != "ort":
-            message = f"{name} is an ONNX export, which {route.name} does not take."
-            return message, "Give the model's checkpoint as --model."
         if asked != "auto" and weights.dtype not in (asked, UNKNOWN_DTYPE):
             remedy = "Leave out --dtype, or give the model's checkpoint as --model."
             return f"{name} was exported as {weights.dtype}, not {asked}.", remedy
-        own, kind = route.spec.provider and route.spec.provider.name, route.device.kind
-        for provider, named in sorted(weights.prepared_for):
-            if provider == own and named != kind.partition("_")[0]:
-                message = f"{name} has {provider} run on {named.upper()}, and not on {kind}."
-                return message, "Choose that --device, or give a folder prepared for this one."
     elif weights.is_pickled:
         message = f"{name} has only pickled weights, which can run code and are never loaded."
         return message, "Save it as safetensors: load it in transformers and call save_pretrained."
@@ -77,7 +70,9 @@ def _quantisation_problem(
     remedy = f"Give the unquantised checkpoint as --model, which it runs in {' or '.join(floats)}"
     remedy += f"; or one in {' or '.join(taken)}." if taken else "."
     able = [
-        it.name for it in ROUTES.values() if scheme in it.quantisations and it.name != route.name
+        it.name
+        for it in installed_routes().values()
+        if scheme in it.quantisations and it.name != route.name
     ]
     return message, remedy + (f" {' and '.join(able)} can take {scheme}." if able else "")
 

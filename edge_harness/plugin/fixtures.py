@@ -18,8 +18,8 @@ if TYPE_CHECKING:
     from ..gate.gate import Gate
     from ..planning.plan import Plan
     from ..routes.resolve import ResolvedRoute
-    from ..sessions.text import Engine
-    from ..tasks.text.case import Trial
+    from ..sessions.text import TextEngine
+    from ..tasks.task import Case
     from .measuring.graphs import GraphLoader
     from .recording.notes import Notes
 
@@ -42,7 +42,7 @@ def edge_settings(edge_route: ResolvedRoute) -> Settings:
 @pytest_asyncio.fixture(scope="session", loop_scope="session")
 async def edge_trial(
     request: pytest.FixtureRequest, edge_route: ResolvedRoute
-) -> AsyncIterator[Trial]:
+) -> AsyncIterator[Case]:
     """What the case's tests share: its plan, its engine and the twelve prompts' tokens."""
     run = current_run(request.config)
     case = next(each for each in run.cases.values() if each.route is edge_route)
@@ -53,17 +53,19 @@ async def edge_trial(
             raise  # Ending the run would lose the verdicts of the cases before this one.
         run.abort(error)
     yield case
-    await case.close(blame=False)  # An error here would be blamed on the next case.
+    await case.close()
 
 
 @pytest.fixture(scope="session")
-def edge_plan(edge_trial: Trial) -> Plan:
+def edge_plan(edge_trial: Case) -> Plan | None:
     """The plan for the model on the route, admitted or refused."""
     return edge_trial.plan
 
 
 @pytest_asyncio.fixture(loop_scope="session")
-async def edge_engine(request: pytest.FixtureRequest, edge_trial: Trial) -> AsyncIterator[Engine]:
+async def edge_engine(
+    request: pytest.FixtureRequest, edge_trial: Case
+) -> AsyncIterator[TextEngine]:
     """The loaded model. Requests that the test leaves running are cancelled."""
     run = current_run(request.config)
     await run.benchmarks.fit(edge_trial, request.node)

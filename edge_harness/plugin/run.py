@@ -12,14 +12,14 @@ from typing import Any, NoReturn
 
 import pytest
 
+from ..config.settings import CRITERIA
 from ..errors import BadInput, ExitStatus, HarnessError, Unverified
 from ..results.history import writing as history
 from ..results.record import NOT_APPLICABLE, Kind
 from ..results.verdict import Tally, Verdict, worst
 from ..routes.resolve import resolve
-from ..routes.route import CRITERIA
 from ..routes.table import Config
-from ..tasks.text.case import Trial
+from ..tasks.task import Case, case_on
 from . import terminal
 from .collection import UNCOLLECTED
 from .measuring.benchmarks import Benchmarks
@@ -45,9 +45,9 @@ class PytestRun:
         self.error: HarnessError | None = None
         """The bad input that ended the run, if some did."""
         self.was_interrupted = False
-        self.cases: dict[CaseKey, Trial] = {}
+        self.cases: dict[CaseKey, Case] = {}
         self._open: set[tuple[CaseKey, Kind]] = set()
-        self._selection = Selection(config, self.abort)
+        self._selection = Selection(config, self.case, self.abort)
         self._leave_case: Callable[[], None] = lambda: None
 
     @cached_property
@@ -55,12 +55,12 @@ class PytestRun:
         """The cases, in the order in which they run."""
         return [key for route in self.config.selected_routes() for key in self._keys_of(route)]
 
-    def case(self, key: CaseKey) -> Trial:
+    def case(self, key: CaseKey) -> Case:
         """Return the case. Its route is resolved on first use."""
         if key not in self.cases:
             settings = replace(self.config.route_settings[key.route], model=key.model)
             try:
-                self.cases[key] = Trial(resolve(self.config.routes[key.route], settings))
+                self.cases[key] = case_on(resolve(self.config.routes[key.route], settings))
             except BadInput as error:
                 self.abort(error)
         return self.cases[key]
@@ -131,8 +131,8 @@ class PytestRun:
         if case_of(item) and hasattr(item.config, "workerinput"):
             pytest.fail(_NO_XDIST, pytrace=False)
         if (key := case_of(item)) and kind_of(item) == "criterion":
-            route = self.case(key).route
-            if route.available and name_of(item) in set(CRITERIA).difference(route.spec.criteria):
+            case = self.case(key)
+            if case.route.available and name_of(item) in set(CRITERIA).difference(case.criteria):
                 self.notes[item](skip_code=NOT_APPLICABLE)
                 pytest.skip("not applicable")
 
@@ -197,7 +197,7 @@ class PytestRun:
             has_several = key.test_id != key.route
             title = f"{key.route}, {route.settings.model}" if has_several else key.route
             names = [name_of(it) for it in items if (case_of(it), kind_of(it)) == (key, kind)]
-            tally = Tally(title, kind, pending=names, criteria=route.spec.criteria)
+            tally = Tally(title, kind, pending=names, criteria=self.case(key).criteria)
             tally.left_out += session.config.stash.get(UNCOLLECTED, [])
             if kind == "criterion":
                 tally.scope = route.settings.only

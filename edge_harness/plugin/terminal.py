@@ -6,12 +6,11 @@ import re
 
 import pytest
 
-from ..config.settings import OPTIONS, dashed, pytest_flag
+from ..config.settings import CRITERIA, OPTIONS, dashed, pytest_flag
 from ..results.record import Record
 from ..results.verdict import Tally
-from ..routes.route import CRITERIA
 from ..tables import format_table
-from ..tasks.text.case import Trial
+from ..tasks.task import Case
 from .figures import describe_time, describe_windows, label_of, sweep_table
 
 _COLOURS = {"passed": "green", "PASS": "green", "failed": "red", "error": "red", "FAIL": "red"}
@@ -35,7 +34,7 @@ class ProgressHandler(logging.Handler):
                 terminal.flush()
 
 
-def show_table(terminal: pytest.TerminalReporter, case: Trial, tally: Tally) -> None:
+def show_table(terminal: pytest.TerminalReporter, case: Case, tally: Tally) -> None:
     dtype = f" in {case.loaded_dtype}" if case.loaded_dtype else ""
     terminal.write_line("")
     terminal.write_line(f"{case.route.name}: {case.route.settings.model}{dtype}", bold=True)
@@ -63,7 +62,7 @@ def show_spellings(terminal: pytest.TerminalReporter, records: list[Record]) -> 
         terminal.write_line(f"\nUnder pytest, the options named above are {', '.join(prefixed)}.")
 
 
-def show_verdict(terminal: pytest.TerminalReporter, case: Trial, tally: Tally) -> None:
+def show_verdict(terminal: pytest.TerminalReporter, case: Case, tally: Tally) -> None:
     line = f"{tally.title}{' benchmarks' if tally.kind == 'benchmark' else ''}: {tally.verdict}"
     if case.observed_device:
         line += f" on {case.observed_device}"

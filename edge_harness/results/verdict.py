@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 
+from ..config.settings import CRITERIA
 from ..errors import ExitStatus
-from ..routes.route import CRITERIA
 from .record import Kind, Record
 
 _MILDEST_FIRST = (ExitStatus.HELD, ExitStatus.REFUSED, ExitStatus.DID_NOT_HOLD, ExitStatus.BROKE)

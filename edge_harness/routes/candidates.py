@@ -27,7 +27,7 @@ def candidates(
             spec, own = config.routes[name], config.route_settings[name]
             if not named and str(device).partition(":")[0] not in spec.devices:
                 continue
-            if spec.backend == "server" and not for_text:
+            if spec.backend.is_external and not for_text:
                 raise BadInput(f"{name} generates text, and runs no graph. Choose another --route.")
             route = resolve(spec, replace(own, device=device or own.device), quick)
             if (attempt := (name, route.reason or route.device)) not in seen:

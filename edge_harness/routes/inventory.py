@@ -98,7 +98,7 @@ def ram_pool(route: ResolvedRoute) -> str:
 def _attempts(config: Config, name: str) -> list[ResolvedRoute]:
     """The route on each device that it finds, or once for a kind on which it is missing."""
     spec, settings, found = config.routes[name], config.route_settings[name], []
-    for kind in spec.devices if spec.backend != "server" else ():
+    for kind in filter(KIND_NAMES.__contains__, spec.devices):
         for number in itertools.count():
             route = resolve(spec, replace(settings, device=f"{kind}:{number}", mask=()))
             if route.available or not number:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
 
-from ..backends.server.discovery import Server, ServerMissing, find_server
 from ..config.settings import Settings
 from ..errors import Refusal, Refused
 from ..machine.hardware import NVIDIA
@@ -31,8 +30,6 @@ class ResolvedRoute:
     interpreter: Interpreter | None = None
     worker_script: Path = WORKER_SCRIPT
     refusal: Refusal | None = None
-    server: Server | None = None
-    """What answered at --url, on a route that has no worker."""
 
     @property
     def name(self) -> str:
@@ -55,10 +52,9 @@ class ResolvedRoute:
         """The interpreter of a route that has to be available."""
         if self.refusal:
             raise Refused(self.refusal)
-        if self.server:
+        if not self.interpreter:
             remedy = "Choose another --route."
             raise Refused(self.refusing("route_unavailable", "it only generates text.", remedy))
-        assert self.interpreter
         return self.interpreter
 
     @property
@@ -70,13 +66,13 @@ class ResolvedRoute:
 
     @property
     def uses_cpu_provider(self) -> bool:
-        provider = self.spec.provider
-        return provider is not None and provider.name == self.spec.cpu_provider.name
+        provider, cpu = self.spec.provider, self.spec.backend.cpu_provider
+        return bool(provider and cpu and provider.name == cpu.name)
 
     @property
-    def runs_exports(self) -> bool:
-        """Whether it can run a decoder that the harness exports. No NPU takes its shapes."""
-        return self.spec.export_target is not None and self.device.kind != "npu"
+    def versions(self) -> dict[str, str]:
+        """The runtime's versions, if they are known before a model is loaded."""
+        return {}
 
     @property
     def float32_runs_as(self) -> str:
@@ -85,11 +81,11 @@ class ResolvedRoute:
             self.spec.provider.float32_runs_as if self.spec.provider and is_accelerator else "fp32"
         )
 
-    def as_judge(self, on_cpu: bool) -> Self:
+    def as_reference(self, on_cpu: bool) -> Self:
         """The same interpreter with the shipped worker, since another is what is being judged."""
         route = replace(self, worker_script=WORKER_SCRIPT)
         if on_cpu:
-            spec = replace(self.spec, provider=self.spec.cpu_provider)
+            spec = replace(self.spec, provider=self.spec.backend.cpu_provider)
             return replace(route, spec=spec, device=Device("cpu"))
         return route
 
@@ -113,13 +109,16 @@ def resolve_named(config: Config, name: str) -> ResolvedRoute:
 
 def resolve_helper(spec: Route, settings: Settings, quick: bool = False) -> ResolvedRoute:
     """An exporter or a reference runs on the CPU, whichever device is under test."""
-    return resolve(spec, replace(settings, device=None, prefer=None, mask=()), quick)
+    return resolve_worker(spec, replace(settings, device=None, prefer=None, mask=()), quick)
 
 
 def resolve(spec: Route, settings: Settings, quick: bool = False) -> ResolvedRoute:
     """With `quick`, no runtime is loaded if its earlier answer still holds."""
-    if spec.backend == "server":
-        return _with_server(ResolvedRoute(spec, settings, Device("server")))
+    return spec.backend.resolve(spec, settings, quick)
+
+
+def resolve_worker(spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:
+    """Find an interpreter that has the route's runtime, and a device that the runtime sees."""
     variable = spec.variable("WORKER")
     script = Path(os.environ.get(variable) or WORKER_SCRIPT).absolute()
     kind = (settings.device or next(iter(spec.devices))).partition(":")[0]
@@ -132,16 +131,6 @@ def resolve(spec: Route, settings: Settings, quick: bool = False) -> ResolvedRou
         )
     route, devices = _with_interpreter(route, quick)
     return _with_device(route, devices) if route.available else route
-
-
-def _with_server(route: ResolvedRoute) -> ResolvedRoute:
-    try:
-        server = find_server(route.settings)
-    except ServerMissing as missing:
-        return route.missing(*missing.args)
-    settings = replace(route.settings, model=server.model)
-    device = replace(route.device, name=str(server))
-    return replace(route, settings=settings, device=device, server=server)
 
 
 def _with_interpreter(route: ResolvedRoute, quick: bool) -> tuple[ResolvedRoute, list[Device]]:

@@ -6,10 +6,11 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from ..config.profile import Profile, load_profile
-from ..config.settings import DEFAULT_MODEL, UNNAMED_MODEL, Settings, parse_given
+from ..config.settings import DEFAULT_MODEL, Settings, parse_given
 from ..config.values import suggest
 from ..errors import BadInput
-from .route import DEFAULT_ROUTE, ROUTES, SERVER_ROUTE, Route
+from .registry import installed_routes
+from .route import DEFAULT_ROUTE, SERVER_ROUTE, Route
 
 _OF_A_WORKER = ("route", "model", "dtype", "tokenizer")
 
@@ -49,7 +50,9 @@ class Config:
 def load_config(given: Mapping[str, object], spell: Callable[[str], str] = str) -> Config:
     overrides = parse_given(given, spell)
     profile = load_profile(overrides.get("host_profile"))
-    built = {name: _build_route(name, profile, ()) for name in {**ROUTES, **profile.routes}}
+    built = {
+        name: _build_route(name, profile, ()) for name in {**installed_routes(), **profile.routes}
+    }
     routes = {name: route for name, (route, _) in built.items()}
     shared = profile.settings
     if "url" in overrides and "route" not in overrides and _is_for_workers(shared, routes):
@@ -57,7 +60,7 @@ def load_config(given: Mapping[str, object], spell: Callable[[str], str] = str) 
         shared = {name: value for name, value in shared.items() if name not in _OF_A_WORKER}
     route_settings, models = {}, {}
     for name, (route, adjusted) in built.items():
-        default = {"model": (UNNAMED_MODEL if route.backend == "server" else DEFAULT_MODEL,)}
+        default = {"model": (route.backend.default_model,)}
         route_settings[name] = _merge(default, shared, adjusted, overrides)
         models[name] = tuple(dict.fromkeys((default | shared | adjusted | overrides)["model"]))
     settings = _merge(shared, overrides)
@@ -68,7 +71,7 @@ def load_config(given: Mapping[str, object], spell: Callable[[str], str] = str) 
 
 
 def _is_for_workers(settings: dict[str, Any], routes: dict[str, Route]) -> bool:
-    local = {name for name, route in routes.items() if route.backend != "server"}
+    local = {name for name, route in routes.items() if not route.backend.is_external}
     return bool(settings.get("route")) and local.issuperset(settings["route"])
 
 
@@ -85,20 +88,24 @@ def _build_route(
 ) -> tuple[Route, dict[str, Any]]:
     """A route as the profile has it, with the settings of its table and of its bases' tables."""
     if name not in profile.routes:
-        return ROUTES[name], {}
+        return installed_routes()[name], {}
     table = profile.routes[name]
     keys = dict(table.keys)
     base = keys.pop("base", name)
     where = f"{profile.path}: [routes.{name}]"
     inherited: dict[str, Any] = {}
-    if base == name and name in ROUTES:
-        route = ROUTES[name]
+    if base == name and name in installed_routes():
+        route = installed_routes()[name]
     elif base == name:
-        raise BadInput(f'{where} is a new route, so it needs a "base". {suggest(name, ROUTES)}')
+        raise BadInput(
+            f'{where} is a new route, so it needs a "base". {suggest(name, installed_routes())}'
+        )
     elif base in derived:
         raise BadInput(f"{where} is its own base, through {base}. Base it on a built-in route.")
-    elif base not in ROUTES and base not in profile.routes:
-        raise BadInput(f'{where} has the unknown base "{base}". {suggest(base, ROUTES)}')
+    elif base not in installed_routes() and base not in profile.routes:
+        raise BadInput(
+            f'{where} has the unknown base "{base}". {suggest(base, installed_routes())}'
+        )
     else:
         route, inherited = _build_route(base, profile, (*derived, name))
 

@@ -1,21 +1,9 @@
 """One request's tokens, as its consumer receives them."""
 
-import asyncio
 import time
-from collections import deque
-from collections.abc import Callable
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Self
-
-from ..client.worker import Worker
-from ..errors import WorkerError
-from ..models.tokenizer import TextStream
-from ..worker.wire.calls import Acknowledge, Cancel
-from ..worker.wire.messages import Chunk, End
-from ..worker.wire.protocol import MAX_CHUNK_TOKENS, STREAM_WINDOW_CHUNKS, ProtocolError
-
-# Each acknowledgement wakes a thread in the worker, which costs the decode loop a moment.
-_CHUNKS_TO_ACKNOWLEDGE = STREAM_WINDOW_CHUNKS // 2
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,117 +21,87 @@ class TokenEvent:
 
 @dataclass(frozen=True)
 class Usage:
-    prompt_tokens: int
+    """A request's counts and times. A value that the backend does not show is None."""
+
+    prompt_tokens: int | None
     completion_tokens: int
     """The tokens that were delivered."""
     finish_reason: str
     ttft_s: float | None
     decode_tok_s: float | None
-    """The tokens after the first, over the time from the first to the last."""
-    queued_s: float | None
-    device_s: float
-    """Time inside the runtime's calls for this request."""
+    """The tokens after the first chunk, over the time from that chunk to the last."""
     round_trip_s: float
-    transport_s: float
+    ttfr_s: float | None
+    """The time to the backend's first response, which need not contain a token."""
+    queued_s: float | None = None
+    device_s: float | None = None
+    """The time inside the runtime's calls for this request."""
+    transport_s: float | None = None
     """The part of the round trip that was spent outside the worker."""
+    cached_tokens: int | None = None
+    count_is_exact: bool = True
+    """False if a server gave no count, or a count that its token ids contradict."""
 
 
-class TokenStream:
+class TokenStream(ABC):
     """An async iterator of TokenEvent. Leaving `async with` early cancels the request."""
 
-    def __init__(
-        self,
-        worker: Worker,
-        number: int,
-        prompt: list[int],
-        text: TextStream,
-        check_not_starved: Callable[[], None],
-    ) -> None:
-        self.id, self.prompt_ids = number, prompt
+    def __init__(self, prompt_ids: list[int], max_tokens: int) -> None:
+        self.prompt_ids, self.max_tokens = prompt_ids, max_tokens
+        self.submitted_at = time.perf_counter()
         self.epoch = 0
-        self.events: list[TokenEvent] = []
-        """What the consumer has received so far."""
         self.dropped_tokens = 0
         """Tokens that were on their way when the request was cancelled."""
         self.late_tokens = 0
         """Tokens that the backend sent after it had said that the request was over."""
-        self._worker, self._text, self._check_not_starved = worker, text, check_not_starved
-        self._submitted_at = time.perf_counter()
-        self._chunks: deque[tuple[deque[tuple[int, float]], float]] = deque()
-        self._unacknowledged = 0
-        self._arrival: asyncio.Future[None] = asyncio.Future()
-        self._end: asyncio.Future[tuple[End, float]] = asyncio.Future()
 
     @property
-    def token_ids(self) -> list[int]:
-        return [event.token_id for event in self.events]
+    @abstractmethod
+    def events(self) -> list[TokenEvent]:
+        """The events that the consumer has received so far."""
+
+    @property
+    @abstractmethod
+    def token_ids(self) -> list[int] | None:
+        """The events' ids. None unless the backend gave the id of every token."""
+
+    @property
+    @abstractmethod
+    def token_times(self) -> list[float]:
+        """The time of each token so far, in seconds since `submitted_at`."""
+
+    @property
+    @abstractmethod
+    def has_ended(self) -> bool:
+        """Whether the backend has finished with the request. Events may still wait to be read."""
 
     @property
     def text(self) -> str:
         return "".join(event.text for event in self.events)
 
     @property
-    def has_ended(self) -> bool:
-        """Whether the backend has finished with it. Events may still wait to be read."""
-        return self._end.done()
-
-    @property
-    def is_paused(self) -> bool:
-        """Whether the backend waits for the consumer to catch up."""
-        return (
-            not self.has_ended and len(self._chunks) + self._unacknowledged >= STREAM_WINDOW_CHUNKS
-        )
+    def prefilled_tokens(self) -> int | None:
+        """The prompt tokens that the backend computed, if it is known."""
+        return len(self.prompt_ids)
 
     @property
     def usage(self) -> Usage:
         """The request's counts and times, once it has ended."""
         if not self.has_ended:
             raise RuntimeError("A stream has no usage until it is read to its end or cancelled.")
-        end, round_trip_s = self._end.result()
-        times = [event.time_s for event in self.events]
-        decoding_s = times[-1] - times[0] if times else 0
-        is_cut_short = self.dropped_tokens and end.reason != "error"
-        return Usage(
-            prompt_tokens=len(self.prompt_ids),
-            completion_tokens=len(times),
-            finish_reason="cancelled" if is_cut_short else end.reason,
-            ttft_s=times[0] if times else None,
-            decode_tok_s=(len(times) - 1) / decoding_s if decoding_s > 0 else None,
-            queued_s=end.queued_s,
-            device_s=end.device_s,
-            round_trip_s=round_trip_s,
-            transport_s=max(0.0, round_trip_s - end.worker_s),
-        )
+        return self._usage()
 
     async def __aenter__(self) -> Self:
         return self
 
-    async def __aexit__(self, *_: object) -> None:
-        if (self._chunks or not self.has_ended) and self._worker.is_usable:
-            await self.cancel()
+    @abstractmethod
+    async def __aexit__(self, *_: object) -> None: ...
 
     def __aiter__(self) -> Self:
         return self
 
-    async def __anext__(self) -> TokenEvent:
-        while not self._chunks:
-            if self.has_ended or self.epoch:
-                self._raise_if_failed()
-                raise StopAsyncIteration
-            if self._arrival.done():
-                self._arrival = asyncio.Future()
-            await self._worker.wait(
-                self._arrival, "make progress", before_blame=self._check_not_starved
-            )
-        tokens, received_s = self._chunks[0]
-        token, time_s = tokens.popleft()
-        if not tokens:
-            self._chunks.popleft()
-            self._acknowledge()
-        text = self._text.step(token, is_last=self.has_ended and not self._chunks)
-        event = TokenEvent(token, text, len(self.events), time_s, received_s, self.epoch)
-        self.events.append(event)
-        return event
+    @abstractmethod
+    async def __anext__(self) -> TokenEvent: ...
 
     async def finish(self) -> Self:
         """Read the stream to its end."""
@@ -151,47 +109,9 @@ class TokenStream:
             pass
         return self
 
+    @abstractmethod
     async def cancel(self) -> None:
-        """Deliver nothing more, and wait until the backend says that it has stopped."""
-        if not self.epoch:
-            self.epoch += 1
-            self.dropped_tokens += sum(len(tokens) for tokens, _ in self._chunks)
-            self._chunks.clear()
-            self._wake_consumer()
-            if not self.has_ended:
-                await self._worker.call(Cancel(self.id, self.epoch))
-        await self._worker.wait(self._end, "stop a cancelled request", "cancel_timeout")
-        self._raise_if_failed()
+        """Deliver nothing more, and tell the backend to stop."""
 
-    def receive(self, chunk: Chunk) -> None:
-        """Take a chunk from the worker. This is for the engine, not for consumers."""
-        elapsed_s = time.perf_counter() - self._submitted_at
-        if self.has_ended:
-            self.late_tokens += len(chunk.tokens)
-            return
-        if chunk.epoch != self.epoch:
-            self.dropped_tokens += len(chunk.tokens)
-        elif self.epoch:  # The worker knew of the cancel when it sent these.
-            self.late_tokens += len(chunk.tokens)
-        elif chunk.tokens:
-            # The chunk that ends a stream is sent even when the window is full.
-            if len(self._chunks) > STREAM_WINDOW_CHUNKS or len(chunk.tokens) > MAX_CHUNK_TOKENS:
-                raise ProtocolError("more tokens than the stream's window allows")
-            self._chunks.append((deque(chunk.tokens), elapsed_s))
-        if chunk.end:
-            self._end.set_result((chunk.end, elapsed_s))
-        self._wake_consumer()
-
-    def _wake_consumer(self) -> None:
-        if not self._arrival.done():
-            self._arrival.set_result(None)
-
-    def _acknowledge(self) -> None:
-        self._unacknowledged += 1
-        if self._unacknowledged >= _CHUNKS_TO_ACKNOWLEDGE:
-            self._worker.notify(Acknowledge(self.id, self._unacknowledged))
-            self._unacknowledged = 0
-
-    def _raise_if_failed(self) -> None:
-        if self.has_ended and (end := self._end.result()[0]).reason == "error":
-            raise WorkerError(f"{self._worker.route.name}: the request failed: {end.error}")
+    @abstractmethod
+    def _usage(self) -> Usage: ...

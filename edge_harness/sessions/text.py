@@ -1,74 +1,59 @@
-"""A loaded model that streams tokens."""
+"""The interface of a loaded text model, on a worker or on a server."""
 
-import itertools
-import weakref
+from abc import abstractmethod
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-from typing import Self
+from dataclasses import dataclass
 
-from ..backends.loading import Loading, prepare_loading
-from ..backends.server.session import ServerEngine
 from ..client.memory import MemoryUse
-from ..client.worker import Worker
 from ..config.settings import parse_given
-from ..errors import BadInput, ExitStatus, WorkerError
-from ..models.model import open_files
-from ..models.tokenizer import Prompt, TextStream, Tokenizer
+from ..errors import BadInput, Unverified
+from ..models.tokenizer import Prompt, TextCodec
 from ..planning.plan import Plan
-from ..planning.planner import choose_plan
-from ..planning.target import reserve
+from ..planning.planner import DEFAULT_CONTEXT, choose_plan
 from ..routes.table import load_config
-from ..worker.wire.calls import Cancel, GetStatus, SchedulerStatus, Submit
-from ..worker.wire.messages import Chunk
-from ..worker.wire.protocol import ProtocolError
-from .placement import Placement
+from .activity import Activity
+from .session import Session
 from .stream import TokenStream
 
 
-class TextEngine:
-    """Made by `open_engine`. It belongs to the event loop that opened it."""
+@dataclass(frozen=True)
+class Sampling:
+    ignore_eos: bool
+    with_ids: bool
+    max_tokens: int
+    temperature: float = 0
+    seed: int | None = None
+
+
+class TextEngine(Session):
+    """A text model that streams tokens. `open_engine` returns one."""
+
+    preallocates_cache = False
+    """Whether every sequence's KV cache is in memory from the start."""
+    bars_end_of_text = False
+    """Whether `ignore_eos` forbids that token, instead of generating past it."""
+    has_exited = holds_reservation = False
+    """Whether its processes were seen to exit, and whether the ledger still counts its memory."""
 
     def __init__(
-        self, loading: Loading, worker: Worker, tokenizer: Tokenizer, placement: Placement
+        self, plan: Plan, tokenizer: TextCodec, context_limit: int | None, max_num_seqs: int | None
     ) -> None:
-        self.plan, self.decoder, self.worker = loading.plan, loading.decoder, worker
-        self.tokenizer, self.placement = tokenizer, placement
-        self.preallocates_cache = loading.preallocates_cache
-        model, _, self.workload, self.budget = self.plan.admission()
-        self._vocabulary = range(model.architecture.vocabulary)
-        self._end_of_text = model.end_of_text()
-        self._ids = itertools.count()
-        # An ended stream is kept for as long as someone holds it, to count what comes late.
-        self._streams: weakref.WeakValueDictionary[int, TokenStream] = weakref.WeakValueDictionary()
+        self.plan, self.route, self.tokenizer = plan, plan.route, tokenizer
+        self.context_limit, self.max_num_seqs = context_limit, max_num_seqs
+        self.max_model_len = context_limit or DEFAULT_CONTEXT
+        is_halved = plan.dtype == "float32" and plan.route.float32_runs_as == "fp16"
+        self.precision = "float16" if is_halved else plan.dtype
+        """The coarsest type that it really computes in, which sets the parity bounds."""
         self._unfinished: set[TokenStream] = set()
-        worker.on_chunk = self._deliver
 
-    @classmethod
-    async def open(cls, plan: Plan) -> Self:
-        model, _, _, budget = plan.admission()
-        route, settings = plan.route, plan.route.settings
-        other = settings.tokenizer and open_files(settings.tokenizer, needs_weights=False)
-        tokenizer = Tokenizer(other or model.files)
-        loading = await prepare_loading(plan, route)
-        reservation = reserve(route, settings.model, budget.peak_bytes, budget.host_bytes)
-        worker = None
-        try:
-            worker = await Worker.start(route, f"{loading.runtime}-text", reservation)
-            placement = await loading.load_engine(worker)
-            await worker.memory()  # Its own report corrects the reservation.
-            return cls(loading, worker, tokenizer, placement)
-        except BaseException as error:
-            if isinstance(error, WorkerError):
-                error.exit_status = ExitStatus.REFUSED  # Nothing has run yet.
-            if worker:
-                await worker.close()
-            raise
+    @property
+    @abstractmethod
+    def is_usable(self) -> bool: ...
 
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+    @property
+    def runs_on_this_host(self) -> bool:
+        return True
 
     async def submit(
         self,
@@ -78,82 +63,56 @@ class TextEngine:
         temperature: float = 0,
         seed: int | None = None,
         ignore_eos: bool = False,
+        with_ids: bool = False,
     ) -> TokenStream:
-        """Start a request, or queue it if every slot is taken."""
-        sampling = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
-        request = {"max_tokens": self.plan.route.settings.max_tokens, **parse_given(sampling, str)}
-        ids = self.tokenizer.encode(prompt)
-        self._check_fits(ids, request["max_tokens"] or 0)
-        stream = TokenStream(
-            self.worker,
-            next(self._ids),
-            ids,
-            TextStream(self.tokenizer, ids),
-            self._check_slots_move,
-        )
-        self._streams[stream.id] = stream
-        self._unfinished.add(stream)
-        stop = [] if ignore_eos else self._end_of_text
-        try:
-            await self.worker.call(Submit(stream.id, 0, ids, stop, **request))
-        except BaseException:  # The caller gets no stream, so nobody else could cancel it.
-            self.worker.notify(Cancel(stream.id, epoch=1))
-            raise
-        return stream
+        """Start a request, or queue it if every slot is taken.
 
-    async def cancel_unfinished(self) -> None:
-        for stream in list(self._unfinished) if self.worker.is_usable else ():
-            await stream.cancel()
+        `with_ids` asks for token ids even from a server that is slower when it gives them.
+        """
+        given = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
+        chosen = {"max_tokens": self.route.settings.max_tokens, **parse_given(given, str)}
+        return await self._start(prompt, Sampling(ignore_eos, with_ids, **chosen))
 
-    async def status(self) -> SchedulerStatus:
-        return await self.worker.call(GetStatus())
+    @abstractmethod
+    async def activity(self) -> Activity:
+        """Return the backend's gauges and counters, or raise ActivityUnreadable."""
+
+    @abstractmethod
+    def process_ids(self) -> set[int]:
+        """Return the pids at the root of the backend's process tree, or raise Unreadable."""
 
     async def memory(self) -> MemoryUse:
-        return await self.worker.memory()
+        """Return the backend's peak memory so far."""
+        raise Unverified(f"{self.route.name} does not report its memory.")
 
-    async def close(self) -> None:
-        await self.worker.close()
+    async def greedy_ids(self, prompt: list[int], count: int) -> list[int] | None:
+        """Generate the ids another way, for a backend whose stream left some of them out."""
+        return None
+
+    async def raise_if_lost(self) -> None:
+        """Raise WorkerError if the backend died while no request was waiting for it."""
+
+    async def cancel_unfinished(self) -> None:
+        for stream in list(self._unfinished) if self.is_usable else ():
+            await stream.cancel()
+
+    @abstractmethod
+    async def _start(self, prompt: Prompt, sampling: Sampling) -> TokenStream: ...
 
     def _check_fits(self, ids: list[int], max_tokens: int) -> None:
-        limit = self.workload.max_model_len
-        if not ids:
-            raise BadInput("The prompt is empty. Give at least one token.")
-        if len(ids) + max_tokens > limit:
+        if ids and (limit := self.context_limit) and len(ids) + max_tokens > limit:
             raise BadInput(
                 f"A prompt of {len(ids)} tokens and {max_tokens} new ones exceed the context of "
                 f"{limit}. Shorten the prompt, lower --max-tokens or raise --max-model-len."
             )
-        if stranger := [token for token in ids if token not in self._vocabulary][:1]:
-            raise BadInput(
-                f"Token {stranger[0]} is outside the model's vocabulary of "
-                f"{len(self._vocabulary)}. Check that the tokenizer is the model's own."
-            )
-
-    def _check_slots_move(self) -> None:
-        if sum(stream.is_paused for stream in self._unfinished) >= self.workload.max_num_seqs:
-            raise BadInput(
-                "This request is queued behind streams that nobody reads. "
-                "Read or cancel those first, or raise --max-num-seqs."
-            )
-
-    def _deliver(self, chunk: Chunk) -> None:
-        if any(token not in self._vocabulary for token, _ in chunk.tokens):
-            raise ProtocolError("a token outside the model's vocabulary")
-        if stream := self._streams.get(chunk.stream):
-            stream.receive(chunk)
-            if stream.has_ended:
-                self._unfinished.discard(stream)
 
 
-Engine = TextEngine | ServerEngine
-
-
-async def load_engine(plan: Plan) -> Engine:
-    return await (ServerEngine if plan.route.server else TextEngine).open(plan)
+async def load_engine(plan: Plan) -> TextEngine:
+    return await plan.route.spec.backend.open_text(plan)
 
 
 @asynccontextmanager
-async def open_engine(**settings: object) -> AsyncIterator[Engine]:
+async def open_engine(**settings: object) -> AsyncIterator[TextEngine]:
     """Plan, prepare and load a model. Keywords are settings, as in `max_model_len=512`."""
     for name in settings.keys() & {"temperature", "seed"}:
         raise BadInput(f'"{name}" belongs to a request. Give it to submit().')

@@ -1,18 +1,16 @@
-"""Placement for PyTorch and vLLM, from the operators of a real step."""
+"""Measure placement from a trace of the operators that a real step ran."""
 
-from ..backends.ort.evidence import Split
 from ..models.graphs.work import NodeWork
 from ..routes.resolve import ResolvedRoute
 from ..worker.wire.evidence import Trace
-from .placement import Placement, weigh_split
-
-_DEVICE_TYPES = {"directml": "privateuseone"}
+from .placement import Placement, Split, weigh_split
 
 
 def measure_trace(route: ResolvedRoute, trace: Trace, layers: int = 0) -> Placement:
     """A decoder of `layers` has a product in each. A trace with fewer missed the real work."""
     assert route.spec.provider
     name = route.spec.provider.name
+    ours = {name, *route.spec.provider.aliases}
     blank = Placement(name, route.emulated)
     if not trace.operators:
         return blank.unmeasured("the runtime gave no trace of a real step")
@@ -22,7 +20,7 @@ def measure_trace(route: ResolvedRoute, trace: Trace, layers: int = 0) -> Placem
         )
     split = Split([], [])
     for each in trace.operators:
-        there = each.device == _DEVICE_TYPES.get(name, name) and each.op not in trace.fallbacks
+        there = each.device in ours and each.op not in trace.fallbacks
         node = NodeWork(each.op, each.op, each.multiply_adds, each.dtype)
         (split.on_device if there else split.on_cpu).append(node)
     # One that ran inside another operator is not in the trace, so its share is unknown.

@@ -7,7 +7,7 @@ from edge_harness.bench import batches
 from edge_harness.bench.cells import Cell
 from edge_harness.bench.soak import Soak, hold_load
 from edge_harness.bench.speeds import Batch, Timeline
-from edge_harness.bench.sweep import CellRuns, judge_cache, run_cell
+from edge_harness.bench.sweep import CellRuns, detect_prefix_cache, run_cell
 
 from ..support.fake_server import FakeServer
 
@@ -40,19 +40,24 @@ async def test_the_cached_phase_repeats_the_context_and_nothing_after_it():
 
 
 @pytest.mark.parametrize(
-    ("backend", "warm_s", "reported", "verdict"),
+    ("warm_s", "reported", "verdict"),
     [
-        ("ort", 0.1, None, (False, "backend")),
-        ("server", 0.1, 0, (False, "reported")),
-        ("server", 1.0, 896, (True, "reported")),
-        ("vllm", 0.2, None, (True, "timing")),
-        ("vllm", 0.9, None, (False, "timing")),
+        (0.1, 0, (False, "reported")),
+        (1.0, 896, (True, "reported")),
+        (0.2, None, (True, "timing")),
+        (0.9, None, (False, "timing")),
     ],
 )
-def test_a_cache_is_claimed_only_on_evidence(backend, warm_s, reported, verdict):
+def test_a_cache_is_claimed_only_on_evidence(warm_s, reported, verdict):
     cold, warm = Timeline(0, 0, [1.0], 1000), Timeline(0, 0, [warm_s], 1000, reported)
-    seen = judge_cache(backend, Cell(100, 1, 900, 1, "cached"), [cold], [warm])
+    seen = detect_prefix_cache(Cell(100, 1, 900, 1, "cached"), [cold], [warm])
     assert (seen.was_used, seen.basis) == verdict
+
+
+async def test_a_backend_without_a_prefix_cache_is_never_credited_with_one(open_tiny):
+    async with open_tiny(runs=1, warmup_runs=0) as engine:
+        await run_cell(engine, runs := CellRuns(Cell(8, 2, 32, 1, "cached")))
+    assert (runs.prefix_cache.was_used, runs.prefix_cache.basis) == (False, "backend")
 
 
 @pytest.mark.parametrize("fault", ["error_event", "no_finish_reason", "stops_at_eos"])

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from edge_harness.cli.main import main
-from edge_harness.routes.route import ROUTES
+from edge_harness.routes.registry import installed_routes
 
 from ..support.commands import harness, harness_process, read_history
 
@@ -13,7 +13,7 @@ def test_routes_lists_each_with_an_interpreter_or_a_reason():
     ran = harness("routes")
     routes = {route["name"]: route for route in ran.json["routes"]}
 
-    assert (ran.status, list(routes)) == (0, list(ROUTES))
+    assert (ran.status, list(routes)) == (0, list(installed_routes()))
     assert routes["ort-cpu"]["available"]
     assert all(
         route["interpreter" if route["available"] else "reason"] for route in routes.values()
@@ -77,8 +77,8 @@ def test_json_replaces_an_earlier_result_whatever_its_name():
 
 
 def test_a_missing_route_counts_only_when_it_is_named(tiny_model, monkeypatch):
-    for name in ROUTES.keys() - {"ort-cpu"}:
-        monkeypatch.setenv(ROUTES[name].variable("PYTHON"), "absent")
+    for name in installed_routes().keys() - {"ort-cpu"}:
+        monkeypatch.setenv(installed_routes()[name].variable("PYTHON"), "absent")
     accept = ("accept", "--model", tiny_model, "--only", "placement", "--route")
 
     everywhere = harness(*accept, "all")

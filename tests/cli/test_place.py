@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from edge_harness.backends.ort.routes import CPU_PROVIDER
 from edge_harness.cli.main import main
-from edge_harness.routes.route import CPU_PROVIDER, ROUTES
+from edge_harness.routes.registry import installed_routes
 
 from ..support import graphs
 from ..support.graphs import dense, place, refusal_codes, write_graph
@@ -154,7 +155,9 @@ def test_a_graph_that_the_provider_cannot_run_is_refused_with_its_message():
 )
 def test_a_provider_that_is_missing_or_takes_nothing_is_never_timed(monkeypatch, provider, code):
     monkeypatch.setitem(
-        ROUTES, "ort-cpu", replace(ROUTES["ort-cpu"], provider=replace(CPU_PROVIDER, name=provider))
+        installed_routes(),
+        "ort-cpu",
+        replace(installed_routes()["ort-cpu"], provider=replace(CPU_PROVIDER, name=provider)),
     )
     ran = place(dense(), "--min-placement", 0)
 
@@ -163,8 +166,8 @@ def test_a_provider_that_is_missing_or_takes_nothing_is_never_timed(monkeypatch,
 
 
 def test_the_cpu_is_taken_only_when_asked_for(monkeypatch):
-    for name in ROUTES.keys() - {"ort-cpu"}:
-        monkeypatch.setenv(ROUTES[name].variable("PYTHON"), "absent")
+    for name in installed_routes().keys() - {"ort-cpu"}:
+        monkeypatch.setenv(installed_routes()[name].variable("PYTHON"), "absent")
     unasked = place(dense(), route=None)
 
     assert (unasked.status, refusal_codes(unasked)[-1]) == (2, "no_runnable_device")

@@ -6,11 +6,12 @@ from pathlib import Path
 import pytest
 
 from edge_harness import WorkerError
+from edge_harness.backends.ort.routes import CPU_PROVIDER
 from edge_harness.client.worker import Worker
 from edge_harness.config.settings import Settings
 from edge_harness.planning.ledger import LEDGER
+from edge_harness.routes.registry import installed_routes
 from edge_harness.routes.resolve import resolve
-from edge_harness.routes.route import CPU_PROVIDER, ROUTES
 from edge_harness.worker.wire.calls import Call, Generate, LoadCheckpoint
 from edge_harness.worker.wire.evidence import Operator, Trace
 
@@ -47,7 +48,9 @@ class Unknown(Call[None], op="serve"):
 def own_route(lister="devices", quick=False, **settings):
     Path("own.py").write_text(BACKEND)
     provider = replace(CPU_PROVIDER, name="own", lister=lister and f"{Path.cwd()}/own.py:{lister}")
-    return resolve(replace(ROUTES["ort-cpu"], provider=provider), Settings(**settings), quick)
+    return resolve(
+        replace(installed_routes()["ort-cpu"], provider=provider), Settings(**settings), quick
+    )
 
 
 async def test_a_service_in_a_file_gets_typed_calls_and_its_replies_are_checked():

@@ -7,8 +7,8 @@ import pytest
 from edge_harness.config.settings import Settings
 from edge_harness.planning.planner import make_plan
 from edge_harness.routes.interpreters.interpreter import Interpreter
+from edge_harness.routes.registry import installed_routes
 from edge_harness.routes.resolve import ResolvedRoute
-from edge_harness.routes.route import ROUTES
 from edge_harness.worker.wire.device import Device
 
 from ..support.commands import harness
@@ -16,7 +16,7 @@ from ..support.models import write_checkpoint
 
 
 def plan(route, model, **settings):
-    spec, chosen = ROUTES[route], Settings(model=str(model), **settings)
+    spec, chosen = installed_routes()[route], Settings(model=str(model), **settings)
     device = Device(next(iter(spec.devices)))
     return make_plan(ResolvedRoute(spec, chosen, device, Interpreter(sys.executable)))
 

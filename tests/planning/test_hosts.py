@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from edge_harness.machine.hardware import HOST_RAM
 from edge_harness.planning.planner import choose_plan
 from edge_harness.routes.interpreters.interpreter import Interpreter
-from edge_harness.routes.route import ROUTES
+from edge_harness.routes.registry import installed_routes
 from edge_harness.routes.table import load_config
 from edge_harness.worker.wire.device import Device, Inspection
 
@@ -60,7 +60,9 @@ def install(monkeypatch):
         monkeypatch.setattr(Interpreter, "inspect", inspect)
         Path("python.exe").touch()
         for name in ("ort-dml", "ort-vitisai"):
-            monkeypatch.setenv(ROUTES[name].variable("PYTHON"), str(Path("python.exe").absolute()))
+            monkeypatch.setenv(
+                installed_routes()[name].variable("PYTHON"), str(Path("python.exe").absolute())
+            )
         return asked
 
     return use
@@ -107,7 +109,7 @@ def test_a_container_has_its_limit_and_says_what_is_absent(host, install, plan):
     host.files({"proc/self/cgroup": "0::/\n", **limit})
     asked = install(torch_cpu=[CPU])
     assert harness("plan", "--model", sparse_checkpoint("small", 0.5)).status == 0
-    assert not [name for name in asked if "cpu" not in ROUTES[name].devices]
+    assert not [name for name in asked if "cpu" not in installed_routes()[name].devices]
 
     listed = harness("devices")
     assert listed.json["absent"] == ["gpu_discrete", "gpu_integrated", "npu"]
@@ -235,4 +237,4 @@ def test_a_recorded_host_has_the_reserve_of_its_own_platform(system):
         return planned.json["budget"]["runtime_bytes"]
 
     measured = runtime_bytes("Linux-6.1-x86_64-with-glibc2.36")
-    assert runtime_bytes(system) - measured == ROUTES["torch-cpu"].runtime_reserve
+    assert runtime_bytes(system) - measured == installed_routes()["torch-cpu"].runtime_reserve

@@ -12,7 +12,7 @@ from edge_harness.planning.ledger import LEDGER
 from edge_harness.planning.planner import choose_plan, make_plan
 from edge_harness.routes.resolve import resolve_named
 from edge_harness.routes.table import load_config
-from edge_harness.sessions.text import TextEngine
+from edge_harness.sessions.text import load_engine
 from edge_harness.tasks.text.memory import fill_and_close
 from edge_harness.worker.wire.device import Device
 
@@ -56,7 +56,7 @@ async def test_a_gpus_peak_is_its_own_figure_or_unknown(
     Host(monkeypatch, tmp_path / "root").nvml("580.95", ("RTX 4090", (8, 9), 8 * GIB, 8 * GIB))
     monkeypatch.setattr(memory, "vram_of", lambda pids: vram)
     plan = make_plan(replace(route, device=Device("gpu_discrete")))
-    async with await TextEngine.open(plan) as engine:
+    async with await load_engine(plan) as engine:
         assert set(engine.worker.reservation.pools) == {"vram:0", "host_ram"}
         seen = await fill_and_close(engine)
 

@@ -4,8 +4,8 @@ import pytest
 
 from benchmarks.simulated_runs import simulate
 from edge_harness.backends.server.discovery import UNNAMED_MODEL
+from edge_harness.config.settings import CRITERIA
 from edge_harness.planning import planner
-from edge_harness.routes.route import CRITERIA
 
 from ..support.commands import harness, read_history
 from ..support.histories import (

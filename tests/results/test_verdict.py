@@ -1,9 +1,9 @@
 import pytest
 
+from edge_harness.config.settings import CRITERIA
 from edge_harness.errors import ExitStatus
 from edge_harness.results.record import Record
 from edge_harness.results.verdict import Tally, worst
-from edge_harness.routes.route import CRITERIA
 
 ALL_PASSED = dict.fromkeys(CRITERIA, "passed")
 

@@ -10,7 +10,7 @@ import pytest
 from edge_harness.machine import windows
 from edge_harness.routes import setup as environments
 from edge_harness.routes.interpreters.locate import usual_interpreters
-from edge_harness.routes.route import ROUTES
+from edge_harness.routes.registry import installed_routes
 
 from ..support.commands import harness
 
@@ -42,7 +42,7 @@ def test_a_failed_build_gives_the_cause_without_secrets_and_is_not_used():
 
     assert (ran.status, ran.json["error"]["code"]) == (2, "route_unavailable")
     assert "No route to https://[hidden]@index" in ran.json["error"]["message"]
-    assert environments.built_interpreter(ROUTES["ort-qnn"]) is None
+    assert environments.built_interpreter(installed_routes()["ort-qnn"]) is None
 
 
 @pytest.mark.parametrize(
@@ -67,4 +67,4 @@ def test_the_vendors_newest_interpreter_is_tried_first(monkeypatch, tmp_path):
     for python in pythons:
         python.parent.mkdir(parents=True)
         python.touch()
-    assert usual_interpreters(ROUTES["ort-vitisai"])[:2] == list(map(str, pythons))
+    assert usual_interpreters(installed_routes()["ort-vitisai"])[:2] == list(map(str, pythons))

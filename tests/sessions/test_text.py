@@ -151,7 +151,7 @@ async def test_chunk_size_and_cache_kind_leave_the_tokens_alone(open_tiny, model
         async with open_tiny(**settings) as engine:
             outputs.append(await tokens(engine, "A prompt of several chunks, and one"))
 
-    assert not engine.decoder.layout.shares_cache
+    assert not engine.loading.call.layout.shares_cache
     assert outputs[0] == outputs[1] == outputs[2]
 
 

@@ -1,15 +1,15 @@
 import pytest
 
 from edge_harness.config.settings import Settings
+from edge_harness.routes.registry import installed_routes
 from edge_harness.routes.resolve import ResolvedRoute
-from edge_harness.routes.route import ROUTES
 from edge_harness.sessions.trace import measure_trace
 from edge_harness.worker.wire.device import Device
 from edge_harness.worker.wire.evidence import Operator, Trace
 
 
 def measure(route, operators, layers=0, **fallbacks):
-    resolved = ResolvedRoute(ROUTES[route], Settings(), Device("gpu_discrete"))
+    resolved = ResolvedRoute(installed_routes()[route], Settings(), Device("gpu_discrete"))
     trace = Trace(operators and [Operator(*each) for each in operators], fallbacks)
     return measure_trace(resolved, trace, layers)
 

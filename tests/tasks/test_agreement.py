@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from edge_harness.tasks.text.agreement import Agreement, Bound, compare
+from edge_harness.tasks.text.parity.agreement import Agreement, Bound, compare
 
 
 def test_a_divergence_shows_eight_ids_from_each_side():

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from edge_harness.tasks.graph.outputs import check_outputs
+from edge_harness.tasks.outputs import check_outputs
 
 SIGNAL = np.random.default_rng(0).standard_normal(1000)
 

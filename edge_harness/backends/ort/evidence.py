@@ -1,11 +1,11 @@
 """What a runtime recorded of a session, and which of the graph's own nodes it speaks of."""
 
 import re
-from dataclasses import dataclass
 
 import msgspec
 
 from ...models.graphs.work import NodeWork, may_be_heavy
+from ...sessions.placement import Split
 from ...worker.wire.evidence import AssignedNode
 
 _NPU_NAMES = ("NPU", "DPU")  # VITIS_EP_CPU is the CPU, though ONNX Runtime credits the provider.
@@ -42,14 +42,6 @@ def read_vendor_report(document: object) -> VendorReport | None:
     except msgspec.ValidationError:
         return None
     return None if report.npu_share() is None else report
-
-
-@dataclass(frozen=True)
-class Split:
-    """The graph's own nodes. Those that the runtime folded away are in neither list."""
-
-    on_device: list[NodeWork]
-    on_cpu: list[NodeWork]
 
 
 def split_by_assignment(work: list[NodeWork], nodes: list[AssignedNode], ours: set[str]) -> Split:

@@ -5,8 +5,10 @@ from typing import Any
 
 from yarl import URL
 
-from ...config.address import KEY_VARIABLE, ask, quoted, server_root, shown, under
+from ...config.address import server_root, shown, under
 from ...config.settings import UNNAMED_MODEL, Settings
+from ...routes.resolve import ResolvedRoute
+from .http import KEY_VARIABLE, ask, quoted
 
 _PATIENCE_S = 30.0
 _FAMILIES = ("vllm", "llamacpp", "sglang")
@@ -31,19 +33,22 @@ class Server:
     def address(self) -> str:
         return shown(self.root)
 
-    @property
-    def versions(self) -> dict[str, str]:
-        return {self.family or "server": self.version or "unknown"}
-
     def __str__(self) -> str:
         name = " ".join(filter(None, [self.family, self.version]))
         return f"{name} at {self.address}" if name else self.address
 
 
-def find_server(settings: Settings) -> Server:
-    if not settings.url:
-        raise ServerMissing("no server was named.", "Give its address as --url.")
-    root, patience_s = server_root(settings.url), min(settings.start_timeout, _PATIENCE_S)
+@dataclass(frozen=True, kw_only=True)
+class ServerRoute(ResolvedRoute):
+    server: Server
+
+    @property
+    def versions(self) -> dict[str, str]:
+        return {self.server.family or "server": self.server.version or "unknown"}
+
+
+def find_server(url: str, settings: Settings) -> Server:
+    root, patience_s = server_root(url), min(settings.start_timeout, _PATIENCE_S)
     api, listed = _list_models(root, patience_s)
     model = _choose_model(settings, listed, shown(root))
     card = listed.get(model) or next(iter(listed.values()), {})
@@ -69,7 +74,7 @@ def _list_models(root: URL, patience_s: float) -> tuple[URL, dict[str, dict[str,
             status, answer = ask(under(api, "models"), patience_s)
         except OSError as error:
             raise ServerMissing(
-                f"nothing answers at {address} ({error.strerror or error}).",
+                f"nothing answers at {address} ({error}).",
                 "Start the server, or correct --url.",
             ) from None
         cards = answer.get("data") if isinstance(answer, dict) else None

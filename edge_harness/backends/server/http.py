@@ -1,14 +1,20 @@
-"""Bounded requests to a server, which follow no redirect to another address."""
+"""The HTTP client. A request goes only to the address that was given: no redirect is followed."""
 
-from typing import Self
+import asyncio
+import base64
+import json
+import os
+from typing import Any
 
 import aiohttp
+from yarl import URL
 
-from ...config.address import MOST_BYTES, credentials, parse_url, quoted, server_root, shown, under
-from ...errors import WorkerError
-from .metrics import MetricsUnreadable, ServerLoad, parse_load
+from ...config.secrets import HIDDEN
+from ...errors import BadInput, WorkerError
+from ..threads import in_daemon_thread
 
-_METRICS_TIMEOUT_S = 10.0
+KEY_VARIABLE = "OPENAI_API_KEY"
+MOST_BYTES = 16 << 20
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
@@ -43,51 +49,63 @@ def describe_failure(error: BaseException) -> str:
     return quoted(str(error) or "no answer in time")
 
 
-class MetricsPage:
-    """A server's Prometheus page: `metrics_url`, or else the `/metrics` of `url`."""
+async def fetch(
+    url: URL, timeout_s: float, body: object = None, key_for: URL | None = None
+) -> tuple[int, bytes]:
+    """GET the address, or POST `body` as JSON. Return the status and the body, or raise OSError.
 
-    def __init__(self, url: str | None, metrics_url: str | None = None) -> None:
-        root = server_root(url) if url else None
-        if metrics_url:
-            page = parse_url(metrics_url, "--metrics-url")
-            self._url = under(page, "metrics") if page.path == "/" else page
-        else:
-            assert root
-            self._url = under(root, "metrics")
-        self.address = shown(self._url)
-        self._headers = credentials(self._url, root)
-        self._session: aiohttp.ClientSession | None = None
+    The API key is sent only if `url` has the same origin as `key_for`.
+    """
+    method, headers = "GET" if body is None else "POST", credentials(url, key_for)
+    try:
+        async with (
+            asyncio.timeout(timeout_s),
+            new_session() as session,
+            session.request(
+                method, url.with_user(None), json=body, headers=headers, allow_redirects=False
+            ) as response,
+        ):
+            return response.status, await read_bounded(response)
+    except NETWORK_ERRORS as error:
+        raise OSError(describe_failure(error)) from None
 
-    async def __aenter__(self) -> Self:
-        return self
 
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+def ask(url: URL, timeout_s: float, body: object = None) -> tuple[int, Any]:
+    """Call `fetch` and block, even inside an event loop. Return the status and the parsed JSON."""
+    status, data = in_daemon_thread(lambda: asyncio.run(fetch(url, timeout_s, body, url))).result()
+    return status, as_json(data)
 
-    async def read(self, timeout_s: float = _METRICS_TIMEOUT_S) -> ServerLoad:
-        """Raises MetricsUnreadable, or UnknownMetrics for a page without the known gauges."""
-        self._session = self._session or new_session()
-        url, timeout = self._url.with_user(None), aiohttp.ClientTimeout(total=timeout_s)
-        try:
-            for _ in range(2):  # A mounted page sends /metrics on to /metrics/.
-                async with self._session.get(
-                    url, headers=self._headers, timeout=timeout, allow_redirects=False
-                ) as response:
-                    if response.status == 200:
-                        page = (await read_bounded(response)).decode(errors="replace")
-                        return parse_load(page, self.address)
-                if response.status not in (301, 302, 307, 308):
-                    break
-                url = url.with_path(f"{url.path.rstrip('/')}/").with_query(url.query)
-            problem = f"HTTP {response.status}"
-        except NETWORK_ERRORS as error:
-            problem = describe_failure(error)
-        raise MetricsUnreadable(
-            f"{self.address} cannot be read ({problem}). llama-server needs --metrics and SGLang "
-            "--enable-metrics; if the page is elsewhere, give it as --metrics-url."
-        )
 
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
-            self._session = None
+def credentials(target: URL, server: URL | None) -> dict[str, str]:
+    """The key is for the server under test alone. A password in the address takes its place."""
+    if target.user or target.password:
+        pair = f"{target.user or ''}:{target.password or ''}".encode()
+        return {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
+    key = os.environ.get(KEY_VARIABLE, "").strip()
+    if not key or server is None or _origin(target) != _origin(server):
+        return {}
+    if not (key.isascii() and key.isprintable()):
+        raise BadInput(f"{KEY_VARIABLE} has a character that no key has. Set it again.")
+    return {"Authorization": f"Bearer {key}"}
+
+
+def quoted(said: object) -> str:
+    """A server's words, fit for a message. Some servers repeat the key that they reject."""
+    if isinstance(said, dict):
+        said = next((said[key] for key in ("error", "message", "detail") if said.get(key)), "")
+        return quoted(said)
+    text, key = str(said or ""), os.environ.get(KEY_VARIABLE, "").strip()
+    text = " ".join((text.replace(key, HIDDEN) if key else text).split())
+    return "".join(filter(str.isprintable, text[:400]))
+
+
+def as_json(body: bytes) -> Any:
+    """Or as text, where it is not JSON."""
+    try:
+        return json.loads(body)
+    except (ValueError, RecursionError):
+        return body.decode(errors="replace")
+
+
+def _origin(url: URL) -> tuple[object, ...]:
+    return url.scheme, url.host, url.port

@@ -3,13 +3,14 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Self
+from typing import Any
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from ...errors import BadInput, HarnessError
+from ...config.address import parse_url, server_root, shown, under
+from ...errors import BadInput
+from ...sessions.activity import Activity, ActivityUnreadable
+from .http import fetch
 
 _NAMES = {
     "vllm": {
@@ -39,89 +40,51 @@ _NAMES = {
     },
 }
 _GAUGES = ("running", "waiting")
-_COUNTERS = (
-    *("generated", "prompt_tokens", "steps", "preemptions"),
-    *("drafts", "draft_tokens", "accepted_tokens"),
-)
-
 # vLLM's page has 66 kB, and the library's parser is slow: it gets only the lines that matter.
 # Some exporters write "_" for the ":" in a name.
 _ANY_NAME = "|".join(f"{family}[:_](?:{'|'.join(names)})" for family, names in _NAMES.items())
 _LINE = re.compile(rf"\n[ \t]*((?:{_ANY_NAME})[{{ \t][^\r\n]*)")
 
 
-class UnknownMetrics(BadInput):
+class UnknownMetrics(ActivityUnreadable, BadInput):
     """The page is not that of a server whose gauges are known."""
 
-
-class MetricsUnreadable(HarnessError):
-    """The page did not come, or a figure on it is no count."""
-
-    code = "metrics_unreadable"
+    code = BadInput.code
 
 
-@dataclass(frozen=True)
-class Speculation:
-    drafts: int
-    draft_tokens: int
-    accepted_tokens: int
-    accepted_by_position: list[int]
-    acceptance_length: float
-    """The tokens that a draft yields, with the one that the model adds itself."""
-    acceptance_rate: float | None
+class MetricsPage:
+    """A server's Prometheus page: `metrics_url`, or else the `/metrics` of `url`."""
+
+    def __init__(self, url: str | None, metrics_url: str | None = None) -> None:
+        self._root = server_root(url) if url else None
+        if metrics_url:
+            page = parse_url(metrics_url, "--metrics-url")
+            self._url = under(page, "metrics") if page.path == "/" else page
+        else:
+            assert self._root
+            self._url = under(self._root, "metrics")
+
+    async def read(self, timeout_s: float = 10.0) -> Activity:
+        url, address = self._url, shown(self._url)
+        try:
+            status, page = await fetch(url, timeout_s, key_for=self._root)
+            if status in (301, 302, 307, 308):  # A mounted page redirects /metrics to /metrics/.
+                url = url.with_path(f"{url.path.rstrip('/')}/").with_query(url.query)
+                status, page = await fetch(url, timeout_s, key_for=self._root)
+            if status != 200:
+                raise OSError(f"HTTP {status}")
+        except OSError as error:
+            raise ActivityUnreadable(
+                f"{address} cannot be read ({error})",
+                "llama-server needs --metrics and SGLang --enable-metrics; if the page is "
+                "elsewhere, give it as --metrics-url.",
+            ) from None
+        return parse_load(page.decode(errors="replace"), address)
 
 
-@dataclass(frozen=True)
-class ServerLoad:
-    """One reading, summed over the server's engines. A counter that it lacks is None."""
-
-    family: str
-    running: int
-    waiting: int
-    generated: int | None = None
-    """Only vLLM's is live. llama.cpp adds a request's tokens at its end, if its client stayed."""
-    prompt_tokens: int | None = None
-    """llama.cpp leaves out those that it had cached."""
-    steps: int | None = None
-    """llama.cpp's decode calls, prefill included. It is live."""
-    preemptions: int | None = None
-    drafts: int | None = None
-    draft_tokens: int | None = None
-    accepted_tokens: int | None = None
-    accepted_by_position: Mapping[int, int] = field(default_factory=dict)
-
-    @property
-    def requests(self) -> int:
-        return self.running + self.waiting
-
-    def fell_since(self, earlier: Self) -> list[str]:
-        """The counters that went down or vanished, as they do when a server restarts."""
-        pairs = {name: (getattr(earlier, name), getattr(self, name)) for name in _COUNTERS}
-        return [name for name, (then, now) in pairs.items() if (now or 0) < (then or 0)]
-
-    def gain_since(self, earlier: Self, counter: str) -> int | None:
-        """SGLang shows a counter only once it has counted, so an absent one starts from 0."""
-        now: int | None = getattr(self, counter)
-        return None if now is None else now - (getattr(earlier, counter) or 0)
-
-    def speculation_since(self, earlier: Self) -> Speculation | None:
-        """None if nothing was drafted in between, or if the server restarted."""
-        drafts = self.gain_since(earlier, "drafts")
-        accepted = self.gain_since(earlier, "accepted_tokens")
-        if not drafts or accepted is None or self.fell_since(earlier):
-            return None
-        drafted = self.gain_since(earlier, "draft_tokens") or 0
-        by_position = [
-            count - earlier.accepted_by_position.get(position, 0)
-            for position, count in sorted(self.accepted_by_position.items())
-        ]
-        rate = accepted / drafted if drafted else None
-        return Speculation(drafts, drafted, accepted, by_position, 1 + accepted / drafts, rate)
-
-
-def parse_load(page: str, source: str = "The metrics page") -> ServerLoad:
+def parse_load(page: str, source: str = "The metrics page") -> Activity:
     lines = _LINE.findall("\n" + page.removeprefix("\N{BYTE ORDER MARK}"))
-    totals: dict[str, int] = defaultdict(int)
+    totals: dict[str, Any] = defaultdict(int)
     by_position: dict[int, int] = defaultdict(int)
     families = set()
     for line in lines:
@@ -132,15 +95,15 @@ def parse_load(page: str, source: str = "The metrics page") -> ServerLoad:
             elif not (meaning in _GAUGES and labels.get("priority")):  # SGLang's parts of a total.
                 totals[meaning] += count
         except (ValueError, LookupError):
-            raise MetricsUnreadable(f"{source} has a line that is no count: {line:.200}") from None
+            raise ActivityUnreadable(f"{source} has a line that is no count: {line:.200}") from None
         families.add(family)
     if "running" not in totals:
         raise UnknownMetrics(
-            f"{source} has none of the known gauges: {_known_gauges()}. "
-            "Give the page of a vLLM, llama.cpp or SGLang server as --metrics-url."
+            f"{source} has none of the known gauges: {_known_gauges()}",
+            "Give the page of a vLLM, llama.cpp or SGLang server as --metrics-url.",
         )
     totals.setdefault("waiting", 0)
-    return ServerLoad("+".join(sorted(families)), **totals, accepted_by_position=dict(by_position))
+    return Activity(**totals, accepted_by_position=dict(by_position), is_lazy="sglang" in families)
 
 
 def _read_line(line: str) -> tuple[str, str, dict[str, str], int]:

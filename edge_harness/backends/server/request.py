@@ -7,10 +7,10 @@ import aiohttp
 import msgspec
 from yarl import URL
 
-from ...config.address import KEY_VARIABLE, as_json, credentials, quoted, under
+from ...config.address import under
 from ...models.tokenizer import Prompt, as_source
 from .discovery import Server
-from .http import new_session, read_bounded
+from .http import KEY_VARIABLE, as_json, credentials, new_session, quoted, read_bounded
 from .streaming.events import BrokenStream
 from .tokenizer import ServerTokenizer
 
@@ -49,11 +49,11 @@ class Requester:
         while True:
             path, body = self._in_form(prompt, forms[0])
             body |= {key: value for key, value in options.items() if key not in self._rejected}
-            response = await self.post(under(self._server.api, path), body, on_send)
+            response = await self._post(under(self._server.api, path), body, on_send)
             if response.status == 200:
                 self._form = forms[0]
                 return await _as_stream(response)
-            refusal = await describe_refusal(response)
+            refusal = await _describe_refusal(response)
             may_retry = self._server.family is None and response.status in _NOT_UNDERSTOOD
             if may_retry and (
                 named := [key for key in _OPTIONAL if key in body and key in refusal]
@@ -70,8 +70,8 @@ class Requester:
             else:
                 forms = forms[1:]
 
-    async def post(
-        self, url: URL, body: dict[str, Any], on_send: Callable[[], None] = lambda: None
+    async def _post(
+        self, url: URL, body: dict[str, Any], on_send: Callable[[], None]
     ) -> aiohttp.ClientResponse:
         data = msgspec.json.encode({"model": self._server.model, **body})
         on_send()
@@ -96,7 +96,7 @@ class Requester:
         return "chat/completions", {"messages": source}
 
 
-async def describe_refusal(response: aiohttp.ClientResponse) -> str:
+async def _describe_refusal(response: aiohttp.ClientResponse) -> str:
     async with response:
         words = quoted(as_json(await read_bounded(response)))
     remedy = f" Set {KEY_VARIABLE} to the server's key." if response.status in (401, 403) else ""
@@ -105,5 +105,5 @@ async def describe_refusal(response: aiohttp.ClientResponse) -> str:
 
 async def _as_stream(response: aiohttp.ClientResponse) -> aiohttp.ClientResponse:
     if response.content_type in ("application/json", "text/html"):
-        raise BrokenStream(f"it did not stream, but answered {await describe_refusal(response)}")
+        raise BrokenStream(f"it did not stream, but answered {await _describe_refusal(response)}")
     return response

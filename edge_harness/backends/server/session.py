@@ -1,184 +1,110 @@
-"""A model behind an OpenAI-compatible server, with the interface of a TextEngine."""
+"""A text session on an OpenAI-compatible server."""
 
 import asyncio
 import logging
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
-from ...config.address import as_json, under
-from ...config.settings import parse_given
-from ...errors import BadInput, Refused
+from ...config.address import under
+from ...errors import Refused
+from ...machine.listeners import find_server_processes, runs_on_this_host
 from ...models.tokenizer import Prompt, as_source
 from ...planning.plan import Plan
-from .discovery import Server
-from .http import NETWORK_ERRORS, MetricsPage, ServerError, describe_failure, read_bounded
-from .request import Requester, describe_refusal
+from ...sessions.activity import Activity
+from ...sessions.text import Sampling, TextEngine
+from .discovery import Server, ServerRoute
+from .http import ServerError, as_json, fetch, quoted
+from .metrics import MetricsPage
+from .request import Requester
 from .streaming.stream import ServerStream
 from .tokenizer import ServerTokenizer
 
 log = logging.getLogger(__name__)
 
-_ASSUMED_CONTEXT = 4096
 
-
-@dataclass(frozen=True)
-class Limits:
-    max_model_len: int
-    max_num_seqs: int | None
-    """None unless the server tells."""
-
-
-@dataclass(frozen=True)
-class Traffic:
-    """What this engine has asked of the server since it opened, to tell it from others' load."""
-
-    started: int = 0
-    in_flight: int = 0
-    abandoned: int = 0
-    """Requests that were cancelled or failed. The server may have made more of them than came."""
-    tokens: int = 0
-    """All that have come, those of requests in flight included."""
-    finished_tokens: int = 0
-    """Those of the requests that ran to their end."""
-    most_tokens: int = 0
-    """The most that the server can have made for us: an unfinished request counts in full."""
-    prompt_tokens: int = 0
-    """As the server's counter has them, once each request has been answered."""
-
-    def plus(self, stream: ServerStream) -> Self:
-        said = stream.transcript
-        tokens = stream.usage.completion_tokens if stream.is_whole else said.live_tokens
-        prompt = said.evaluated_prompt_tokens or said.usage.prompt_tokens or len(stream.prompt_ids)
-        return replace(
-            self,
-            started=self.started + 1,
-            in_flight=self.in_flight + (not stream.has_ended),
-            abandoned=self.abandoned + (stream.has_ended and not stream.is_whole),
-            tokens=self.tokens + tokens,
-            finished_tokens=self.finished_tokens + (tokens if stream.is_whole else 0),
-            most_tokens=self.most_tokens + (tokens if stream.is_whole else stream.max_tokens),
-            prompt_tokens=self.prompt_tokens + prompt,
-        )
-
-
-class ServerEngine:
-    """Made by `open_engine(url=...)`. It belongs to the event loop that opened it."""
-
-    placement = None
-
+class ServerEngine(TextEngine):
     def __init__(self, plan: Plan, server: Server, tokenizer: ServerTokenizer) -> None:
         settings = plan.route.settings
-        self.plan, self.server, self.tokenizer = plan, server, tokenizer
-        self._context = min(filter(None, [server.context, settings.max_model_len]), default=None)
-        self.workload = Limits(self._context or _ASSUMED_CONTEXT, server.slots)
-        self.metrics = MetricsPage(settings.url, settings.metrics_url)
-        self.is_usable = True
+        context = min(filter(None, [server.context, settings.max_model_len]), default=None)
+        super().__init__(plan, tokenizer, context, server.slots)
+        self.server, self.versions = server, plan.route.versions
+        self.bars_end_of_text = self._is_llama_cpp = server.family == "llamacpp"
+        if self._is_llama_cpp and plan.dtype == "float32":
+            self.precision = "float16"  # That is its KV cache by default, and it does not say.
         self.observers: set[Callable[[ServerStream], None]] = set()
-        """Each is told of a request as it starts."""
+        """Each is called as a request starts."""
+        self._metrics = MetricsPage(settings.url, settings.metrics_url)
         self._requester = Requester(server, tokenizer)
-        self._unfinished: set[ServerStream] = set()
-        self._ended = Traffic()
+        self._is_open = True
 
     @classmethod
     async def open(cls, plan: Plan) -> Self:
-        if not (server := plan.route.server):
+        if not isinstance(route := plan.route, ServerRoute):
             raise Refused(*plan.refusals)
-        tokenizer = await asyncio.to_thread(ServerTokenizer.find, server, plan.route.settings)
+        tokenizer = await asyncio.to_thread(ServerTokenizer.find, route.server, route.settings)
         if not tokenizer.is_exact:
             log.info("The server has no /tokenize. For prompts of exact length, give --tokenizer.")
-        return cls(plan, server, tokenizer)
-
-    async def __aenter__(self) -> Self:
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self.close()
+        return cls(plan, route.server, tokenizer)
 
     @property
-    def traffic(self) -> Traffic:
-        account = self._ended
-        for stream in list(self._unfinished):
-            account = account.plus(stream)
-        return account
+    def is_usable(self) -> bool:
+        return self._is_open
 
-    async def submit(
-        self,
-        prompt: Prompt,
-        *,
-        max_tokens: int | None = None,
-        temperature: float = 0,
-        seed: int | None = None,
-        ignore_eos: bool = False,
-        with_ids: bool = False,
-    ) -> ServerStream:
-        """Start a request. If the server refuses it, reading the stream raises.
+    @property
+    def runs_on_this_host(self) -> bool:
+        return runs_on_this_host(self.server.address)
 
-        Text and chats go as they are, so that the server applies its own template. `with_ids`
-        asks for ids from llama.cpp too, which then computes probabilities and is slower.
-        """
-        route = self.plan.route
-        if not self.is_usable:
-            raise ServerError(f"{route.name}: the engine is closed.")
-        sampling = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
-        options = {"max_tokens": route.settings.max_tokens, "temperature": 0}
-        options |= parse_given(sampling, str)
-        if ignore_eos:
-            options["ignore_eos"] = True
-        if with_ids and self.server.family == "llamacpp":
-            is_chat = not isinstance(as_source(prompt), str | None)
-            options |= {"logprobs": True, "top_logprobs": 1} if is_chat else {"logprobs": 1}
-        are_ids = as_source(prompt) is None and self.tokenizer.is_exact
-        ids = self.tokenizer.encode(prompt) if are_ids else []
-        self._check_fits(ids, options["max_tokens"])
-        send = partial(self._requester.stream, prompt, options)
-        patience_s = route.settings.call_timeout
-        stream = ServerStream(route.name, send, ids, options["max_tokens"], patience_s)
-        self._unfinished.add(stream)
-        stream.task.add_done_callback(lambda _: self._account_for(stream))
-        for observer in self.observers:
-            observer(stream)
-        return stream
+    def process_ids(self) -> set[int]:
+        return find_server_processes(self.server.address)
+
+    async def activity(self) -> Activity:
+        return await self._metrics.read()
 
     async def greedy_ids(self, prompt: list[int], count: int) -> list[int] | None:
-        """From llama.cpp's own endpoint, since its streams drop the ids of half characters."""
-        if self.server.family != "llamacpp":
+        """Ask llama.cpp's own endpoint, because its streams drop the ids of partial characters."""
+        if not self._is_llama_cpp:
             return None
-        body = {"prompt": list(prompt), "n_predict": count, "temperature": 0, "repeat_penalty": 1.0}
-        body |= {"ignore_eos": True, "return_tokens": True}
+        body = {"model": self.server.model, "prompt": list(prompt), "n_predict": count}
+        body |= {"temperature": 0, "repeat_penalty": 1.0, "ignore_eos": True, "return_tokens": True}
+        url, timeout_s = under(self.server.root, "completion"), self.route.settings.call_timeout
         try:
-            async with asyncio.timeout(self.plan.route.settings.call_timeout):
-                url = under(self.server.root, "completion")
-                async with await self._requester.post(url, body) as response:
-                    if response.status != 200:
-                        log.info("/completion: %s", await describe_refusal(response))
-                        return None
-                    answer: Any = as_json(await read_bounded(response))
-        except NETWORK_ERRORS as error:
-            raise ServerError(f"/completion failed: {describe_failure(error)}") from None
+            status, data = await fetch(url, timeout_s, body, key_for=url)
+        except OSError as error:
+            raise ServerError(f"/completion failed: {error}") from None
+        answer = as_json(data)
+        if status != 200:
+            log.info("/completion: HTTP %d (%s)", status, quoted(answer))
         ids = answer.get("tokens") if isinstance(answer, dict) else None
         is_whole = isinstance(ids, list) and [type(token) for token in ids] == [int] * count
         return ids if is_whole else None
 
-    async def cancel_unfinished(self) -> None:
-        await asyncio.gather(*(stream.cancel() for stream in list(self._unfinished)))
-
     async def close(self) -> None:
-        """Hang up. The server is left as it is."""
-        self.is_usable = False
         await self.cancel_unfinished()
+        self._is_open = False
         await self._requester.close()
-        await self.metrics.close()
 
-    def _account_for(self, stream: ServerStream) -> None:
-        self._unfinished.discard(stream)
-        self._ended = self._ended.plus(stream)
-
-    def _check_fits(self, ids: list[int], max_tokens: int) -> None:
-        """llama.cpp would cut the answer short without a word."""
-        if ids and self._context and len(ids) + max_tokens > self._context:
-            raise BadInput(
-                f"A prompt of {len(ids)} tokens and {max_tokens} new ones exceed the context of "
-                f"{self._context}. Shorten the prompt, lower --max-tokens or serve a longer one."
-            )
+    async def _start(self, prompt: Prompt, sampling: Sampling) -> ServerStream:
+        """Send text and chats as they are, so that the server applies its own template."""
+        if not self._is_open:
+            raise ServerError(f"{self.route.name}: the engine is closed.")
+        source, max_tokens = as_source(prompt), sampling.max_tokens
+        options: dict[str, Any] = {"max_tokens": max_tokens, "temperature": sampling.temperature}
+        if sampling.seed is not None:
+            options["seed"] = sampling.seed
+        if sampling.ignore_eos:
+            options["ignore_eos"] = True
+        if sampling.with_ids and self._is_llama_cpp:  # It gives ids only with probabilities.
+            is_chat = not isinstance(source, str | None)
+            options |= {"logprobs": True, "top_logprobs": 1} if is_chat else {"logprobs": 1}
+        ids = self.tokenizer.encode(prompt) if source is None and self.tokenizer.is_exact else []
+        self._check_fits(ids, max_tokens)
+        send = partial(self._requester.stream, prompt, options)
+        stream = ServerStream(
+            self.route.name, send, ids, max_tokens, self.route.settings.call_timeout
+        )
+        self._unfinished.add(stream)
+        stream.task.add_done_callback(lambda _: self._unfinished.discard(stream))
+        for observer in self.observers:
+            observer(stream)
+        return stream

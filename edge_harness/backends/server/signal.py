@@ -3,16 +3,17 @@
 import asyncio
 import time
 from collections import deque
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from ...config.settings import Settings
 from ...gate.signals.signal import Signal
 from ...machine.osfiles import Unreadable
-from .http import MetricsPage
-from .metrics import MetricsUnreadable, ServerLoad, UnknownMetrics
-from .session import Traffic
-from .traffic import OwnRequests
+from ...sessions.activity import Activity, ActivityUnreadable
+from ...sessions.session import Session
+from ..threads import in_daemon_thread
+from .metrics import MetricsPage
+from .session import ServerEngine
+from .streaming.stream import ServerStream
+from .traffic import Traffic
 
 _SECOND_LOOKS_S = (0.05, 0.25, 0.5)  # A page can trail our own requests by a moment.
 _SGLANG_STALE_S = 35.0
@@ -21,7 +22,7 @@ _PATIENCE_S, _PATIENCE_UNDER_LOAD_S = 10.0, 120.0  # llama.cpp answers between t
 
 @dataclass(frozen=True)
 class _Reading:
-    load: ServerLoad
+    load: Activity
     ours: Traffic
     """Just after the page came."""
     our_requests: int
@@ -31,28 +32,25 @@ class _Reading:
 class ServerSignal(Signal):
     """The gauges show a request that is there. The counters show one that came and went."""
 
-    def __init__(self, settings: Settings) -> None:
-        if not (settings.url or settings.metrics_url):
+    def __init__(self, url: str | None, metrics_url: str | None = None) -> None:
+        if not (url or metrics_url):
             raise Unreadable("neither --url nor --metrics-url was given")
-        self.ours = OwnRequests()
-        self._page = MetricsPage(settings.url, settings.metrics_url)
-        # A loop and a thread of its own, since the caller's thread may be running another loop.
-        self._thread, self._loop = ThreadPoolExecutor(1), asyncio.new_event_loop()
+        self.traffic = Traffic()
+        self._page = MetricsPage(url, metrics_url)
         self._lately: deque[tuple[float, int]] = deque()
-        try:
-            self._at_rest = self._last = self._read()
-        except BaseException:
-            self.close()
-            raise
+        self._at_rest = self._last = self._read()
 
     @property
-    def load(self) -> ServerLoad:
-        """At the latest sample."""
+    def activity(self) -> Activity:
         return self._last.load
+
+    def count_as_ours(self, session: Session) -> None:
+        if isinstance(session, ServerEngine):
+            session.observers.add(self._note_start)
 
     def gaps(self) -> dict[str, str]:
         # SGLang shows a counter only once it has counted.
-        if self.load.generated is not None or self.load.family == "sglang":
+        if self.activity.generated is not None or self.activity.is_lazy:
             return {}
         return {"server counters": "the page has none, so a request between two polls goes unseen"}
 
@@ -64,8 +62,8 @@ class ServerSignal(Signal):
                     break
                 time.sleep(pause_s)
                 now = self._read()
-        except (MetricsUnreadable, UnknownMetrics) as error:
-            raise Unreadable(str(error).partition(". ")[0]) from None
+        except ActivityUnreadable as error:
+            raise Unreadable(error.problem) from None
         complaints = [*self._from_gauges(now), *self._from_counters(now)]
         if ours_since := self._our_requests_since(now):
             self._lately.append((time.monotonic(), ours_since))
@@ -76,16 +74,18 @@ class ServerSignal(Signal):
             self._at_rest = now
         return complaints
 
-    def close(self) -> None:
-        self._thread.submit(self._loop.run_until_complete, self._page.close()).result()
-        self._thread.shutdown()
-        self._loop.close()
+    def _note_start(self, stream: ServerStream) -> None:
+        self.traffic = self.traffic.after_start(stream)
+        stream.task.add_done_callback(lambda _: self._note_end(stream))
+
+    def _note_end(self, stream: ServerStream) -> None:
+        self.traffic = self.traffic.after_end(stream)
 
     def _read(self) -> _Reading:
-        before = self.ours.traffic
+        before = self.traffic
         reading = self._page.read(_PATIENCE_UNDER_LOAD_S if before.in_flight else _PATIENCE_S)
-        load = self._thread.submit(self._loop.run_until_complete, reading).result()
-        after = self.ours.traffic
+        # In a thread of its own, because the caller's thread may be running an event loop.
+        load, after = in_daemon_thread(lambda: asyncio.run(reading)).result(), self.traffic
         return _Reading(load, after, before.in_flight + after.started - before.started)
 
     def _our_requests_since(self, now: _Reading) -> int:
@@ -96,7 +96,7 @@ class ServerSignal(Signal):
 
     def _from_gauges(self, now: _Reading) -> list[str]:
         load, ours = now.load, now.our_requests
-        if load.family == "sglang":  # Its gauges can keep their last values for half a minute.
+        if load.is_lazy:  # Its gauges can keep their last values for half a minute.
             ours = max(self._our_requests_since(now), *(count for _, count in self._lately), 0)
         if load.requests <= ours:
             return []

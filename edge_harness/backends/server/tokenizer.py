@@ -4,24 +4,23 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any
 
 import jinja2
 
-from ...config.address import ask, quoted, under
+from ...config.address import under
 from ...config.settings import Settings
 from ...errors import BadInput, HarnessError
 from ...models.model import open_files
 from ...models.tokenizer import PLAIN_CHAT, Chat, Prompt, Tokenizer, as_source
 from .discovery import Server
-from .http import ServerError
+from .http import ServerError, ask, quoted
 
 _WORD = re.compile(r"\s*\w+|\s*\S|\s+")
 
 
-class _Codec(Protocol):
-    def encode(self, prompt: str | Chat) -> list[int]: ...
-    def decode(self, ids: Sequence[int]) -> str: ...
+class _NoChatTemplate(ServerError):
+    """The served model is a base model."""
 
 
 class Encoded(list[int]):
@@ -31,7 +30,7 @@ class Encoded(list[int]):
 
 
 class ServerTokenizer:
-    def __init__(self, codec: _Codec, origin: str) -> None:
+    def __init__(self, codec: "Tokenizer | _Remote | _Words", origin: str) -> None:
         self._codec, self.origin = codec, origin
         self.is_exact = not isinstance(codec, _Words)
         """False if words stand in for tokens. Prompts then go as text."""
@@ -57,9 +56,7 @@ class ServerTokenizer:
             return [token for token in prompt if isinstance(token, int)]
         try:
             ids = Encoded(self._codec.encode(source))
-        except ServerError as error:
-            if isinstance(source, str) or "chat template" not in str(error):
-                raise
+        except _NoChatTemplate:
             return self.encode(jinja2.Template(PLAIN_CHAT).render(messages=source))  # A base model.
         ids.source = source
         return ids
@@ -105,7 +102,11 @@ class _Remote:
         for key in keys if status == 200 and isinstance(answer, dict) else ():
             if isinstance(answer.get(key), kind):
                 return answer[key]
-        raise ServerError(f"The server's /{path} failed ({quoted(answer)}). Name a --tokenizer.")
+        # Servers give this refusal no code of its own.
+        is_base_model = "messages" in body and "chat template" in quoted(answer)
+        raise (_NoChatTemplate if is_base_model else ServerError)(
+            f"The server's /{path} failed ({quoted(answer)}). Name a --tokenizer."
+        )
 
 
 class _Words:

@@ -1,39 +1,41 @@
-"""An account of our requests to a server that the gate's thread may read.
+"""Count our own requests to a server, to tell them from the load of other clients."""
 
-An engine's own `traffic` looks into its streams, which only its event loop may do.
-"""
+from dataclasses import dataclass, replace
+from typing import Self
 
-from dataclasses import replace
-
-from .session import ServerEngine, Traffic
 from .streaming.stream import ServerStream
 
 
-class OwnRequests:
-    def __init__(self) -> None:
-        self.traffic = Traffic()
-        """Replaced whole as a request starts or ends. One in flight counts in full."""
-        self._ended = Traffic()
-        self._in_flight = self._promised_tokens = 0
+@dataclass(frozen=True)
+class Traffic:
+    """Our requests so far. It is immutable, because the gate's thread reads it."""
 
-    def follow(self, engine: ServerEngine) -> None:
-        """Count each request that the engine makes from now on."""
-        engine.observers.add(self._start)
+    started: int = 0
+    in_flight: int = 0
+    abandoned: int = 0
+    """Requests that were cancelled or failed. The server may have made more tokens than came."""
+    finished_tokens: int = 0
+    """The tokens of the requests that ran to their end."""
+    most_tokens: int = 0
+    """The most that the server can have generated for us. An unfinished request counts in full."""
+    prompt_tokens: int = 0
+    """The prompt tokens of the ended requests, as the server counts them."""
 
-    def _start(self, stream: ServerStream) -> None:
-        self._count(stream, +1)
-        stream.task.add_done_callback(lambda _: self._end(stream))
+    def after_start(self, stream: ServerStream) -> Self:
+        return replace(
+            self,
+            started=self.started + 1,
+            in_flight=self.in_flight + 1,
+            most_tokens=self.most_tokens + stream.max_tokens,
+        )
 
-    def _end(self, stream: ServerStream) -> None:
-        self._ended = self._ended.plus(stream)
-        self._count(stream, -1)
-
-    def _count(self, stream: ServerStream, sign: int) -> None:
-        self._in_flight += sign
-        self._promised_tokens += sign * stream.max_tokens
-        self.traffic = replace(
-            self._ended,
-            started=self._ended.started + self._in_flight,
-            in_flight=self._in_flight,
-            most_tokens=self._ended.most_tokens + self._promised_tokens,
+    def after_end(self, stream: ServerStream) -> Self:
+        tokens = stream.usage.completion_tokens if stream.is_whole else 0
+        return replace(
+            self,
+            in_flight=self.in_flight - 1,
+            abandoned=self.abandoned + (not stream.is_whole),
+            finished_tokens=self.finished_tokens + tokens,
+            most_tokens=self.most_tokens + (tokens - stream.max_tokens) * stream.is_whole,
+            prompt_tokens=self.prompt_tokens + (stream.prefilled_tokens or len(stream.prompt_ids)),
         )

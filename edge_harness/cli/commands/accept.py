@@ -8,7 +8,7 @@ from ...plugin.suite import run_suite
 from ...results.record import Kind
 from ...results.verdict import Verdict
 from ...routes.table import Config
-from ...tasks.text.case import Trial
+from ...tasks.task import Case
 from ..result import Result
 
 
@@ -34,11 +34,11 @@ def parity(config: Config, arguments: argparse.Namespace) -> Result:
     return accept(replace(config, route_settings=scoped), arguments)
 
 
-def _describe(case: Trial, verdict: Verdict) -> dict[str, Any]:
+def _describe(case: Case, verdict: Verdict) -> dict[str, Any]:
     return {
         "route": case.route.name,
         "model": case.route.settings.model,
-        "task": "text-generation",
+        "task": case.task.name,
         "dtype": case.dtype,
         "verdict": verdict,
     }

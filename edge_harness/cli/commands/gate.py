@@ -26,7 +26,7 @@ def gate(config: Config, arguments: argparse.Namespace) -> Result:
     with showing_progress(), Gate.start(config.settings) as watcher:
         try:
             with watcher.open(entry_only=arguments.entry_only or not command) as window:
-                before = watcher.server_load
+                before = watcher.server_activity
                 if program:
                     status = _run([program, *command[1:]], arguments.json == "-")
         except NoWindow as error:
@@ -36,7 +36,7 @@ def gate(config: Config, arguments: argparse.Namespace) -> Result:
             return error.exit_status, {"window": watcher.window.to_json(), **document}
         if arguments.entry_only:
             watcher.sample_now()
-        after = watcher.server_load
+        after = watcher.server_activity
 
     if speculation := before and after and after.speculation_since(before):
         _say(describe_speculation(speculation).capitalize())

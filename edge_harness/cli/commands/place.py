@@ -33,7 +33,7 @@ def place(config: Config, arguments: argparse.Namespace) -> Result:
     return ExitStatus.HELD if held else ExitStatus.DID_NOT_HOLD, to_plain(report)
 
 
-def _show(report: placing.Report) -> None:
+def _show(report: placing.GraphReport) -> None:
     for refusal in report.refusals:
         print(refusal)
     print(f"\n{report.graph.path}: {report.graph.format}, opset {report.graph.opset}")
@@ -43,7 +43,7 @@ def _show(report: placing.Report) -> None:
     print(f"\n{admitted if report.admitted else 'refused'}")
 
 
-def _rows(report: placing.Report) -> Iterator[tuple[str, str]]:
+def _rows(report: placing.GraphReport) -> Iterator[tuple[str, str]]:
     if (seen := report.placement) and seen.fraction is not None:
         nodes = f", {seen.device_nodes} of {seen.nodes} nodes" if seen.nodes else ""
         yield "placement", f"{seen.fraction:.1%} of {seen.basis} on {seen.provider}{nodes}"

@@ -10,7 +10,6 @@ from ...planning.plan import Plan
 from ...planning.planner import choose_plan
 from ...routes.table import Config
 from ...sessions.text import load_engine
-from ...tasks.text.prompts import submitter_with_ids
 from ..progress import showing_progress
 from ..result import Result
 
@@ -32,14 +31,15 @@ def run(config: Config, arguments: argparse.Namespace) -> Result:
 async def _generate(plan: Plan, prompt: Prompt) -> Result:
     settings = plan.route.settings
     async with await load_engine(plan) as engine:
-        submit = submitter_with_ids(engine)
-        stream = await submit(prompt, temperature=settings.temperature, seed=settings.seed)
+        stream = await engine.submit(
+            prompt, temperature=settings.temperature, seed=settings.seed, with_ids=True
+        )
         async for event in stream:
             print(event.text, end="", flush=True)
         print(flush=True)
     usage, placement = stream.usage, engine.placement
     speed = f" at {usage.decode_tok_s:.1f} tok/s" if usage.decode_tok_s else ""
-    where = placement or plan.route.server
+    where = placement or plan.route.device.name
     log.info("%s: %d tokens%s; %s", plan.route.name, usage.completion_tokens, speed, where)
     return ExitStatus.HELD, {
         "text": stream.text,

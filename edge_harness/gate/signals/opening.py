@@ -5,12 +5,12 @@ from collections.abc import Callable
 
 import psutil
 
-from ...backends.server.metrics import MetricsUnreadable
-from ...backends.server.signal import ServerSignal
 from ...config.settings import SIGNALS, Settings
 from ...machine.listeners import find_server_processes
 from ...machine.osfiles import Unreadable
 from ...machine.processes import ProcessTree
+from ...routes.registry import installed_routes
+from ...sessions.activity import ActivityUnreadable
 from .cpu import CpuSignal
 from .gpu import gpu_signal
 from .health import PowerSignal, ThermalSignal
@@ -29,23 +29,27 @@ def open_signals(
         except Unreadable as why:
             blind = str(why) if loads_server else None
     openers: dict[str, Callable[[], Signal]] = {
-        "server": lambda: ServerSignal(settings),
         "cpu": lambda: CpuSignal(ProcessTree(roots), settings.max_foreign_cpu),
         "gpu": lambda: gpu_signal(ProcessTree(roots)),
         "thermal": ThermalSignal,
         "power": PowerSignal,
     }
+    for backend in {route.backend for route in installed_routes().values()}:
+        openers |= backend.signals(settings)
     signals, unwatched = {}, {}
-    for name, opener in openers.items():
+    for name in SIGNALS:
         try:
             if name not in wanted:
                 raise Unreadable("left out of --signals")
-            signals[name] = opener()
+            signals[name] = openers[name]()
         except (Unreadable, psutil.Error, OSError) as why:
             unwatched[name] = str(why)
-        except MetricsUnreadable as error:  # Its processes count as ours, so users would go unseen.
+        except (
+            ActivityUnreadable
+        ) as error:  # Its processes count as ours, so users would go unseen.
             others = ",".join(each for each in SIGNALS if each != name)
-            raise MetricsUnreadable(f"{error} To do without it, pass --signals {others}.") from None
+            error.args = (f"{error} To do without it, pass --signals {others}.",)
+            raise
     for name in signals.keys() & {"cpu", "gpu"}:
         signals[name].blind = blind or signals[name].blind
     return signals, unwatched

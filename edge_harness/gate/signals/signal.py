@@ -1,5 +1,8 @@
 """The interface of a signal that the gate watches."""
 
+from ...sessions.activity import Activity
+from ...sessions.session import Session
+
 
 class Signal:
     """Its constructor takes the reading that the first sample is compared with."""
@@ -17,5 +20,10 @@ class Signal:
         """The parts of it that cannot be watched, each with the reason."""
         return {}
 
-    def close(self) -> None:
-        pass
+    @property
+    def activity(self) -> Activity | None:
+        """The watched backend's counters at the latest sample, if this signal reads any."""
+        return None
+
+    def count_as_ours(self, session: Session) -> None:
+        """Leave the session's requests out of the load that this signal reports."""

@@ -38,9 +38,9 @@ class GraphFile:
         self.path, self._options = path.absolute(), options
         if not os.path.isfile(path):
             raise BadInput(f"There is no file {path}. Give the path of an .onnx or .pt2 graph.")
-        self.backend = "torch" if is_torch_file(path) else "ort"
+        self.family = "pt" if is_torch_file(path) else "onnx"
         try:
-            model = self._read_torch() if self.backend == "torch" else self._read_onnx()
+            model = self._read_torch() if self.family == "pt" else self._read_onnx()
         except Refused as refused:
             raise BadInput(f"{refused.refusals[0].message} Export or fetch it again.") from None
         self.is_script = model is None
@@ -58,7 +58,7 @@ class GraphFile:
     def _read_onnx(self) -> onnx.ModelProto:
         model = read_graph(self.path)
         self._files = [self.path, *data_files(self.path, model)]
-        self._family, self.format = "onnx", graph_format(model)
+        self.format = graph_format(model)
         opsets = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
         self.opset = next(opsets, None)
         self._producer = f"{model.producer_name} {model.producer_version}".strip() or None
@@ -66,7 +66,7 @@ class GraphFile:
 
     def _read_torch(self) -> onnx.ModelProto | None:
         described = read_torch_file(self.path)
-        self._files, self._family, self.format = [self.path], "pt", described.precision
+        self._files, self.format = [self.path], described.precision
         self.opset, self._producer = None, described.producer
         return described.interface
 
@@ -76,7 +76,7 @@ class GraphFile:
 
     @property
     def full_format(self) -> str:
-        return f"{self._family}:{self.format}"
+        return f"{self.family}:{self.format}"
 
     @property
     def stored_bytes(self) -> int:

@@ -11,7 +11,8 @@ from ...errors import HarnessError
 from ...gate.gate import Gate
 from ...planning.plan import Plan
 from ...routes.resolve import ResolvedRoute
-from ...tasks.text.case import Trial
+from ...tasks.task import Case
+from ...tasks.text.task import TextCase
 from ..recording.items import case_of, cell_of, uses
 from ..recording.notes import Notes
 from .gated import GatedTest
@@ -22,7 +23,7 @@ class Benchmarks:
         self._abort = abort
         self._gate: Gate | None = None
         self._gated_route: str | None = None
-        self._usual_plans: dict[Trial, Plan] = {}
+        self._usual_plans: dict[Case, Plan] = {}
 
     def gate(self, route: ResolvedRoute) -> Gate | None:
         """It lives until the next route's is asked for, which takes over the time left to wait."""
@@ -32,20 +33,22 @@ class Benchmarks:
             waited_s = self._gate.waited_s if self._gate else 0.0
             self.close()
             try:
-                self._gate = Gate.start(route.settings, loads_server=route.server is not None)
+                self._gate = Gate.start(route.settings, loads_server=route.spec.backend.is_external)
             except HarnessError as error:
                 self._abort(error)
             self._gate.waited_s, self._gated_route = waited_s, route.name
         return self._gate
 
-    async def fit(self, case: Trial, item: pytest.Item) -> None:
+    async def fit(self, case: Case, item: pytest.Item) -> None:
         """Plan for the case's largest cell if the test is a cell, and as usual if it is not."""
+        if not isinstance(case, TextCase) or case.plan.model is None:
+            return
         usual = self._usual_plans.setdefault(case, case.plan)
         is_sized = case.plan is not usual
-        if case.route.server or is_sized == bool(cell_of(item)):
+        if is_sized == bool(cell_of(item)):
             return
         siblings = (each for each in item.session.items if case_of(each) == case_of(item))
-        await case.close()
+        await case.unload()
         case.plan = usual if is_sized else plan_for(usual, [*filter(None, map(cell_of, siblings))])
 
     @contextmanager

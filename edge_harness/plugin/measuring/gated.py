@@ -14,6 +14,7 @@ import pytest
 from ...errors import Unverified
 from ...gate.gate import Gate
 from ...gate.window import Window
+from ...sessions.session import Session
 from ..recording.notes import Notes
 
 _log = logging.getLogger(__name__)
@@ -41,7 +42,8 @@ class GatedTest:
             raise Unverified("pytest-benchmark is disabled, so nothing was timed.")
 
     def _run_until_clean(self, gate: Gate) -> None:
-        gate.count_as_ours(self._item.funcargs.get("edge_engine"))
+        if isinstance(engine := self._item.funcargs.get("edge_engine"), Session):
+            gate.count_as_ours(engine)
         evidence = dict(self._notes.evidence)
         earlier: list[list[str]] = []
         marker = self._item.get_closest_marker("edge_benchmark")

@@ -11,7 +11,7 @@ from ...models.graphs.graph_file import GraphFile
 from ...models.graphs.options import GraphOptions
 from ...routes.resolve import ResolvedRoute
 from ...sessions.graph import GraphSession
-from ...tasks.graph.place import Report, admit, examine, read_reference
+from ...tasks.graph.place import GraphReport, admit, examine, read_reference
 from ...worker.wire.tensors import Array
 from ..recording.notes import Notes
 
@@ -41,7 +41,7 @@ class GraphLoader:
         route = replace(self.route, settings=replace(self.route.settings, **given))
         graph = GraphFile(Path(path), GraphOptions.of(route.settings), inputs)
         other = read_reference(Path(reference), graph) if reference else None
-        report = Report(graph.identity)
+        report = GraphReport(graph.identity)
         if session := await admit(route, graph, report):
             await examine(await self.sessions.enter_async_context(session), other, report)
         summary = f"{graph.path.name}: {report.placement}" if report.placement else None

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import pytest
 
 from ...bench.cells import Cell
+from ...config.settings import CRITERIA
 from ...results.record import Kind
-from ...routes.route import CRITERIA, Route
+from ...tasks.task import Case
 
 # Memory closes the engine, and parity needs the room. A user's own tests go before them.
 _ORDER = ("startup", "prompts", "cancellation", "placement", None, "memory", "parity")
@@ -50,9 +51,14 @@ def cell_of(item: pytest.Item) -> Cell | None:
     return cell if isinstance(cell, Cell) else None
 
 
-def applies(item: pytest.Item, route: Route) -> bool:
-    """A benchmark of an ONNX graph has no place on a route that has no provider."""
-    return not (kind_of(item) == "benchmark" and uses(item, "edge_graph")) or bool(route.provider)
+def applies(item: pytest.Item, case: Case) -> bool:
+    """Return whether the case can run the benchmark at all."""
+    if cell_of(item):
+        return "sweep" in case.task.benchmarks
+    family = case.route.spec.backend.graph_family
+    if uses(item, "timed_graph") and not case.route.settings.graph:
+        return "graph" in case.task.benchmarks and case.has_graph_for(family)
+    return family is not None or not uses(item, "edge_graph")
 
 
 def name_of(item: pytest.Item) -> str:

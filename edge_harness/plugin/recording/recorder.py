@@ -13,7 +13,7 @@ from ...results.history import writing as history
 from ...results.record import Outcome, Record, new_run_id, to_plain
 from ...results.verdict import Tally, Verdict
 from ...routes.provenance import describe_environment
-from ...tasks.text.case import Trial
+from ...tasks.task import Case
 
 _OUTCOMES: dict[Verdict, Outcome] = {Verdict.PASS: "passed", Verdict.FAIL: "failed"}
 _PARAMS_WHEN_CHANGED = (
@@ -30,7 +30,7 @@ class Recorder:
         """Why a record could not be written. The run goes on, and fails at its end."""
 
     def write(
-        self, case: Trial, params: dict[str, Any], uses_model: bool = True, **fields: Any
+        self, case: Case, params: dict[str, Any], uses_model: bool = True, **fields: Any
     ) -> Record:
         route, settings = case.route, case.route.settings
         unscrubbed = Record(
@@ -39,7 +39,7 @@ class Recorder:
             route=route.name,
             model=settings.model,
             params={**_params(case, uses_model), **params},
-            environment=describe_environment(route, case.worker_versions),
+            environment=describe_environment(route, case.versions),
             **fields,
         )
         options = route.spec.provider.options if route.spec.provider else {}
@@ -52,7 +52,7 @@ class Recorder:
             self.failure = error
         return record
 
-    def close(self, case: Trial, tally: Tally) -> None:
+    def close(self, case: Case, tally: Tally) -> None:
         """Write the `run` record, whose absence marks a run as interrupted."""
         self.write(
             case,
@@ -72,7 +72,7 @@ class Recorder:
         )
 
 
-def _params(case: Trial, uses_model: bool) -> dict[str, Any]:
+def _params(case: Case, uses_model: bool) -> dict[str, Any]:
     """What a missing route or an unreadable model leaves unknown is null, and never a guess."""
     route, settings, defaults = case.route, case.route.settings, Settings()
     threads = {"threads": settings.threads or usable_cores()}
@@ -81,7 +81,7 @@ def _params(case: Trial, uses_model: bool) -> dict[str, Any]:
         # Or a test without the model would have one series alone, and another beside a sweep.
         "dtype": case.dtype if uses_model or settings.dtype != "auto" else None,
         "device": route.device.kind if has_no_choice or route.available else None,
-        **({} if route.spec.backend == "server" else threads),
+        **({} if route.spec.backend.is_external else threads),
         "emulated": route.emulated if route.available or route.emulated else None,
         **{
             name: getattr(settings, name)

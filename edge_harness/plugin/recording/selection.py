@@ -6,16 +6,22 @@ from typing import NoReturn
 
 import pytest
 
+from ...config.settings import CRITERIA
 from ...config.values import suggest
 from ...errors import BadInput, HarnessError
-from ...routes.route import CRITERIA
 from ...routes.table import Config
+from ...tasks.task import Case
 from .items import CaseKey, applies, case_of, kind_of, markers_of, name_of, position_of
 
 
 class Selection:
-    def __init__(self, config: Config, abort: Callable[[HarnessError], NoReturn]) -> None:
-        self._config, self._abort = config, abort
+    def __init__(
+        self,
+        config: Config,
+        case: Callable[[CaseKey], Case],
+        abort: Callable[[HarnessError], NoReturn],
+    ) -> None:
+        self._config, self._case, self._abort = config, case, abort
         self._deselected: list[pytest.Item] = []
         self._files: dict[tuple[str, str], set[str]] = defaultdict(set)
 
@@ -56,7 +62,7 @@ class Selection:
     def _in_scope(self, item: pytest.Item, key: CaseKey) -> bool:
         only = self._config.route_settings[key.route].only
         if kind_of(item) == "benchmark":
-            return applies(item, self._config.routes[key.route])
+            return applies(item, self._case(key))
         return not only or bool({*only} & {*markers_of(item)})
 
 

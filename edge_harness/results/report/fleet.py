@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
 
-from ...routes.route import CRITERIA
+from ...config.settings import CRITERIA
 from ..compare.comparison import MetricComparison
 from ..compare.runs import CaseRun, RecordedResult, Series
 from ..history.reading import as_object

@@ -11,8 +11,8 @@ from pathlib import Path, PureWindowsPath
 import jinja2
 from markupsafe import Markup, escape
 
+from ...config.settings import CRITERIA
 from ...config.values import format_size
-from ...routes.route import CRITERIA
 from ..compare.comparison import MetricComparison, by_severity, wording_of
 from ..compare.runs import CaseRun
 from ..wording import clipped, counted, number, one_line, when

@@ -12,7 +12,7 @@ import msgspec
 from ...config.cache import cache_folder
 from ...config.settings import Settings
 from ...worker.wire.device import Inspection
-from ..route import CPU_PROVIDER, Route
+from ..route import Route
 from .interpreter import Interpreter
 
 _KEPT_FOR_S = 24 * 3600
@@ -22,7 +22,7 @@ _PACKAGES = ("../lib*/python*/*-packages", "../Lib/site-packages", "Lib/site-pac
 
 def inspect(python: Interpreter, spec: Route, settings: Settings, quick: bool) -> Inspection:
     """With `quick`, an earlier answer serves while the interpreter's packages are unchanged."""
-    if quick and spec.provider == CPU_PROVIDER:
+    if quick and spec.provider and spec.provider.is_always_present:
         spec = replace(spec, provider=None)  # There is always a CPU, so the package says enough.
     note = _note_of(python, spec, settings)
     with contextlib.suppress(OSError, ValueError):

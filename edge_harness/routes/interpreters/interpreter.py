@@ -15,7 +15,7 @@ from ...machine import windows
 from ...worker.inspection import ANSWER_PREFIX
 from ...worker.wire.device import Inspection, InspectionRequest, ProviderChoice
 from ...worker.wire.protocol import to_json
-from ..route import Provider, Route
+from ..route import ProviderSpec, Route
 from .answer import NoAnswer, ask
 
 WORKER_SCRIPT = Path(__file__).parents[2] / "worker" / "__main__.py"
@@ -64,7 +64,7 @@ class Interpreter:
 
     def inspect(self, route: Route, provider_dir: str | None, timeout_s: float) -> Inspection:
         """Ask the interpreter for the route's devices."""
-        spec = route.provider or Provider("cpu")
+        spec = route.provider or ProviderSpec("cpu")
         try:
             provider = ProviderChoice(spec.name, {**spec.options}, self.folder_named(provider_dir))
             lister = spec.lister and self.reference_to(spec.lister)

@@ -20,7 +20,7 @@ from ...routes.table import Config, load_config
 from ...sessions.graph import GraphSession
 from ...sessions.placement import Placement
 from ...worker.wire.tensors import Array
-from .outputs import OutputCheck, check_outputs, least_snr_db
+from ..outputs import OutputCheck, check_outputs, least_snr_db
 
 _ACCELERATORS = ("npu", "gpu_integrated", "gpu_discrete")
 _DEFAULT_RUNS = 10
@@ -42,7 +42,7 @@ class Timing:
 
 
 @dataclass
-class Report:
+class GraphReport:
     graph: GraphIdentity
     admitted: bool = False
     route: str | None = None
@@ -54,6 +54,10 @@ class Report:
     timing: Timing | None = None
     versions: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def obstacle(self) -> str:
+        return " ".join(map(str, self.refusals))
+
     def wrong_outputs(self) -> list[OutputCheck]:
         return [output for output in self.outputs if output.ok is False]
 
@@ -61,9 +65,9 @@ class Report:
         return [output for output in self.outputs if output.ok is None]
 
 
-async def place(config: Config, graph: GraphFile, reference: GraphFile | None) -> Report:
+async def place(config: Config, graph: GraphFile, reference: GraphFile | None) -> GraphReport:
     """Try each route and device in turn, keeping each refusal, until one takes the graph."""
-    report = Report(graph.identity)
+    report = GraphReport(graph.identity)
     if session := await _first_admitted(config, graph, report):
         async with session:
             await examine(session, reference, report, then_close=True)
@@ -77,7 +81,7 @@ async def open_graph(
     """Load a graph where `edge-harness place` would. Raises Refused if no device takes it."""
     config = load_config(settings)
     graph = GraphFile(Path(path), GraphOptions.of(config.settings), inputs)
-    report = Report(graph.identity)
+    report = GraphReport(graph.identity)
     if not (session := await _first_admitted(config, graph, report)):
         raise Refused(*report.refusals)
     async with session:
@@ -86,7 +90,7 @@ async def open_graph(
 
 def read_reference(path: Path, graph: GraphFile) -> GraphFile:
     """Another graph, to be run on the same inputs, in its own precision where that differs."""
-    if path.is_file() and is_torch_file(path) != (graph.backend == "torch"):
+    if path.is_file() and is_torch_file(path) != (graph.family == "pt"):
         raise BadInput("--reference must be for the graph's own runtime: ONNX, or PyTorch.")
     try:
         model = read_torch_file(path).interface if is_torch_file(path) else read_graph(path)
@@ -107,9 +111,15 @@ def _both_floats(array: Array, dtype: str) -> bool:
     return np.issubdtype(array.dtype, np.floating) and dtype in ("float16", "float32", "float64")
 
 
-async def _first_admitted(config: Config, graph: GraphFile, report: Report) -> GraphSession | None:
+async def _first_admitted(
+    config: Config, graph: GraphFile, report: GraphReport
+) -> GraphSession | None:
     if not config.settings.route or config.all_routes_selected:
-        able = {name: it for name, it in config.routes.items() if it.backend == graph.backend}
+        able = {
+            name: it
+            for name, it in config.routes.items()
+            if it.backend.graph_family == graph.family
+        }
         config = replace(config, routes=able)
     for route in candidates(config, _ACCELERATORS):
         if session := await admit(route, graph, report):
@@ -120,7 +130,7 @@ async def _first_admitted(config: Config, graph: GraphFile, report: Report) -> G
     return None
 
 
-async def admit(route: ResolvedRoute, graph: GraphFile, report: Report) -> GraphSession | None:
+async def admit(route: ResolvedRoute, graph: GraphFile, report: GraphReport) -> GraphSession | None:
     """The open session, if enough of the graph is seen on the device. A refusal is noted."""
     try:
         session = await GraphSession.open(route, graph)
@@ -134,8 +144,8 @@ async def admit(route: ResolvedRoute, graph: GraphFile, report: Report) -> Graph
         )
         return None
     report.route, report.placement = route.name, session.placement
-    report.versions = session.link.worker.versions
-    if refusal := _judge(route, session.placement):
+    report.versions = session.versions
+    if refusal := _placement_refusal(route, session.placement):
         report.refusals.append(refusal)
         await session.close()
         return None
@@ -143,7 +153,7 @@ async def admit(route: ResolvedRoute, graph: GraphFile, report: Report) -> Graph
     return session
 
 
-def _judge(route: ResolvedRoute, seen: Placement) -> Refusal | None:
+def _placement_refusal(route: ResolvedRoute, seen: Placement) -> Refusal | None:
     least = route.settings.min_placement
     if seen.fraction is None:
         remedy = "Update the runtime, and put the vendor's tools on the PATH."
@@ -155,7 +165,10 @@ def _judge(route: ResolvedRoute, seen: Placement) -> Refusal | None:
 
 
 async def examine(
-    session: GraphSession, reference: GraphFile | None, report: Report, then_close: bool = False
+    session: GraphSession,
+    reference: GraphFile | None,
+    report: GraphReport,
+    then_close: bool = False,
 ) -> None:
     """Time the session, and compare its outputs. Closing it first leaves room for the CPU's."""
     route, graph = session.route, session.graph
@@ -164,7 +177,7 @@ async def examine(
     outputs = [session.outputs, session.run()]
     if then_close:
         await session.close()
-    cpu = route.as_judge(on_cpu=True)
+    cpu = route.as_reference(on_cpu=True)
     cpu = replace(cpu, settings=replace(cpu.settings, mask=(), profile_dir=None))
     expected, cpu_s, obstacle = None, timing.device_s if route.uses_cpu_provider else None, ""
     try:
@@ -174,7 +187,7 @@ async def examine(
                 expected, cpu_s = same.outputs, cpu_s or _time(same).device_s
     except (Refused, WorkerError) as error:
         obstacle = f"the CPU cannot run it, so give --reference ({str(error).splitlines()[0]})"
-    unoptimised = route.uses_cpu_provider and graph.backend == "ort"
+    unoptimised = route.uses_cpu_provider and session.has_optimiser
     report.compared_with = "the CPU provider" + (", unoptimised" if unoptimised else "")
     if reference:
         async with await GraphSession.open(cpu, reference) as other:

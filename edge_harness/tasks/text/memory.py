@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from ...client.memory import MemoryUse
 from ...config.values import format_size
 from ...planning.budget import Budget
+from ...planning.target import target_of
 from ...sessions.text import TextEngine
 
 _DECODED_TOKENS = 8
@@ -32,19 +33,19 @@ class MemoryCheck:
 
 
 async def fill_and_close(engine: TextEngine) -> MemoryCheck:
-    context = engine.workload.max_model_len
+    _, _, workload, budget = engine.plan.admission()
+    context, target = workload.max_model_len, target_of(engine.route)
     decoded = min(_DECODED_TOKENS, context - 1)
     prompt = (engine.tokenizer.encode("One more line. ") * context)[: context - decoded]
-    requests = 1 if engine.preallocates_cache else engine.workload.max_num_seqs
+    requests = 1 if engine.preallocates_cache else workload.max_num_seqs
     streams = [
         await engine.submit(prompt, max_tokens=decoded, ignore_eos=True) for _ in range(requests)
     ]
     await asyncio.gather(*(stream.finish() for stream in streams))
     measured = await engine.memory()
     await engine.close()
-    target, budget = engine.worker.target, engine.budget
     peaks, allowed = measured.by_pool(target), target.needs(budget.peak_bytes, budget.host_bytes)
-    on_gpu = engine.plan.route.device.kind.startswith("gpu")
+    on_gpu = engine.route.device.kind.startswith("gpu")
     is_whole = measured.peak_bytes and (measured.device_peak_bytes or not on_gpu)
     return MemoryCheck(
         peak_bytes=peaks[next(iter(allowed))] if is_whole else None,
@@ -56,8 +57,8 @@ async def fill_and_close(engine: TextEngine) -> MemoryCheck:
         ],
         context_tokens=len(prompt) + min(len(stream.events) for stream in streams),
         max_model_len=context,
-        worker_gone=engine.worker.is_gone,
-        reservation_returned=not engine.worker.reservation.is_held,
+        worker_gone=engine.has_exited,
+        reservation_returned=not engine.holds_reservation,
         measured=measured,
         budget=budget,
     )

@@ -1,20 +1,25 @@
 """The probe: two graphs cut from the real model, so that an accelerator can be judged at once."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from ...backends.exporting import prepare_probe
+from ...backends.exporting import ExportJob, export_once
 from ...config.settings import Settings
 from ...errors import Refused, Unverified
+from ...models.checkpoint import Checkpoint
+from ...models.exports import CachedExport
 from ...models.graphs.graph_file import GraphFile
 from ...models.graphs.options import GraphOptions
 from ...models.model import Model, read_model
 from ...models.tokenizer import Tokenizer
+from ...planning.budget import reference_bytes
 from ...routes.resolve import ResolvedRoute, masked
-from ..graph.outputs import OutputCheck, check_outputs, least_snr_db
-from ..graph.place import Report, admit, examine
+from ...worker.wire.calls import CutProbe
+from ..graph.place import GraphReport, admit, examine
+from ..outputs import OutputCheck, check_outputs, least_snr_db
 from .prompt_set import twelve_prompts
 
 _PARTS = ("mlp", "head")
@@ -24,14 +29,10 @@ _CALIBRATION_TOKENS = 513
 @dataclass(frozen=True)
 class ProbePart:
     name: str
-    report: Report
+    report: GraphReport
     """Its placement, and its outputs against its own file's on the CPU."""
     against_source: list[OutputCheck]
     """Its outputs against the float32 source model's."""
-
-    @property
-    def obstacle(self) -> str:
-        return " ".join(map(str, self.report.refusals))
 
 
 async def run_probe(route: ResolvedRoute, runs_text: bool) -> list[ProbePart]:
@@ -54,7 +55,7 @@ async def run_probe(route: ResolvedRoute, runs_text: bool) -> list[ProbePart]:
             inputs=folder / f"{part}-inputs.npz", component=part, source_model=model.files.name
         )
         graph = GraphFile(folder / f"{part}.onnx", described)
-        report, against_source = Report(graph.identity), []
+        report, against_source = GraphReport(graph.identity), []
         briefly = replace(route, settings=replace(settings, runs=settings.runs or 3))
         if session := await admit(briefly, graph, report):
             async with session:
@@ -73,7 +74,15 @@ async def _cut(model: Model, precision: str, settings: Settings, option: str) ->
     prompts = sorted(twelve_prompts(Tokenizer(files)).values(), key=len)
     limit = min(_CALIBRATION_TOKENS, model.architecture.context_limit)
     tokens = [token for prompt in prompts for token in prompt][:limit]
+    assert isinstance(model.weights, Checkpoint)
+    job = ExportJob(
+        f"Cutting a probe from {files.name} in {precision}",
+        "probe-cut",
+        partial(CutProbe, precision=precision, tokens=tokens),
+        reference_bytes(model.weights, len(tokens), len(tokens)),
+        CachedExport.of(files, precision, "probe"),
+    )
     try:
-        return await prepare_probe(model, precision, tokens, settings)
+        return await export_once(job, files, settings)
     except Refused as refused:
         raise Unverified(f"No probe could be cut. {refused}") from None

@@ -2,8 +2,7 @@
 
 import itertools
 
-from ...backends.server.tokenizer import ServerTokenizer
-from ...models.tokenizer import Chat, Tokenizer
+from ...models.tokenizer import Chat, TextCodec
 
 LONG_PROMPT_TOKENS = 2000
 
@@ -54,7 +53,7 @@ _FINDINGS = (
 )
 
 
-def twelve_prompts(tokenizer: Tokenizer | ServerTokenizer) -> dict[str, list[int]]:
+def twelve_prompts(tokenizer: TextCodec) -> dict[str, list[int]]:
     chats = {"short-chat": _SHORT_CHAT, "medium-chat": _MEDIUM_CHAT}
     encoded = {name: tokenizer.encode(chat) for name, chat in chats.items()}
     logs = (tokenizer.encode(_long_chat(days)) for days in range(2, LONG_PROMPT_TOKENS, 2))

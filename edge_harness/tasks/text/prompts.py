@@ -1,15 +1,12 @@
 """Stream the twelve prompts, one at a time."""
 
 import statistics
-from collections.abc import Awaitable, Callable
 from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
-from ...backends.server.session import ServerEngine
-from ...backends.server.streaming.stream import ServerStream, ServerUsage
-from ...sessions.stream import TokenStream, Usage
-from ...sessions.text import Engine
+from ...sessions.stream import Usage
+from ...sessions.text import TextEngine
 from .prompt_set import LONG_PROMPT_TOKENS, twelve_prompts
 
 REQUIRED_TOKENS = 128
@@ -22,11 +19,7 @@ class Generation:
     token_ids: list[int] | None
     """None if a server did not give them all."""
     text: str
-    usage: Usage | ServerUsage
-
-    @property
-    def is_counted(self) -> bool:
-        return isinstance(self.usage, Usage) or self.usage.count_is_exact
+    usage: Usage
 
 
 @dataclass(frozen=True)
@@ -40,14 +33,14 @@ class Generations:
         counts = {
             each.name: each.usage.completion_tokens
             for each in self.done
-            if each.is_counted or each.usage.finish_reason != "length"
+            if each.usage.count_is_exact or each.usage.finish_reason != "length"
         }
         return {name: count for name, count in counts.items() if count < self.asked_tokens}
 
     def doubts(self) -> list[str]:
         """What a server's answers left unproven."""
         found = []
-        if uncounted := [each.name for each in self.done if not each.is_counted]:
+        if uncounted := [each.name for each in self.done if not each.usage.count_is_exact]:
             found.append(
                 f"The server gave no count, or two that differ, for {', '.join(uncounted)}."
             )
@@ -78,18 +71,12 @@ class Generations:
         return f"{len(self.done)} prompts, at least {fewest} tokens each{speed}"
 
 
-def submitter_with_ids(engine: Engine) -> Callable[..., Awaitable[TokenStream | ServerStream]]:
-    if isinstance(engine, ServerEngine):
-        return partial(engine.submit, with_ids=True)
-    return engine.submit
-
-
-async def generate_all(engine: Engine, max_tokens: int) -> Generations:
+async def generate_all(engine: TextEngine, max_tokens: int) -> Generations:
     done, too_long = [], {}
-    # Ids can slow a server down, and it is only a reference that needs them.
-    submit = submitter_with_ids(engine) if engine.plan.route.settings.reference else engine.submit
+    # Asking for ids can slow a server down, and only a reference needs them.
+    submit = partial(engine.submit, with_ids=bool(engine.route.settings.reference))
     for name, prompt in twelve_prompts(engine.tokenizer).items():
-        if (needed := len(prompt) + max_tokens) > engine.workload.max_model_len:
+        if (needed := len(prompt) + max_tokens) > engine.max_model_len:
             too_long[name] = needed
             continue
         async with await submit(prompt, max_tokens=max_tokens, ignore_eos=True) as stream:

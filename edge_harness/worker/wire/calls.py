@@ -150,9 +150,6 @@ class SchedulerStatus:
     kv_usage: float | None = None
     """The share of the KV cache that requests hold, where they draw on one pool."""
 
-    def holds(self, stream: int) -> bool:
-        return str(stream) in self.running or stream in self.waiting
-
 
 class GetStatus(Call[SchedulerStatus], op="status"):
     """Return what the scheduler is doing now."""

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pytest
 
+from edge_harness.backends.ort.routes import CPU_PROVIDER
 from edge_harness.config.settings import Settings
 from edge_harness.machine.hardware import HostDevice
 from edge_harness.models.model import read_model
 from edge_harness.planning.precision import format_refusal
+from edge_harness.routes.registry import installed_routes
 from edge_harness.routes.resolve import ResolvedRoute
-from edge_harness.routes.route import CPU_PROVIDER, ROUTES
 from edge_harness.worker.wire.device import Device
 
 from ...support.commands import harness
@@ -36,7 +37,7 @@ async def test_genai_gives_the_tokens_of_the_harnesss_own_loop(open_tiny, model_
     edit_json(model_copy / "genai_config.json", as_a_vendor_would)
     for settings in ({"genai": True}, {"model": model_copy, "max_num_seqs": 2}):
         engine, seen = await tokens(open_tiny(**settings))
-        assert (engine.plan.uses_genai, seen) == (True, expected)
+        assert (engine.loading.services[0], seen) == ("genai-text", expected)
         assert (engine.placement.basis, engine.placement.fraction) == ("time", 1)
 
 
@@ -57,7 +58,7 @@ def test_a_folder_for_another_device_is_not_credited_to_the_npu(model_copy, rout
         model_copy / "genai_config.json",
         lambda config: config["model"]["decoder"].update(pipeline=[{"decode": stage}]),
     )
-    on_npu = ResolvedRoute(ROUTES[route], Settings(), Device("npu"))
+    on_npu = ResolvedRoute(installed_routes()[route], Settings(), Device("npu"))
     refusal = format_refusal(on_npu, read_model(str(model_copy)), HostDevice("npu", "NPU"))
     assert f"run on {named}" in refusal.message if named else refusal is None
 
@@ -66,8 +67,8 @@ def test_a_folder_for_another_device_is_not_credited_to_the_npu(model_copy, rout
 def npu_without_a_probe(monkeypatch):
     """A route that cannot run exports, on a provider that is listed and takes nothing."""
     idle = replace(CPU_PROVIDER, name="AzureExecutionProvider")
-    route = replace(ROUTES["ort-cpu"], provider=idle, export_target=None)
-    monkeypatch.setitem(ROUTES, "ort-cpu", route)
+    route = replace(installed_routes()["ort-cpu"], provider=idle, export_target=None)
+    monkeypatch.setitem(installed_routes(), "ort-cpu", route)
 
 
 @pytest.mark.usefixtures("npu_without_a_probe")

@@ -4,17 +4,19 @@ from dataclasses import replace
 
 import pytest
 
+from edge_harness.backends.ort.placement import measure_placement
 from edge_harness.config.settings import Settings
 from edge_harness.models.graphs.onnx_file import read_graph
 from edge_harness.models.graphs.work import NodeWork, weigh_nodes
+from edge_harness.routes.registry import installed_routes
 from edge_harness.routes.resolve import ResolvedRoute
-from edge_harness.routes.route import ROUTES
-from edge_harness.sessions.placement import CpuOp, measure_placement
+from edge_harness.sessions.placement import CpuOp
 from edge_harness.worker.wire.device import Device
 from edge_harness.worker.wire.evidence import AssignedNode, Evidence, Kernel
 
 QNN, VITISAI = (
-    ResolvedRoute(ROUTES[name], Settings(), Device("npu")) for name in ("ort-qnn", "ort-vitisai")
+    ResolvedRoute(installed_routes()[name], Settings(), Device("npu"))
+    for name in ("ort-qnn", "ort-vitisai")
 )
 NPU = "QNNExecutionProvider"
 WORK = [

@@ -1,6 +1,7 @@
 import pytest
 
-from edge_harness.backends.server.metrics import MetricsUnreadable, UnknownMetrics, parse_load
+from edge_harness.backends.server.metrics import UnknownMetrics, parse_load
+from edge_harness.sessions.activity import ActivityUnreadable
 
 IDLE = "vllm:num_requests_running 0\nvllm:num_requests_waiting 0\n"
 
@@ -41,7 +42,7 @@ def vllm_page(running=0, waiting=0, generated=32, drafts=0, engine=0):
 )
 def test_a_busy_page(family, page):
     load = parse_load(page)
-    assert (load.family, load.running, load.waiting) == (family, 2, 3)
+    assert (load.is_lazy, load.running, load.waiting) == (family == "sglang", 2, 3)
 
 
 def test_counters_show_what_came_and_went():
@@ -72,7 +73,7 @@ def test_a_restart_shows_as_counters_that_fell():
 
 @pytest.mark.parametrize("value", ["NaN", "+Inf", "-1", "many", ""])
 def test_a_figure_that_is_no_count_is_never_idle(value):
-    with pytest.raises(MetricsUnreadable, match="no count"):
+    with pytest.raises(ActivityUnreadable, match="no count"):
         parse_load(IDLE.replace("running 0", f"running {value}"))
 
 

@@ -4,7 +4,6 @@ import pytest
 
 from edge_harness import open_engine
 from edge_harness.backends.server.signal import ServerSignal
-from edge_harness.config.settings import Settings
 from edge_harness.machine.osfiles import Unreadable
 
 from ...support.commands import eventually
@@ -23,17 +22,13 @@ def server(request):
 
 @pytest.fixture
 def watch(server):
-    signals = []
-
     def start(engine=None):
-        signals.append(signal := ServerSignal(Settings(url=server.url)))
+        signal = ServerSignal(server.url)
         if engine:
-            signal.ours.follow(engine)
+            signal.count_as_ours(engine)
         return signal
 
-    yield start
-    for signal in signals:
-        signal.close()
+    return start
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from ....config.address import MOST_BYTES, as_json, quoted
+from ..http import MOST_BYTES, as_json, quoted
 
 
 class BrokenStream(Exception):

@@ -4,13 +4,11 @@ import asyncio
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, Self
 
 import aiohttp
 
-from ....sessions.stream import TokenEvent
+from ....sessions.stream import TokenEvent, TokenStream, Usage
 from ..http import NETWORK_ERRORS, ServerError, describe_failure
 from .events import BrokenStream, Transcript
 from .tap import Tap
@@ -22,25 +20,7 @@ Send = Callable[[Callable[[], None]], Coroutine[Any, Any, aiohttp.ClientResponse
 """Makes the request, and calls its argument as each attempt goes out."""
 
 
-@dataclass(frozen=True)
-class ServerUsage:
-    """Times are the client's, from when the request was sent. A failed request has none."""
-
-    prompt_tokens: int | None
-    completion_tokens: int
-    finish_reason: str
-    ttft_s: float | None
-    decode_tok_s: float | None
-    """The tokens after the first chunk, over the time from that chunk to the last."""
-    ttfr_s: float | None
-    """The first event, which need hold no token."""
-    round_trip_s: float
-    cached_tokens: int | None
-    count_is_exact: bool
-    """False if the server gave no count, or one that the ids in its chunks contradict."""
-
-
-class ServerStream:
+class ServerStream(TokenStream):
     """An async iterator of TokenEvent. Leaving `async with` early cancels the request.
 
     A chunk that does not say how many tokens it holds is one event, with the id UNKNOWN_TOKEN.
@@ -50,10 +30,8 @@ class ServerStream:
     def __init__(
         self, name: str, send: Send, prompt_ids: list[int], max_tokens: int, patience_s: float
     ) -> None:
-        self.prompt_ids, self.max_tokens = prompt_ids, max_tokens
-        self.epoch = self.dropped_tokens = self.late_tokens = 0
+        super().__init__(prompt_ids, max_tokens)
         self._transcript = Transcript(max_tokens)
-        self.submitted_at = time.perf_counter()
         self.failure: str | None = None
         self._name, self._patience_s = name, patience_s
         self._events: list[TokenEvent] = []
@@ -89,10 +67,6 @@ class ServerStream:
         return None if is_short or UNKNOWN_TOKEN in ids else ids
 
     @property
-    def text(self) -> str:
-        return "".join(event.text for event in self.events)
-
-    @property
     def has_ended(self) -> bool:
         return self._round_trip_s is not None
 
@@ -102,12 +76,13 @@ class ServerStream:
 
     @property
     def token_times(self) -> list[float]:
-        """One for each token of an ended request, in seconds since it was sent."""
         return token_times(self._arrivals)
 
     @property
-    def usage(self) -> ServerUsage:
-        """The request's counts and times, once it has ended."""
+    def prefilled_tokens(self) -> int | None:
+        return self.transcript.evaluated_prompt_tokens or self.transcript.usage.prompt_tokens
+
+    def _usage(self) -> Usage:
         came, said = self._arrivals, self.transcript
         tokens = sum(count for _, count in came)
         if all(piece.tokens is not None for piece in said.pieces if piece.text):
@@ -116,7 +91,7 @@ class ServerStream:
             is_exact = said.usage.completion_tokens is not None or tokens == self.max_tokens
         reason = said.finish_reason if self.is_whole else "error" if self.failure else "cancelled"
         details, timed = said.usage.prompt_tokens_details, [] if self.failure else came
-        return ServerUsage(
+        return Usage(
             prompt_tokens=said.usage.prompt_tokens or len(self.prompt_ids) or None,
             completion_tokens=self._reported_tokens(tokens) if came and self.is_whole else tokens,
             finish_reason=str(reason),
@@ -128,15 +103,9 @@ class ServerStream:
             count_is_exact=is_exact,
         )
 
-    async def __aenter__(self) -> Self:
-        return self
-
     async def __aexit__(self, *_: object) -> None:
         if not self.has_ended or self._make_events() > self._delivered:
             await self.cancel()
-
-    def __aiter__(self) -> Self:
-        return self
 
     async def __anext__(self) -> TokenEvent:
         while not (self.epoch or self._is_read):
@@ -171,10 +140,8 @@ class ServerStream:
             self.task.cancel()
         await asyncio.wait([self.task])
 
-    @cached_property
+    @property
     def _arrivals(self) -> list[Arrival]:
-        if not self.has_ended:
-            raise RuntimeError("A stream has no usage until it is read to its end or cancelled.")
         return arrivals(self.transcript.pieces, self.transcript.usage.completion_tokens)
 
     def _reported_tokens(self, otherwise: int) -> int:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ...routes.resolve import ResolvedRoute
-from ...worker.wire.tensors import Array, Tensors
+from ..routes.resolve import ResolvedRoute
+from ..worker.wire.tensors import Array, Tensors
 
 # The least signal-to-noise ratio, in dB. How these were set is in docs/graphs.md.
 _LEAST_SNR_DB = {"fp32": 70.0, "fp16": 35.0, "bf16": 20.0, "a16w8": 15.0, "a16w16": 15.0}

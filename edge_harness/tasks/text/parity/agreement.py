@@ -29,7 +29,7 @@ OWN_FILE_BOUND = Bound(least_top_choice=0.93, mean_gap=0.02, prompt_gap=0.05, la
 
 
 @dataclass(frozen=True)
-class Comparison:
+class TokenComparison:
     """One prompt's tokens, beside those of another side."""
 
     prompt: str
@@ -44,12 +44,12 @@ class Comparison:
         return f"{self.prompt} at token {self.first_divergence}: {self.ours} against {self.theirs}"
 
 
-def compare(prompt: str, ours: list[int], theirs: list[int]) -> Comparison:
+def compare(prompt: str, ours: list[int], theirs: list[int]) -> TokenComparison:
     pairs = enumerate(zip(ours, theirs, strict=False))
     prefix = next((index for index, (a, b) in pairs if a != b), min(len(ours), len(theirs)))
     divergence = None if ours == theirs else prefix
     shown = slice(divergence or 0, (divergence or 0) + _IDS_SHOWN)
-    return Comparison(prompt, len(ours), prefix, divergence, ours[shown], theirs[shown])
+    return TokenComparison(prompt, len(ours), prefix, divergence, ours[shown], theirs[shown])
 
 
 @dataclass(frozen=True)
@@ -63,11 +63,11 @@ class Agreement:
     prompt_gap: float
     largest_gap: float
     bound: Bound
-    prompts: list[Comparison]
+    prompts: list[TokenComparison]
 
     @classmethod
     def of(
-        cls, judge: str, gaps: list[list[float]], prompts: list[Comparison], bound: Bound
+        cls, judge: str, gaps: list[list[float]], prompts: list[TokenComparison], bound: Bound
     ) -> "Agreement":
         """`gaps` holds a list for each prompt."""
         # max() can pass over a NaN, but not an infinity.

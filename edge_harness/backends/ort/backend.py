@@ -1,0 +1,80 @@
+"""ONNX Runtime: exported decoders, onnxruntime-genai folders and ONNX graphs."""
+
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ...errors import Refusal
+from ...models.checkpoint import Checkpoint
+from ...models.decoder import GENAI_CONFIG, ExportedDecoder
+from ...models.exports import CachedExport
+from ...models.files import ModelFiles
+from ...models.model import Model
+from ...planning.budget import Budget, Job
+from ...planning.plan import Plan
+from ...routes.resolve import ResolvedRoute
+from ...sessions.loading import Loading
+from ..worker_backend import WorkerBackend
+from .memory import decoder_budget, export_bytes
+from .routes import CPU_PROVIDER, ROUTES, export_target
+
+if TYPE_CHECKING:
+    from .graph import OrtGraphSession
+
+
+class OrtBackend(WorkerBackend):
+    routes, priority = ROUTES, 0
+    cpu_provider, graph_family = CPU_PROVIDER, "onnx"
+    keeps_dtype = False
+
+    def text_obstacle(self, route: ResolvedRoute) -> Refusal | None:
+        genai_config = Path(os.path.expanduser(route.settings.model), GENAI_CONFIG)
+        if export_target(route) or os.path.isfile(genai_config):
+            return None
+        return route.refusing(
+            "no_exported_graph",
+            "its provider cannot run a decoder that the harness exports.",
+            "Give an onnxruntime-genai folder that was prepared for this device as --model.",
+        )
+
+    def format_problem(self, route: ResolvedRoute, model: Model) -> tuple[str, str] | None:
+        own, kind = route.spec.provider and route.spec.provider.name, route.device.kind
+        named = model.weights.prepared_for if isinstance(model.weights, ExportedDecoder) else ()
+        for provider, device in sorted(named):
+            if provider == own and device != kind.partition("_")[0]:
+                message = (
+                    f"{model.files.name} has {provider} run on {device.upper()}, not on {kind}."
+                )
+                return message, "Choose that --device, or give a folder prepared for this one."
+        return None
+
+    def budget(self, job: Job) -> Budget:
+        if isinstance(job.weights, Checkpoint) and job.weights.quantisation:
+            return super().budget(job)
+        return decoder_budget(job)
+
+    def export_bytes(self, job: Job, files: ModelFiles) -> int | None:
+        if not ((target := export_target(job.route)) and isinstance(job.weights, Checkpoint)):
+            return None
+        is_cached = CachedExport.of(files, job.dtype, target).is_whole()
+        return None if is_cached else export_bytes(job.weights, job.dtype)
+
+    async def prepare(self, plan: Plan, route: ResolvedRoute) -> Loading:
+        from .decoder import prepare_decoder
+
+        return await prepare_decoder(plan, route, _uses_genai(plan))
+
+    def may_need_its_device(self, plan: Plan) -> bool:
+        return _uses_genai(plan)
+
+    def graph_session(self) -> "type[OrtGraphSession]":
+        from .graph import OrtGraphSession
+
+        return OrtGraphSession
+
+
+def _uses_genai(plan: Plan) -> bool:
+    """Return whether onnxruntime-genai runs the decoder, instead of the harness's own loop."""
+    weights = plan.model and plan.model.weights
+    is_vendors = isinstance(weights, ExportedDecoder) and weights.needs_genai
+    return is_vendors or plan.route.settings.genai or not export_target(plan.route)

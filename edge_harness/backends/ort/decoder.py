@@ -1,0 +1,63 @@
+"""Export a checkpoint to an ONNX decoder, and describe how a worker loads it."""
+
+from dataclasses import replace
+from functools import partial
+
+from ...models.checkpoint import Checkpoint
+from ...models.decoder import ExportedDecoder
+from ...models.exported import read_exported
+from ...models.exports import CachedExport
+from ...models.files import Folder
+from ...models.graphs.onnx_file import read_graph
+from ...models.graphs.work import weigh_nodes
+from ...models.model import Model
+from ...planning.budget import Job
+from ...planning.plan import Plan
+from ...planning.target import target_of
+from ...routes.resolve import ResolvedRoute
+from ...sessions.loading import Loading
+from ...sessions.placement import Placement
+from ...worker.wire.calls import ExportDecoder, LoadDecoder, LoadGenai
+from ...worker.wire.evidence import Evidence
+from ..exporting import ExportJob, export_once
+from ..worker_backend import text_arguments
+from .memory import decoder_budget, export_bytes
+from .placement import measure_placement
+from .routes import export_target
+
+_PRECISIONS = {"float32": "fp32", "float16": "fp16", "int4": "int4"}
+
+
+async def prepare_decoder(plan: Plan, route: ResolvedRoute, with_genai: bool) -> Loading:
+    model, dtype, workload, _ = plan.admission()
+    decoder = await _exported(model, dtype, plan.route)
+
+    def measure(evidence: Evidence) -> Placement:
+        work = [] if with_genai else weigh_nodes(read_graph(decoder.graph), evidence.input_shapes)
+        return measure_placement(route, evidence, work)
+
+    common, path_to = text_arguments(plan, route), route.python.path_to
+    alone = Job(route, decoder, dtype, replace(workload, max_num_seqs=1), target_of(route))
+    rest = measure, decoder.layout.shares_cache, decoder_budget(alone, growing_cache=True)
+    if with_genai:
+        call = LoadGenai(*common, path_to(decoder.folder), route.uses_cpu_provider)
+        return Loading(("genai-text", "genai-plain"), call, *rest)
+    return Loading(
+        ("ort-text", "ort-plain"),
+        LoadDecoder(*common, path_to(decoder.graph), decoder.layout),
+        *rest,
+    )
+
+
+async def _exported(model: Model, dtype: str, route: ResolvedRoute) -> ExportedDecoder:
+    if not isinstance(model.weights, Checkpoint):
+        return model.weights
+    target = export_target(route)
+    job = ExportJob(
+        f"Exporting {model.files.name} to ONNX in {dtype}",
+        "export",
+        partial(ExportDecoder, precision=_PRECISIONS[dtype], target=target),
+        export_bytes(model.weights, dtype),
+        CachedExport.of(model.files, dtype, target),
+    )
+    return read_exported(Folder(await export_once(job, model.files, route.settings)))

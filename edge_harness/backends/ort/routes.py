@@ -1,0 +1,117 @@
+"""ONNX Runtime's routes: one for each execution provider."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from ...machine.hardware import AMD, INTEL, NVIDIA, QUALCOMM
+from ...routes.resolve import ResolvedRoute
+from ...routes.route import MIB, ProviderSpec, Route
+
+
+@dataclass(frozen=True)
+class OrtRoute(Route):
+    modules: tuple[str, ...] = ("onnxruntime", "numpy")
+    dtypes: tuple[str, ...] = ("float32", "int4")
+    export_target: str | None = None
+    """The exporter's name for the provider. None if the provider cannot run an exported decoder."""
+
+
+_provider = partial(ProviderSpec, lister="ort.vendors:list_devices")
+CPU_PROVIDER = _provider("CPUExecutionProvider", is_always_present=True)
+_ONNXRUNTIME = "onnxruntime==1.32.0"
+_CONDA_FOLDERS = ("miniforge3", "miniconda3", "anaconda3", ".conda")
+
+ROUTES = (
+    OrtRoute(
+        "ort-cpu",
+        {"cpu": None},
+        (_ONNXRUNTIME, "onnxruntime-genai==0.18.0"),
+        provider=CPU_PROVIDER,
+        export_target="cpu",
+        runtime_reserve=100 * MIB,
+    ),
+    OrtRoute(
+        "ort-vitisai",
+        {"npu": "a16w8"},
+        (_ONNXRUNTIME, "windowsml==2.5.96; sys_platform == 'win32'"),
+        beyond_setup="AMD's NPU driver, and the VitisAI provider (from Ryzen AI Software, from "
+        "the Windows ML catalogue, or in a folder given as --provider-dir)",
+        provider=_provider(
+            "VitisAIExecutionProvider",
+            aliases=(
+                "vitisai",
+                "RyzenAI",
+                "RyzenAIExecutionProvider",
+                "RyzenAILightExecutionProvider",
+            ),
+            needs_confirmation=True,
+            float32_runs_as="bf16",
+            opsets=range(17, 1000),
+        ),
+        systems=("Windows", "Linux"),
+        vendor=AMD,
+        hidden_in_wsl=True,
+        vendor_pythons=tuple(f"{conda}/envs/ryzen-ai*/python.exe" for conda in _CONDA_FOLDERS),
+    ),
+    OrtRoute(
+        "ort-dml",
+        {"gpu_integrated": "fp16", "gpu_discrete": "fp16"},
+        ("onnxruntime-directml==1.24.4",),
+        beyond_setup="a GPU driver with DirectX 12",
+        provider=_provider("DmlExecutionProvider", opsets=range(7, 21)),
+        systems=("Windows",),
+        export_target="dml",
+        dtypes=("float16", "int4"),
+    ),
+    OrtRoute(
+        "ort-qnn",
+        {"npu": "a16w8"},
+        (_ONNXRUNTIME, "onnxruntime-qnn==2.7.0"),
+        beyond_setup="a Snapdragon's NPU driver and an Arm64 Python; elsewhere it is emulated",
+        provider=_provider("QNNExecutionProvider", aliases=("QNN",), float32_runs_as="fp16"),
+        systems=("Windows", "Linux"),
+        vendor=QUALCOMM,
+        hidden_in_wsl=True,
+    ),
+    OrtRoute(
+        "ort-openvino",
+        {"npu": "a16w8", "gpu_integrated": "fp16", "gpu_discrete": "fp16", "cpu": "fp32"},
+        ("onnxruntime-openvino==1.24.1", "openvino==2025.4.1; sys_platform == 'win32'"),
+        beyond_setup="Intel's GPU or NPU driver, for any device but the CPU",
+        provider=_provider("OpenVINOExecutionProvider", float32_runs_as="fp16"),
+        systems=("Windows", "Linux"),
+        vendor=INTEL,
+        export_target="cpu",
+        dtypes=("float32",),
+    ),
+    OrtRoute(
+        "ort-webgpu",
+        {"gpu_discrete": "fp32", "gpu_integrated": "fp32"},  # Not every GPU has 16-bit shaders.
+        (_ONNXRUNTIME, "onnxruntime-ep-webgpu==0.4.0"),
+        beyond_setup="a GPU driver with Vulkan, Direct3D 12 or Metal",
+        provider=_provider("WebGpuExecutionProvider"),
+        export_target="webgpu",
+        dtypes=("float32", "float16", "int4"),
+        emulator_env={"ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER": "1"},
+    ),
+    OrtRoute(
+        "ort-cuda",
+        {"gpu_discrete": "fp16", "gpu_integrated": "fp16"},
+        ("onnxruntime-gpu[cuda,cudnn]==1.32.0",),
+        beyond_setup="NVIDIA's driver; on a Jetson, also JetPack's build of onnxruntime-gpu",
+        provider=_provider("CUDAExecutionProvider"),
+        systems=("Windows", "Linux"),
+        vendor=NVIDIA,
+        export_target="cuda",
+        dtypes=("float16", "float32", "int4"),
+    ),
+)
+
+
+def export_target(route: ResolvedRoute) -> str | None:
+    """Return the exporter's name for the route's provider, or None if it cannot run an export.
+
+    No NPU takes the dynamic shapes of an exported decoder.
+    """
+    assert isinstance(route.spec, OrtRoute)
+    return None if route.device.kind == "npu" else route.spec.export_target

@@ -1,0 +1,1 @@
+"""The PyTorch backend: transformers for text, and exported programs for graphs."""

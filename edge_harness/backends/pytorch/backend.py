@@ -1,0 +1,28 @@
+"""PyTorch: transformers for text, and exported programs for graphs."""
+
+from typing import TYPE_CHECKING
+
+from ...models.checkpoint import Checkpoint
+from ...planning.budget import Budget, Job
+from ..worker_backend import WorkerBackend
+from .memory import transformers_budget
+from .routes import CPU, ROUTES
+
+if TYPE_CHECKING:
+    from .graph import PyTorchGraphSession
+
+
+class PyTorchBackend(WorkerBackend):
+    routes, priority = ROUTES, 1
+    services = "torch-text", "torch-plain"
+    cpu_provider, graph_family = CPU, "pt"
+
+    def budget(self, job: Job) -> Budget:
+        if isinstance(job.weights, Checkpoint):
+            return transformers_budget(job, job.weights)
+        return super().budget(job)
+
+    def graph_session(self) -> "type[PyTorchGraphSession]":
+        from .graph import PyTorchGraphSession
+
+        return PyTorchGraphSession

@@ -1,0 +1,46 @@
+"""A model behind a server that the user runs. The harness only sends it requests."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from ...config.settings import UNNAMED_MODEL, Settings
+from ...planning.plan import Plan
+from ...routes.resolve import ResolvedRoute
+from ...routes.route import SERVER_ROUTE, Route
+from ...worker.wire.device import Device
+from ..backend import Backend
+
+if TYPE_CHECKING:
+    from ...gate.signals.signal import Signal
+    from ...sessions.text import TextEngine
+
+
+class ServerBackend(Backend):
+    routes = (Route(SERVER_ROUTE, {"server": None}, dtypes=("unknown",)),)
+    priority = 3
+    is_external = True
+    default_model = UNNAMED_MODEL
+
+    def resolve(self, spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:
+        route = ResolvedRoute(spec, settings, Device("server"))
+        if not settings.url:
+            return route.missing("no server was named.", "Give its address as --url.")
+        from .discovery import ServerMissing, ServerRoute, find_server
+
+        try:
+            server = find_server(settings.url, settings)
+        except ServerMissing as missing:
+            return route.missing(*missing.args)
+        settings, device = replace(settings, model=server.model), Device("server", name=str(server))
+        return ServerRoute(spec, settings, device, server=server)
+
+    async def open_text(self, plan: Plan) -> "TextEngine":
+        from .session import ServerEngine
+
+        return await ServerEngine.open(plan)
+
+    def signals(self, settings: Settings) -> dict[str, Callable[[], "Signal"]]:
+        from .signal import ServerSignal
+
+        return {"server": lambda: ServerSignal(settings.url, settings.metrics_url)}

@@ -1,0 +1,1 @@
+"""The vLLM backend, which runs vLLM's own engine inside a worker."""

@@ -1,0 +1,23 @@
+"""How to load a plan's model in a worker. An engine and its plain runtime use the same one."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ..planning.budget import Budget
+from ..worker.wire.calls import LoadText
+
+if TYPE_CHECKING:
+    from .placement import Placement
+
+
+@dataclass(frozen=True)
+class Loading:
+    services: tuple[str, str]
+    """The worker services of the engine and of the plain runtime."""
+    call: LoadText[Any]
+    measure: Callable[[Any], "Placement"]
+    """Turns the call's reply, which is the evidence of the warm-up, into a placement."""
+    preallocates_cache: bool = False
+    plain_budget: Budget | None = None
+    """The plain runtime's budget, if it differs from the plan's."""

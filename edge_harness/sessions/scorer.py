@@ -1,0 +1,18 @@
+"""A model in a worker of its own, which parity compares an engine's tokens with."""
+
+from dataclasses import dataclass
+
+from ..client.worker import Worker
+from ..worker.wire.calls import Generate, Score, Scores
+
+
+@dataclass(frozen=True)
+class Scorer:
+    name: str
+    worker: Worker
+
+    async def generate(self, prompt: list[int], count: int) -> list[int]:
+        return await self.worker.call(Generate(prompt, count))
+
+    async def score(self, prompt: list[int], tokens: list[int]) -> Scores:
+        return await self.worker.call(Score(prompt, tokens))

@@ -1,0 +1,43 @@
+"""What the parity and placement criteria read, in the same form for every task."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..sessions.placement import Placement
+from .outputs import OutputCheck
+
+
+class ParityCheck(ABC):
+    """A subclass is a dataclass, whose fields become the record's evidence."""
+
+    unverified: list[str]
+    """Each comparison that could not be made, with the reason."""
+
+    @abstractmethod
+    def output_checks(self) -> list[tuple[str, OutputCheck]]:
+        """Return each compared tensor, with a description of its reference."""
+
+    def divergences(self) -> list[str]:
+        """Describe each input on which the plain runtime gives another result."""
+        return []
+
+    def breaches(self) -> list[str]:
+        """Describe each bound that the distance from a reference model exceeds."""
+        return []
+
+
+@dataclass
+class PlacementCheck:
+    parts: dict[str, Placement] = field(default_factory=dict)
+    not_run: dict[str, str] = field(default_factory=dict)
+    """The parts that did not run at all, each with the reason."""
+    evidence: dict[str, Any] = field(default_factory=dict)
+    note: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return self.evidence
+
+    def __str__(self) -> str:
+        lines = [f"{part}: {placement}" for part, placement in self.parts.items()]
+        return "\n".join(filter(None, [*lines, self.note]))

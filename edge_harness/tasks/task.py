@@ -1,0 +1,115 @@
+"""A task is one kind of model. A case is one model of that kind on one route."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+
+from ..config.entry_points import instantiate_all
+from ..errors import Unverified
+from ..planning.plan import Plan
+from ..routes.resolve import ResolvedRoute
+from ..sessions.placement import Placement
+from ..sessions.session import Observable
+from ..sessions.text import TextEngine
+from ..worker.wire.tensors import Tensors
+from .checks import ParityCheck, PlacementCheck
+
+
+class Task(ABC):
+    """A package registers a subclass in the entry-point group `edge_harness.tasks`."""
+
+    name: str
+    criteria: Mapping[str, Observable | None]
+    """Its criteria, each with what a session must observe for that criterion to apply."""
+    benchmarks: tuple[str, ...]
+    priority = 0
+    """Tasks are asked whether they recognise a model in this order, lowest first."""
+
+    @abstractmethod
+    def recognises(self, route: ResolvedRoute) -> bool:
+        """Return whether the route's `settings.model` is a model of this kind."""
+
+    @abstractmethod
+    def case(self, route: ResolvedRoute) -> "Case":
+        """Return the case for the route's model. Nothing is loaded yet."""
+
+
+class Case(ABC):
+    """What one verdict is about. It also keeps what the case's tests share, such as the model."""
+
+    def __init__(self, task: Task, route: ResolvedRoute) -> None:
+        self.task, self.route, self.versions = task, route, route.versions
+        observed = {None, *route.spec.backend.observes}
+        self.criteria = tuple(name for name, need in task.criteria.items() if need in observed)
+        self.observed_device: str | None = None
+        self.loaded_dtype: str | None = None
+
+    @property
+    def dtype(self) -> str | None:
+        """The type that the model runs in. None until the model has been read."""
+        return self.loaded_dtype
+
+    @property
+    def plan(self) -> Plan | None:
+        """The memory plan. None for a task that has no memory model."""
+        return None
+
+    def plan_without(self, device_kind: str) -> Plan | None:
+        """Plan again with that kind of device masked."""
+        return None
+
+    @abstractmethod
+    def check_settings(self) -> None:
+        """Raise BadInput for a mistyped option before any test runs, so that it is no FAIL."""
+
+    @abstractmethod
+    async def load(self) -> object:
+        """Load the model. Raise Refused or WorkerError if that fails."""
+
+    @abstractmethod
+    async def check_parity(self) -> ParityCheck:
+        """Compare the model's outputs with the reference's."""
+
+    @abstractmethod
+    async def check_placement(self) -> PlacementCheck:
+        """Measure where each part of the model runs."""
+
+    async def engine(self) -> TextEngine:
+        raise Unverified(f"{self.route.settings.model} is not a model that generates text.")
+
+    def has_graph_for(self, family: str | None) -> bool:
+        """Return whether the graph benchmarks have something to time. Their default is ONNX."""
+        return family == "onnx"
+
+    async def graph_to_time(self) -> tuple[Path, Tensors | None] | None:
+        """Return a graph of this model, and its inputs, for the graph benchmarks."""
+        return None
+
+    async def close(self) -> None:  # noqa: B027 - a case need not keep anything loaded
+        """Unload the model."""
+
+    async def raise_if_lost(self) -> None:  # noqa: B027
+        """Raise WorkerError if the worker died while no test was waiting for it."""
+
+    def _note_device(self, placements: list[Placement | None]) -> None:
+        """Describe where the work was seen to run, which can differ from the route's device."""
+        shares = [seen.fraction for seen in placements if seen and seen.fraction is not None]
+        device = self.route.device
+        if len(shares) < len(placements):
+            self.observed_device = None
+        elif not any(shares):
+            self.observed_device = f"cpu, not {device}"
+        else:
+            part = "" if min(shares) == 1 else f" for {min(shares):.1%} of the work"
+            self.observed_device = f"{device}{part}"
+
+
+def case_on(route: ResolvedRoute) -> Case:
+    """Return the case for the route's model, from the first task that recognises the model."""
+    return next(task for task in _installed_tasks() if task.recognises(route)).case(route)
+
+
+@cache
+def _installed_tasks() -> list[Task]:
+    return instantiate_all("edge_harness.tasks")

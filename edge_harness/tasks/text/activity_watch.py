@@ -1,0 +1,119 @@
+"""Poll a backend's gauges and counters until a request shows, leaves or stops doing work."""
+
+import asyncio
+import logging
+import time
+from typing import Self
+
+from ...errors import Unverified
+from ...sessions.activity import Activity
+from ...sessions.session import Observable
+from ...sessions.stream import TokenStream
+from ...sessions.text import TextEngine
+
+log = logging.getLogger(__name__)
+
+POLL_S = 0.02
+QUIET_S = 0.25
+QUIET_CORES = 0.2
+OTHER_CLIENT = (
+    "Another client used the server during the test. Run it again when the server is idle."
+)
+_IDLE_TIMEOUTS = 12
+"""A shared backend gets this many times --cancel-timeout to become idle."""
+
+
+class ActivityWatch:
+    """On a backend that others can use, it raises Unverified for any load that is not ours."""
+
+    def __init__(self, engine: TextEngine, before: Activity) -> None:
+        self._engine, self.before = engine, before
+        self.is_shared = not engine.observes(Observable.SLOTS)
+        self.timeout_s = engine.route.settings.cancel_timeout
+        self._streams: list[TokenStream] = []
+        self._most_requests = 0
+        """Ours that the gauges may show. A request that has left them never comes back."""
+
+    @classmethod
+    async def start(cls, engine: TextEngine) -> Self:
+        watch = cls(engine, await engine.activity())
+        if watch.is_shared:
+            await watch._until_idle()
+        return watch
+
+    async def submit(self, prompt: list[int], tokens: int) -> TokenStream:
+        self._streams.append(await self._engine.submit(prompt, max_tokens=tokens, ignore_eos=True))
+        self._most_requests += 1
+        return self._streams[-1]
+
+    async def read(self) -> Activity:
+        in_flight = sum(not stream.has_ended for stream in self._streams)
+        now = await self._engine.activity()
+        if self.is_shared and now.fell_since(self.before):
+            raise Unverified("The server's counters fell, as they do when it restarts.")
+        if self.is_shared and now.requests > self._most_requests:
+            raise Unverified(OTHER_CLIENT)
+        self._most_requests = max(now.requests, in_flight)
+        return now
+
+    async def until_shown(self) -> Activity:
+        """Wait until the gauges show every submitted request, or one of them has ended."""
+        deadline = time.monotonic() + self.timeout_s
+        while (now := await self.read()).requests < len(self._streams):
+            if any(stream.has_ended for stream in self._streams):
+                break
+            if time.monotonic() > deadline:
+                raise Unverified(
+                    "The backend's gauges did not show our requests, so they cannot show a stop. "
+                    "Check --metrics-url, or raise --cancel-timeout."
+                )
+            await asyncio.sleep(POLL_S)
+        return now
+
+    async def until_alone(self, beside: TokenStream, deadline: float) -> Activity | None:
+        """Return the first reading that shows no request but `beside`, or None at the deadline."""
+        while True:
+            now = await self.read()
+            if time.monotonic() > deadline:
+                return None
+            if now.requests <= (not beside.has_ended):
+                return now
+            await asyncio.sleep(POLL_S / 2)
+
+    async def until_still(self, quiet_s: float, deadline: float) -> tuple[Activity, int, float]:
+        """Return the last reading, the work just before it, and when work was last seen (or 0)."""
+        now, moved_at = await self.read(), 0.0
+        while True:
+            await asyncio.sleep(quiet_s)
+            earlier, now = now, await self.read()
+            if moved := now.work_since(earlier):
+                moved_at = time.monotonic()
+            if not (moved or now.requests) or time.monotonic() > deadline:
+                return now, moved, moved_at
+
+    async def idle_cores(self) -> float | None:
+        """Return the CPU use once it settles. Unlike the counters, this comes from the OS."""
+        deadline = time.monotonic() + self.timeout_s
+        while (used_s := (await self.read()).cpu_s) is not None:
+            started = time.monotonic()
+            await asyncio.sleep(QUIET_S)
+            cores = (((await self.read()).cpu_s or 0) - used_s) / (time.monotonic() - started)
+            if cores <= QUIET_CORES or time.monotonic() > deadline:
+                return cores
+        return None
+
+    async def _until_idle(self) -> None:
+        patience_s = _IDLE_TIMEOUTS * self.timeout_s
+        deadline = time.monotonic() + patience_s
+        if self.before.requests:
+            log.info("Waiting for the server to finish its %d requests", self.before.requests)
+        while True:
+            await asyncio.sleep(QUIET_S)
+            earlier, self.before = self.before, await self._engine.activity()
+            if self.before == earlier and not earlier.requests:
+                return
+            if time.monotonic() > deadline:
+                raise Unverified(
+                    f"The server was busy for {patience_s:g} s ({self.before.running} running, "
+                    f"{self.before.waiting} waiting). Run this again when it is idle."
+                )

@@ -1,0 +1,110 @@
+"""The generated tokens that a reference can score: by their ids, or else by their text."""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from ....models.tokenizer import TextCodec
+from ....sessions.text import TextEngine
+from ....worker.wire.calls import Scores
+from ..prompts import Generation
+
+_ANCHORS = ("\n", "0", ".", "a")
+_LEAST_SHARE = 0.25
+
+
+class Basis(StrEnum):
+    IDS = "token ids"
+    TEXT = "text"
+
+
+@dataclass
+class Coverage:
+    """How much of the generated text the reference could score."""
+
+    compared: dict[str, Basis | str] = field(default_factory=dict)
+    """For each prompt, what was compared, or why the prompt was left out."""
+    generated_tokens: int = 0
+    judged_tokens: int = 0
+
+    def doubts(self) -> list[str]:
+        left_out = {name: why for name, why in self.compared.items() if not isinstance(why, Basis)}
+        found = [f"{name} was left out: {why}." for name, why in left_out.items()]
+        if self.judged_tokens < max(1, _LEAST_SHARE * self.generated_tokens):
+            found.append(
+                f"Only {self.judged_tokens} of {self.generated_tokens} tokens were scored."
+            )
+        return found
+
+    def __str__(self) -> str:
+        counts = {way: list(self.compared.values()).count(way) for way in Basis}
+        ways = " and ".join(f"{count} prompts by {way}" for way, count in counts.items() if count)
+        return f"compared {ways}: {self.judged_tokens} of {self.generated_tokens} tokens"
+
+
+@dataclass(frozen=True)
+class Answer:
+    name: str
+    prompt: list[int]
+    tokens: list[int]
+    basis: Basis
+
+
+async def recover_answers(
+    engine: TextEngine, tokenizer: TextCodec, done: list[Generation]
+) -> tuple[list[Answer], Coverage]:
+    """Return each generation as token ids. Text that came without ids is tokenized again."""
+    answers = []
+    coverage = Coverage(generated_tokens=sum(each.usage.completion_tokens for each in done))
+    for each in done:
+        prompt, usage = list(each.prompt_ids), each.usage
+        if usage.prompt_tokens != len(prompt):
+            counts = f"{usage.prompt_tokens} prompt tokens, not {len(prompt)}"
+            coverage.compared[each.name] = f"the backend read {counts}"
+            continue
+        ids = each.token_ids or await engine.greedy_ids(prompt, usage.completion_tokens)
+        basis = coverage.compared[each.name] = Basis.IDS if ids else Basis.TEXT
+        text = each.text.partition("\N{REPLACEMENT CHARACTER}")[0]
+        if tokens := ids or _continuation(tokenizer, text):
+            answers.append(Answer(each.name, prompt, tokens, basis))
+    return answers, coverage
+
+
+def comparable_positions(
+    answer: Answer, scores: Scores, tokenizer: TextCodec, bars_end_of_text: bool
+) -> list[int]:
+    """Return the positions at which a difference from the reference would be a real fault."""
+    if answer.basis is Basis.TEXT:
+        return list(range(_unambiguous(tokenizer, answer.tokens, scores)))
+    # A backend that bars end-of-text has to differ where the reference chooses that token.
+    return [
+        at
+        for at, (token, choice) in enumerate(zip(answer.tokens, scores.choices, strict=True))
+        if token == choice
+        or not bars_end_of_text
+        or tokenizer.decode([token, choice]) != tokenizer.decode([token])
+    ]
+
+
+def _continuation(tokenizer: TextCodec, text: str) -> list[int]:
+    """Its ids in the middle of a text, without what a tokenizer adds at the start of one."""
+    for anchor in _ANCHORS:
+        start, whole = tokenizer.encode(anchor), tokenizer.encode(anchor + text)
+        if whole[: len(start)] == start:
+            return whole[len(start) :]
+    return []
+
+
+def _unambiguous(tokenizer: TextCodec, tokens: list[int], scores: Scores) -> int:
+    """How far the text tells the tokens: until the reference's choice would also spell it.
+
+    An end-of-text token spells nothing, so it always would.
+    """
+    for at, (token, choice) in enumerate(zip(tokens, scores.choices, strict=True)):
+        if token != choice:
+            before = tokens[max(at - 4, 0) : at]
+            spelled = tokenizer.decode([*before, choice]).rstrip("\N{REPLACEMENT CHARACTER}")
+            is_partial = spelled != tokenizer.decode([*before, choice])
+            written = tokenizer.decode([*before, *tokens[at:]])
+            if written.startswith(spelled) and not (is_partial and written.isascii()):
+                return at
+    return len(tokens)

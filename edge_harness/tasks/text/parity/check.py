@@ -1,0 +1,166 @@
+"""Check generated tokens against the plain runtime and against the source model."""
+
+from dataclasses import dataclass, field
+from typing import Self
+
+from ....errors import Refused, Unverified, WorkerError
+from ....models.model import Model
+from ....models.tokenizer import TextCodec, Tokenizer
+from ....sessions.scorer import Scorer
+from ....sessions.session import Observable
+from ....sessions.text import TextEngine
+from ...checks import ParityCheck
+from ...outputs import OutputCheck
+from ..probe import ProbePart
+from ..prompts import Generations
+from .agreement import OWN_FILE_BOUND, SOURCE_BOUNDS, Agreement, Bound, TokenComparison, compare
+from .answers import Answer, Coverage, comparable_positions, recover_answers
+from .references import read_source, source_model
+
+_SAMPLE = "The quay's 1,250 lamps 🌊 变红"
+
+
+@dataclass
+class TextParity(ParityCheck):
+    probe: dict[str, list[OutputCheck]] = field(default_factory=dict)
+    """The probe's outputs, by what they were compared with."""
+    path: list[TokenComparison] = field(default_factory=list)
+    reference: Agreement | None = None
+    own_file_on_cpu: Agreement | None = None
+    """For a quantised model on another device. On the CPU, `path` is this check."""
+    server: Coverage | None = None
+    """What was compared, for a backend that may not give token ids."""
+    left_out: list[str] = field(default_factory=list)
+    """The prompts that did not fit in the context."""
+    cpu_cannot_run_it: str | None = None
+    unverified: list[str] = field(default_factory=list)
+    judge_versions: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of_probe(cls, parts: list[ProbePart]) -> Self:
+        parity = cls()
+        for part in parts:
+            parity.probe.setdefault("its own file on the CPU", []).extend(part.report.outputs)
+            parity.probe.setdefault("the source model", []).extend(part.against_source)
+            if not part.report.admitted:
+                parity.unverified.append(f"The probe's {part.name} was not seen on the device.")
+        parity.unverified += [str(each) for _, each in parity.output_checks() if each.ok is None]
+        return parity
+
+    def output_checks(self) -> list[tuple[str, OutputCheck]]:
+        return [(against, each) for against, checks in self.probe.items() for each in checks]
+
+    def divergences(self) -> list[str]:
+        return [str(each) for each in self.path if each.first_divergence is not None]
+
+    def breaches(self) -> list[str]:
+        return [
+            f"Out of bounds against {agreement.judge}: {'; '.join(breaches)}."
+            for agreement in (self.reference, self.own_file_on_cpu)
+            if agreement and (breaches := agreement.breaches())
+        ]
+
+    def __str__(self) -> str:
+        lines = [
+            f"the probe against {against}: {', '.join(map(str, checks))}"
+            for against, checks in self.probe.items()
+            if checks
+        ]
+        equal = len(self.path) - len(self.divergences())
+        tokens = [f"{equal} of {len(self.path)} equal the plain runtime's"] if self.path else []
+        if self.reference:
+            tokens.append(f"{self.reference.top_choice:.1%} top-1 agreement with the source model")
+        lines += ["; ".join(tokens), str((self.reference and self.server) or "")]
+        if self.left_out:
+            lines.append(f"too long for --max-model-len, and left out: {', '.join(self.left_out)}")
+        return "\n".join(filter(None, lines))
+
+
+async def compare_tokens(parity: TextParity, engine: TextEngine, generations: Generations) -> None:
+    """Add the comparisons of the generated tokens to `parity`. The engine is closed by now."""
+    parity.left_out = list(generations.too_long)
+    if not any(each.usage.completion_tokens for each in generations.done):
+        parity.unverified.append("No token came. Lower --max-tokens or raise --max-model-len.")
+        return
+    try:
+        if engine.observes(Observable.LOADING):
+            await _compare_with_plain_runtime(parity, engine, generations)
+    except Refused as refused:
+        parity.unverified.append(str(refused))
+    try:
+        await _compare_with_source(parity, engine, generations)
+    except (Refused, Unverified, WorkerError) as error:
+        parity.unverified.append(
+            f"No reference: {error} Give the model's source checkpoint as --reference."
+        )
+
+
+async def _compare_with_plain_runtime(
+    parity: TextParity, engine: TextEngine, generations: Generations
+) -> None:
+    plan, backend = engine.plan, engine.route.spec.backend
+    async with backend.open_plain(plan, on_cpu=False) as plain:
+        for each in generations.done:
+            expected = await plain.generate(each.prompt_ids, generations.asked_tokens)
+            parity.path.append(compare(each.name, each.token_ids or [], expected))
+    # A quantised model's bound against its source is loose, and could hide a fault in the device.
+    if str(plan.dtype).startswith("int") and not plan.route.uses_cpu_provider:
+        answers, _ = await recover_answers(engine, engine.tokenizer, generations.done)
+        try:
+            async with backend.open_plain(plan, on_cpu=True) as cpu:
+                parity.own_file_on_cpu = await _score(cpu, engine, answers, OWN_FILE_BOUND)
+        except WorkerError as error:
+            if not backend.may_need_its_device(plan):
+                raise
+            parity.cpu_cannot_run_it = str(error)
+
+
+async def _compare_with_source(
+    parity: TextParity, engine: TextEngine, generations: Generations
+) -> None:
+    settings = engine.route.settings
+    source = read_source(settings.reference, engine.plan.model)
+    if (bound := SOURCE_BOUNDS.get(str(engine.precision))) is None:
+        raise Unverified(
+            f"the model's precision ({engine.precision or 'unknown'}) has no bound. "
+            f"State it with --dtype: {', '.join(SOURCE_BOUNDS)}."
+        )
+    tokenizer = _shared_tokenizer(engine, source)
+    answers, coverage = await recover_answers(engine, tokenizer, generations.done)
+    if answers:
+        longest = max(len(each.prompt) + len(each.tokens) for each in answers)
+        most_scored = max(len(each.tokens) for each in answers)
+        async with source_model(source, settings, longest, most_scored) as scorer:
+            parity.judge_versions = scorer.worker.versions
+            parity.reference = await _score(scorer, engine, answers, bound, tokenizer)
+    coverage.judged_tokens = parity.reference.tokens if parity.reference else 0
+    parity.unverified += coverage.doubts()
+    parity.server = None if engine.observes(Observable.TOKEN_IDS) else coverage
+
+
+def _shared_tokenizer(engine: TextEngine, source: Model) -> TextCodec:
+    """Return a local tokenizer whose ids mean the same to the engine and to the reference."""
+    if engine.observes(Observable.TOKEN_IDS):
+        return engine.tokenizer
+    ours, theirs = engine.tokenizer, Tokenizer(source.files)
+    if not ours.is_exact or ours.encode(_SAMPLE) != theirs.encode(_SAMPLE):
+        raise Unverified(f"it has another tokenizer than {ours.origin}.")
+    return theirs
+
+
+async def _score(
+    scorer: Scorer,
+    engine: TextEngine,
+    answers: list[Answer],
+    bound: Bound,
+    tokenizer: TextCodec | None = None,
+) -> Agreement | None:
+    gaps, prompts = [], []
+    for each in answers:
+        scores = await scorer.score(each.prompt, each.tokens)
+        codec = tokenizer or engine.tokenizer
+        if kept := comparable_positions(each, scores, codec, engine.bars_end_of_text):
+            gaps.append([scores.gaps[at] for at in kept])
+            ours, theirs = ([ids[at] for at in kept] for ids in (each.tokens, scores.choices))
+            prompts.append(compare(each.name, ours, theirs))
+    return Agreement.of(scorer.name, gaps, prompts, bound) if gaps else None

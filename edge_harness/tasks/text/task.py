@@ -1,0 +1,185 @@
+"""Text generation with a decoder-only language model."""
+
+import os
+import re
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from types import MappingProxyType
+
+import numpy as np
+
+from ...errors import BadInput, HarnessError, Refused, Unverified
+from ...models.model import read_model
+from ...planning.plan import Plan
+from ...planning.planner import make_plan, text_obstacle
+from ...routes.resolve import ResolvedRoute
+from ...sessions.session import Observable
+from ...sessions.text import TextEngine, load_engine
+from ...worker.wire.tensors import Tensors
+from ..checks import PlacementCheck
+from ..task import Case, Task
+from .parity.check import TextParity, compare_tokens
+from .probe import ProbePart, run_probe
+from .prompts import Generations, generate_all
+
+_HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+_SEQUENCES = 2  # Cancellation needs a second request beside the one that it cancels.
+
+
+class TextGeneration(Task):
+    name = "text-generation"
+    criteria = MappingProxyType(
+        {
+            "startup": Observable.LOADING,
+            **dict.fromkeys(("prompts", "cancellation", "parity")),
+            "placement": Observable.PLACEMENT,
+            "memory": Observable.MEMORY,
+        }
+    )
+    benchmarks = ("sweep", "graph", "soak")
+    priority = 1000
+
+    def recognises(self, route: ResolvedRoute) -> bool:
+        """Take whatever no other task did. Planning then explains a model that it cannot read."""
+        return True
+
+    def case(self, route: ResolvedRoute) -> Case:
+        return TextCase(self, route)
+
+
+class TextCase(Case):
+    """Its tests share one plan, one loaded model and one generation of the twelve prompts."""
+
+    _engine: TextEngine | None = None
+    _generations: Generations | None = None
+    _probe: list[ProbePart] | None = None
+    _why_no_probe: str | None = None
+    _load_failed = _generation_failed = False
+
+    @cached_property
+    def plan(self) -> Plan:
+        return make_plan(self.route, _SEQUENCES)
+
+    @property
+    def dtype(self) -> str | None:
+        if (asked := self.route.settings.dtype) != "auto":
+            return asked
+        if self.route.spec.backend.is_external:
+            return self.route.spec.dtypes[0]
+        return self.plan.dtype if "plan" in vars(self) else None
+
+    @property
+    def runs_text(self) -> bool:
+        """False on a route that can run only the probe."""
+        return text_obstacle(self.route) is None
+
+    def check_settings(self) -> None:
+        self.plan  # noqa: B018 - planning checks the model's options
+        reference = self.route.settings.reference
+        try:  # A hub model that is out of reach makes parity unverified instead.
+            if reference and (os.path.lexists(reference) or not _HUB_ID.fullmatch(reference)):
+                read_model(reference)
+        except Refused as refused:
+            raise BadInput(f"--reference: {refused.refusals[0].message}") from None
+
+    def plan_without(self, device_kind: str) -> Plan:
+        settings = replace(self.route.settings, mask=(*self.route.settings.mask, device_kind))
+        return make_plan(replace(self.route, settings=settings), _SEQUENCES)
+
+    async def load(self) -> TextEngine:
+        return await self.engine()
+
+    async def engine(self) -> TextEngine:
+        """Return the loaded model. Load it again if a test closed it or lost its worker."""
+        if self._engine and self._engine.is_usable:
+            return self._engine
+        await self.unload()
+        if obstacle := text_obstacle(self.route):
+            raise Unverified(f"{obstacle.message} {obstacle.remedy}")
+        if self._load_failed:
+            raise Unverified("The model did not load, as an earlier test reported.")
+        try:
+            engine = self._engine = await load_engine(self.plan)
+        except HarnessError:
+            self._load_failed = True
+            raise
+        self.loaded_dtype, self.versions = self.plan.dtype, engine.versions
+        if engine.placement:
+            self._note_device([engine.placement])
+        else:
+            self.observed_device = self.route.device.name
+        return engine
+
+    async def generations(self) -> Generations:
+        """Return the tokens of the twelve prompts, which are generated once."""
+        if self._generation_failed:
+            raise Unverified("The prompts did not finish, as an earlier test reported.")
+        if self._generations is None:
+            engine = await self.engine()
+            try:
+                self._generations = await generate_all(engine, self.route.settings.max_tokens)
+            except HarnessError:
+                self._generation_failed = True
+                raise
+        return self._generations
+
+    async def probe(self) -> list[ProbePart]:
+        """Run the probe once. A route that runs the decoder itself can do without it."""
+        if self._probe is None:
+            try:
+                self._probe = await run_probe(self.route, self.runs_text)
+            except Unverified as error:
+                if not self.runs_text:
+                    raise
+                self._probe, self._why_no_probe = [], str(error)
+            if not self.runs_text:
+                self._note_device([part.report.placement for part in self._probe])
+                self.versions = self._probe[0].report.versions
+        return self._probe
+
+    async def check_parity(self) -> TextParity:
+        if self.plan.admitted and not (self.plan.model or self.route.settings.reference):
+            raise Unverified(
+                "The harness cannot see which checkpoint a server runs. Give it as --reference, "
+                "and the precision that it is served in as --dtype."
+            )
+        generations = await self.generations() if self.runs_text else None
+        await self.unload()  # The references load one after another, in the memory that is freed.
+        parity = TextParity.of_probe(await self.probe())
+        if generations and self._engine:
+            await compare_tokens(parity, self._engine, generations)
+        return parity
+
+    async def check_placement(self) -> PlacementCheck:
+        reports = {part.name: part.report for part in await self.probe()}
+        seen = PlacementCheck(evidence={"probe": reports}, note=self._why_no_probe)
+        for name, report in reports.items():
+            if report.placement:
+                seen.parts[f"the probe's {name}"] = report.placement
+            else:
+                seen.not_run[f"the probe's {name}"] = report.obstacle
+        if self.runs_text and (decoder := (await self.engine()).placement):
+            seen.parts["the decoder"] = decoder
+            seen.evidence |= vars(decoder)
+        return seen
+
+    async def graph_to_time(self) -> tuple[Path, Tensors] | None:
+        """Return the probe's MLP, with the inputs that it was quantised for."""
+        if not (parts := await self.probe()):
+            return None
+        path = Path(parts[0].report.graph.path)
+        with np.load(path.with_name(f"{parts[0].name}-inputs.npz")) as inputs:
+            return path, dict(inputs)
+
+    async def close(self) -> None:
+        if self._engine:
+            await self._engine.close()
+
+    async def raise_if_lost(self) -> None:
+        if self._engine:
+            await self._engine.raise_if_lost()
+
+    async def unload(self) -> None:
+        await self.close()
+        await self.raise_if_lost()
