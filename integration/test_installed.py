@@ -78,6 +78,19 @@ def test_the_examples_run(scripts):
     assert "100.0% of compute" in run(scripts / "python", "stream.py", "Name a river.")
 
 
+def test_the_example_backend_needs_no_change_to_the_harness(scripts, tiny_checkpoint):
+    command, route = scripts / "edge-harness", ("--route", "numpy-cpu", "--json", "-")
+    assert "numpy-cpu" not in run(command, "routes")
+    run(scripts / "pip", "install", *PINNED, ROOT / "examples" / "numpy-backend")
+
+    assert json.loads(run(command, "routes", *route))["routes"][0]["available"]
+    assert json.loads(run(command, "plan", *route))["admitted"]
+    for job in (("accept", "--model", tiny_checkpoint), ("bench", *SHORT_SWEEP)):
+        assert json.loads(run(command, *job, *route))["verdicts"] == {"numpy-cpu": "PASS"}
+    answer = run(command, "run", "--chat", "--prompt", "What is the capital of France?", *route)
+    assert "Paris" in json.loads(answer)["text"]
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_the_commands_work_in_an_empty_folder(scripts, repository, tiny_model, source):
     if source == "git":

@@ -182,7 +182,7 @@ def test_a_probe_that_is_wrong_or_does_not_run_fails(
     )
     source = ("--reference", tiny_checkpoint, "--max-tokens", 64)
     inject("nan_outputs")
-    assert "The probe is out of bounds" in reason_for("parity", tiny_model, *source)
+    assert "out of bounds against its own file" in reason_for("parity", tiny_model, *source)
     inject("refuses_graphs")
     assert "The probe's mlp did not run" in reason_for("placement", tiny_model, *source)
 

@@ -217,7 +217,6 @@ def test_an_exports_config(tiny_model, model_copy, data):
     assert_answers("plan", "--route", "ort-cpu", "--model", model_copy)
 
 
-@pytest.mark.xfail(strict=True, reason="msgspec.convert raises UnicodeEncodeError: a traceback")
 def test_a_lone_surrogate_in_an_exports_config(model_copy):
     edit_json(model_copy / "genai_config.json", lambda it: it["model"].update(decoder="\ud800"))
     assert_answers("plan", "--route", "ort-cpu", "--model", model_copy)

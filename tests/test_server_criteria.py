@@ -131,7 +131,8 @@ def alphabet(monkeypatch, tiny_checkpoint):
         ids = [letters[(at + (at == world.wrong_at)) % 26] for at in range(count)]
         return [(token, tokenizer.decode([token])) for token in ids]
 
-    async def call(name, *_, tokens=(), **__):
+    async def call(request):
+        tokens = getattr(request, "tokens", ())
         choices = [256 if at == world.ends_at else letters[at % 26] for at in range(len(tokens))]
         return Scores(choices, [float(a != b) for a, b in zip(tokens, choices, strict=True)])
 

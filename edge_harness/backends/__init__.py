@@ -1,7 +1,9 @@
 """One folder for each runtime. The names here are the interface for adding a backend."""
 
+from ..models.model import Model
+from ..routes.resolve import ResolvedRoute
 from ..routes.route import ProviderSpec, Route
 from .backend import Backend
 from .worker_backend import WorkerBackend
 
-__all__ = ["Backend", "ProviderSpec", "Route", "WorkerBackend"]
+__all__ = ["Backend", "Model", "ProviderSpec", "ResolvedRoute", "Route", "WorkerBackend"]

@@ -123,7 +123,7 @@ def _read_genai_config(folder: Folder) -> tuple[_DecoderConfig, Architecture, bo
         decoder = config["model"]["decoder"]
         names = msgspec.convert(decoder, _DecoderConfig)
         shares_cache = bool(config.get("search", {}).get("past_present_share_buffer"))
-    except (KeyError, TypeError, AttributeError, msgspec.ValidationError) as error:
+    except (KeyError, TypeError, AttributeError, UnicodeError, msgspec.ValidationError) as error:
         raise unreadable(f"{source} does not describe a decoder ({error}).") from None
     return names, read_architecture({**config["model"], **decoder}, source), shares_cache
 

@@ -75,7 +75,7 @@ async def test_a_cell_that_cannot_fit_names_the_options():
 @pytest.mark.parametrize(("busy_s", "says_so"), [(0.1, False), (0.95, True)])
 def test_a_swamped_client_says_so_even_after_a_long_prefill(busy_s, says_so):
     batch = Batch([Timeline(0, 0, [9.0, 10.0], 8)], duration_s=10, client_busy_s=busy_s)
-    evidence = CellRuns(Cell(8, 2, 0, 1), [batch], is_served=True).to_json()
+    evidence = CellRuns(Cell(8, 2, 0, 1), [batch], is_timed_by_client=True).to_json()
     assert evidence["client"]["is_bottleneck"] is says_so
     assert ("bottleneck" in (evidence["summary"] or "")) is says_so
 

@@ -1,5 +1,6 @@
 """A backend from another package brings its own service and device lister, in a file."""
 
+from edge_harness.routes.route import ProviderSpec
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -47,7 +48,7 @@ class Unknown(Call[None], op="serve"):
 
 def own_route(lister="devices", quick=False, **settings):
     Path("own.py").write_text(BACKEND)
-    provider = replace(CPU_PROVIDER, name="own", lister=lister and f"{Path.cwd()}/own.py:{lister}")
+    provider = ProviderSpec("own", lister=lister and f"{Path.cwd()}/own.py:{lister}")
     return resolve(
         replace(installed_routes()["ort-cpu"], provider=provider), Settings(**settings), quick
     )

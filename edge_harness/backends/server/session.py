@@ -1,5 +1,7 @@
 """A text session on an OpenAI-compatible server."""
 
+from dataclasses import replace
+from .traffic import Traffic, TrafficCounter
 import asyncio
 import logging
 from collections.abc import Callable
@@ -32,9 +34,10 @@ class ServerEngine(TextEngine):
         self.bars_end_of_text = self._is_llama_cpp = server.family == "llamacpp"
         if self._is_llama_cpp and plan.dtype == "float32":
             self.precision = "float16"  # That is its KV cache by default, and it does not say.
-        self.observers: set[Callable[[ServerStream], None]] = set()
+        self._counter = TrafficCounter()
+        self.observers = {self._counter.add}
         """Each is called as a request starts."""
-        self._metrics = MetricsPage(settings.url, settings.metrics_url)
+        self.metrics = MetricsPage(settings.url, settings.metrics_url)
         self._requester = Requester(server, tokenizer)
         self._is_open = True
 
@@ -55,11 +58,18 @@ class ServerEngine(TextEngine):
     def runs_on_this_host(self) -> bool:
         return runs_on_this_host(self.server.address)
 
+    @property
+    def traffic(self) -> Traffic:
+        """The requests and tokens that this engine has asked of the server."""
+        streams = (it for it in self._unfinished if isinstance(it, ServerStream))
+        live = sum(stream.transcript.live_tokens for stream in streams)
+        return replace(self._counter.total, tokens=self._counter.total.tokens + live)
+
     def process_ids(self) -> set[int]:
         return find_server_processes(self.server.address)
 
     async def activity(self) -> Activity:
-        return await self._metrics.read()
+        return await self.metrics.read()
 
     async def greedy_ids(self, prompt: list[int], count: int) -> list[int] | None:
         """Ask llama.cpp's own endpoint, because its streams drop the ids of partial characters."""

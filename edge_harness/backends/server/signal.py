@@ -13,7 +13,7 @@ from ..threads import in_daemon_thread
 from .metrics import MetricsPage
 from .session import ServerEngine
 from .streaming.stream import ServerStream
-from .traffic import Traffic
+from .traffic import Traffic, TrafficCounter
 
 _SECOND_LOOKS_S = (0.05, 0.25, 0.5)  # A page can trail our own requests by a moment.
 _SGLANG_STALE_S = 35.0
@@ -35,7 +35,7 @@ class ServerSignal(Signal):
     def __init__(self, url: str | None, metrics_url: str | None = None) -> None:
         if not (url or metrics_url):
             raise Unreadable("neither --url nor --metrics-url was given")
-        self.traffic = Traffic()
+        self._ours = TrafficCounter()
         self._page = MetricsPage(url, metrics_url)
         self._lately: deque[tuple[float, int]] = deque()
         self._at_rest = self._last = self._read()
@@ -46,7 +46,7 @@ class ServerSignal(Signal):
 
     def count_as_ours(self, session: Session) -> None:
         if isinstance(session, ServerEngine):
-            session.observers.add(self._note_start)
+            session.observers.add(self._ours.add)
 
     def gaps(self) -> dict[str, str]:
         # SGLang shows a counter only once it has counted.
@@ -74,18 +74,11 @@ class ServerSignal(Signal):
             self._at_rest = now
         return complaints
 
-    def _note_start(self, stream: ServerStream) -> None:
-        self.traffic = self.traffic.after_start(stream)
-        stream.task.add_done_callback(lambda _: self._note_end(stream))
-
-    def _note_end(self, stream: ServerStream) -> None:
-        self.traffic = self.traffic.after_end(stream)
-
     def _read(self) -> _Reading:
-        before = self.traffic
+        before = self._ours.total
         reading = self._page.read(_PATIENCE_UNDER_LOAD_S if before.in_flight else _PATIENCE_S)
         # In a thread of its own, because the caller's thread may be running an event loop.
-        load, after = in_daemon_thread(lambda: asyncio.run(reading)).result(), self.traffic
+        load, after = in_daemon_thread(lambda: asyncio.run(reading)).result(), self._ours.total
         return _Reading(load, after, before.in_flight + after.started - before.started)
 
     def _our_requests_since(self, now: _Reading) -> int:

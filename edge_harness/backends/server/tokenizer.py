@@ -30,7 +30,7 @@ class Encoded(list[int]):
 
 
 class ServerTokenizer:
-    def __init__(self, codec: "Tokenizer | _Remote | _Words", origin: str) -> None:
+    def __init__(self, codec: "Tokenizer | _RemoteTokenizer | _Words", origin: str) -> None:
         self._codec, self.origin = codec, origin
         self.is_exact = not isinstance(codec, _Words)
         """False if words stand in for tokens. Prompts then go as text."""
@@ -40,7 +40,7 @@ class ServerTokenizer:
         if settings.tokenizer:
             return cls(_from_files(settings.tokenizer), settings.tokenizer)
         with suppress(HarnessError):
-            remote = _Remote(server, settings.call_timeout)
+            remote = _RemoteTokenizer(server, settings.call_timeout)
             if remote.encode("Hello"):
                 return cls(remote, "the server")
         local = server.model if os.path.isdir(server.model) else None
@@ -69,7 +69,7 @@ def _from_files(name: str) -> Tokenizer:
     return Tokenizer(open_files(name, needs_weights=False))
 
 
-class _Remote:
+class _RemoteTokenizer:
     """The `/tokenize` of vLLM and SGLang, or llama.cpp's."""
 
     def __init__(self, server: Server, patience_s: float) -> None:

@@ -14,6 +14,8 @@ class Traffic:
     in_flight: int = 0
     abandoned: int = 0
     """Requests that were cancelled or failed. The server may have made more tokens than came."""
+    tokens: int = 0
+    """All the tokens that have arrived."""
     finished_tokens: int = 0
     """The tokens of the requests that ran to their end."""
     most_tokens: int = 0
@@ -21,21 +23,26 @@ class Traffic:
     prompt_tokens: int = 0
     """The prompt tokens of the ended requests, as the server counts them."""
 
-    def after_start(self, stream: ServerStream) -> Self:
-        return replace(
-            self,
-            started=self.started + 1,
-            in_flight=self.in_flight + 1,
-            most_tokens=self.most_tokens + stream.max_tokens,
+
+class TrafficCounter:
+    def __init__(self) -> None:
+        self.total = Traffic()
+        """It leaves out the tokens of the requests in flight."""
+
+    def add(self, stream: ServerStream) -> None:
+        self._increase(started=1, in_flight=1, most_tokens=stream.max_tokens)
+        stream.task.add_done_callback(lambda _: self._note_end(stream))
+
+    def _note_end(self, stream: ServerStream) -> None:
+        finished = stream.usage.completion_tokens if stream.is_whole else 0
+        self._increase(
+            in_flight=-1,
+            abandoned=not stream.is_whole,
+            tokens=finished or stream.transcript.live_tokens,
+            finished_tokens=finished,
+            most_tokens=finished - stream.max_tokens if stream.is_whole else 0,
+            prompt_tokens=stream.prefilled_tokens or len(stream.prompt_ids),
         )
 
-    def after_end(self, stream: ServerStream) -> Self:
-        tokens = stream.usage.completion_tokens if stream.is_whole else 0
-        return replace(
-            self,
-            in_flight=self.in_flight - 1,
-            abandoned=self.abandoned + (not stream.is_whole),
-            finished_tokens=self.finished_tokens + tokens,
-            most_tokens=self.most_tokens + (tokens - stream.max_tokens) * stream.is_whole,
-            prompt_tokens=self.prompt_tokens + (stream.prefilled_tokens or len(stream.prompt_ids)),
-        )
+    def _increase(self, **steps: int) -> None:
+        self.total = Traffic(**{name: count + steps.get(name, 0) for name, count in vars(self.total).items()})

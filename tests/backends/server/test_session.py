@@ -5,7 +5,6 @@ import pytest
 
 from edge_harness import BadInput, Refused, WorkerError, open_engine
 from edge_harness.backends.server.metrics import MetricsPage
-from edge_harness.backends.server.signal import ServerSignal
 from edge_harness.sessions.activity import ActivityUnreadable
 
 from ...support.commands import harness
@@ -20,13 +19,6 @@ async def served(*faults, settings=None, **traits):
     with FakeServer(**{"first_token_s": 0, "tok_s": 2000, **traits}, faults=faults) as server:
         async with open_engine(url=server.url, **settings or {}) as engine:
             yield server, engine
-
-
-def counting(engine, server):
-    """Return the gate's signal, which keeps the account of the engine's requests."""
-    signal = ServerSignal(server.url)
-    signal.count_as_ours(engine)
-    return signal
 
 
 async def answer(engine, prompt="hi", max_tokens=8):
@@ -77,17 +69,16 @@ async def test_ids_go_as_ids_and_come_back_one_event_each():
 )
 async def test_a_broken_stream_is_a_failed_request_with_no_sample(fault, words):
     async with served(fault, settings={"call_timeout": 0.3 if fault == "stalls" else 30}) as (
-        server,
+        _,
         it,
     ):
-        signal = counting(it, server)
         stream = await it.submit("hi")
         with pytest.raises(WorkerError, match=words):
             await stream.finish()
 
     usage = stream.usage
     assert (usage.finish_reason, usage.ttft_s, usage.decode_tok_s) == ("error", None, None)
-    assert (signal.traffic.abandoned, signal.traffic.in_flight) == (1, 0)
+    assert (it.traffic.abandoned, it.traffic.in_flight) == (1, 0)
 
 
 async def test_chunks_that_nobody_counted_give_no_rate():
@@ -98,18 +89,17 @@ async def test_chunks_that_nobody_counted_give_no_rate():
 
 async def test_128_requests_run_at_once_and_are_accounted_for():
     async with served("stalls") as (server, engine):
-        signal = counting(engine, server)
         streams = [await engine.submit("hi", max_tokens=9) for _ in range(128)]
         for stream in streams:
             for _ in range(5):
                 await anext(stream)
-        assert (await engine.activity()).running == signal.traffic.in_flight == 128
-        assert sum(len(stream.events) for stream in streams) == server.generated == 5 * 128
+        assert (await engine.metrics.read()).running == engine.traffic.in_flight == 128
+        assert engine.traffic.tokens == server.generated == 5 * 128
         await engine.cancel_unfinished()
         server.faults = ()
         await answer(engine, max_tokens=7)
 
-        ours = signal.traffic
+        ours = engine.traffic
         assert (ours.started, ours.in_flight, ours.abandoned) == (129, 0, 128)
         assert (ours.finished_tokens, ours.most_tokens) == (7, 9 * 128 + 7)
         assert streams[0].usage.finish_reason == "cancelled"
@@ -117,11 +107,10 @@ async def test_128_requests_run_at_once_and_are_accounted_for():
 
 
 async def test_a_cancel_before_the_request_leaves_is_clean():
-    async with served() as (server, engine):
-        signal = counting(engine, server)
+    async with served() as (_, engine):
         stream = await engine.submit("hi")
         await stream.cancel()
-        assert (stream.usage.completion_tokens, signal.traffic.in_flight) == (0, 0)
+        assert (stream.usage.completion_tokens, engine.traffic.in_flight) == (0, 0)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +142,7 @@ async def test_the_key_goes_to_the_server_alone(monkeypatch):
     with FakeServer() as other:
         async with served(key=KEY, settings={"metrics_url": other.url}) as (server, engine):
             await answer(engine)
-            await engine.activity()
+            await engine.metrics.read()
             server.key = "another"
             with pytest.raises(WorkerError, match="OPENAI_API_KEY") as in_request:
                 await answer(engine)
@@ -165,10 +154,7 @@ async def test_the_key_goes_to_the_server_alone(monkeypatch):
 
 
 async def test_a_page_that_drops_out_is_unreadable():
-    with (
-        FakeServer(faults={"no_metrics"}) as server,
-        pytest.raises(ActivityUnreadable, match="HTTP 404"),
-    ):
+    with FakeServer(faults={"no_metrics"}) as server, pytest.raises(ActivityUnreadable, match="HTTP 404"):
         await MetricsPage(server.url).read()
 
 
