@@ -5,10 +5,10 @@ from enum import IntEnum
 
 
 class ExitStatus(IntEnum):
-    HELD = 0
+    PASSED = 0
     BROKE = 1
     REFUSED = 2
-    DID_NOT_HOLD = 3
+    FAILED = 3
 
 
 class HarnessError(Exception):
@@ -50,11 +50,11 @@ class WorkerError(HarnessError):
     code = "worker_failed"
     detail: str | None = None
     """Set if the worker answered with an error: the message without the route's name."""
-    exit_status = ExitStatus.DID_NOT_HOLD
+    exit_status = ExitStatus.FAILED
 
 
 class Unverified(HarnessError):
     """What a criterion needs could not be observed. A test that raises this is skipped."""
 
     code = "unverified"
-    exit_status = ExitStatus.DID_NOT_HOLD
+    exit_status = ExitStatus.FAILED

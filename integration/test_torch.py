@@ -95,7 +95,7 @@ async def test_a_cancel_interrupts_a_prefill(tiny_checkpoint):
 
 @pytest.mark.parametrize(("dtype", "wrong"), [("bfloat16", False), ("bfloat16", True)])
 def test_a_wrong_rope_theta_fails_parity(tmp_path, dtype, wrong):
-    """In float32 the bounds are tighter still, and tests/test_criteria.py shows that."""
+    """In float32 the bounds are tighter still, and tests/acceptance shows that."""
     model = shutil.copytree(open_files(DEFAULT_MODEL).fetch(), tmp_path / "model")
     config = json.loads((model / "config.json").read_text())
     config["rope_theta"] /= 10 if wrong else 1

@@ -15,7 +15,7 @@ import msgspec
 from ..config.secrets import scrub, secret_values
 from ..config.settings import dashed
 from ..errors import HarnessError, WorkerError
-from ..planning.device_lock import TURNS
+from ..planning.device_lock import DEVICE_LOCKS
 from ..planning.ledger import Reservation
 from ..planning.target import target_of
 from ..routes.resolve import ResolvedRoute
@@ -63,7 +63,9 @@ class Worker:
         """
         worker = cls(route, reservation)
         try:
-            worker._end_turn = await TURNS.take(worker.target.turn, route.settings.load_timeout)
+            worker._end_turn = await DEVICE_LOCKS.take(
+                worker.target.turn, route.settings.load_timeout
+            )
             await worker._connect(service)
         except BaseException:
             await worker.close()

@@ -22,7 +22,7 @@ class DirtyWindow(HarnessError):
     """Something else used the machine during a measurement, or that could not be ruled out."""
 
     code = "dirty_window"
-    exit_status = ExitStatus.DID_NOT_HOLD
+    exit_status = ExitStatus.FAILED
 
 
 @dataclass(eq=False)

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 _POLL_S = 0.1
 
 
-class Turns:
+class DeviceLocks:
     """A turn is the whole process's. The OS frees it if the process dies."""
 
     def __init__(self) -> None:
@@ -128,4 +128,4 @@ def _identity(process: psutil.Process) -> str:
     return f"{process.pid} {namespace.readlink() if namespace.is_symlink() else ''}"
 
 
-TURNS = Turns()
+DEVICE_LOCKS = DeviceLocks()

@@ -14,7 +14,7 @@ from ..routes.route import ENGINE_FEATURES
 from ..routes.table import Config
 from .budget import Workload
 from .choices import choices_here, names_routes, recorded_choices
-from .device_lock import TURNS
+from .device_lock import DEVICE_LOCKS
 from .fit import Fit
 from .plan import Plan
 from .precision import choose_dtype, format_refusal
@@ -100,7 +100,7 @@ def _plan_in_turn(route: ResolvedRoute, target: Target, read: _Reader, sequences
     if (
         is_short
         and not is_hopeless
-        and TURNS.wait_if_busy(target.turn, route.settings.load_timeout)
+        and DEVICE_LOCKS.wait_if_busy(target.turn, route.settings.load_timeout)
     ):
         return _plan(route, target, read, sequences)
     return plan

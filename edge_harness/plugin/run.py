@@ -207,10 +207,15 @@ class PytestRun:
 
     def _record(self, item: pytest.Item, key: CaseKey) -> None:
         notes, tally = self.notes.pop(item), self.tallies[key, kind_of(item)]
+        case = self.case(key)
+        model = case.route.settings.model
+        if notes.graph:
+            notes(case_model=model)
         record = self.recorder.write(
-            self.case(key),
+            case,
             {**params_of(item), **self._selection.distinction(item), **notes.params},
             uses_model=uses(item, "edge_trial"),
+            model=notes.graph if notes.graph and not uses(item, "edge_engine") else model,
             kind=tally.kind,
             name=name_of(item),
             outcome=notes.outcome or "skipped",
@@ -222,7 +227,7 @@ class PytestRun:
         )
         tally.records.append(record)
         tally.pending.remove(name_of(item))
-        tally.route_is_missing = not self.case(key).route.available
+        tally.route_is_missing = not case.route.available
         if not tally.pending:
             self._close(key, tally.kind)
 

@@ -11,7 +11,7 @@ from ..results.record import Record
 from ..results.verdict import Tally
 from ..tables import format_table
 from ..tasks.task import Case
-from .figures import describe_time, describe_windows, label_of, sweep_table
+from .summaries import describe_time, describe_windows, label_of, sweep_table
 
 _COLOURS = {"passed": "green", "PASS": "green", "failed": "red", "error": "red", "FAIL": "red"}
 

@@ -8,7 +8,7 @@ from ..config.settings import CRITERIA
 from ..errors import ExitStatus
 from .record import Kind, Record
 
-_MILDEST_FIRST = (ExitStatus.HELD, ExitStatus.REFUSED, ExitStatus.DID_NOT_HOLD, ExitStatus.BROKE)
+_MILDEST_FIRST = (ExitStatus.PASSED, ExitStatus.REFUSED, ExitStatus.FAILED, ExitStatus.BROKE)
 
 
 class Verdict(StrEnum):
@@ -70,7 +70,7 @@ class Tally:
             return worst(ExitStatus(each.evidence["error"]["exit_status"]) for each in failures)
         if self.route_is_missing:
             return ExitStatus.REFUSED
-        return ExitStatus.HELD if self.proves_its_scope else ExitStatus.DID_NOT_HOLD
+        return ExitStatus.PASSED if self.proves_its_scope else ExitStatus.FAILED
 
     def _all_passed(self) -> bool:
         exempt = set(CRITERIA).difference(self.criteria) if self.kind == "criterion" else set()
@@ -83,4 +83,4 @@ class Tally:
 
 
 def worst(statuses: Iterable[ExitStatus]) -> ExitStatus:
-    return max(statuses, key=_MILDEST_FIRST.index, default=ExitStatus.HELD)
+    return max(statuses, key=_MILDEST_FIRST.index, default=ExitStatus.PASSED)

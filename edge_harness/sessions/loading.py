@@ -17,7 +17,7 @@ class Loading:
     """The worker services of the engine and of the plain runtime."""
     call: LoadText[Any]
     measure: Callable[[Any], "Placement"]
-    """Turns the call's reply, which is the evidence of the warm-up, into a placement."""
+    """DeviceLocks the call's reply, which is the evidence of the warm-up, into a placement."""
     preallocates_cache: bool = False
     plain_budget: Budget | None = None
     """The plain runtime's budget, if it differs from the plan's."""

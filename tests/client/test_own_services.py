@@ -1,18 +1,17 @@
 """A backend from another package brings its own service and device lister, in a file."""
 
-from edge_harness.routes.route import ProviderSpec
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pytest
 
 from edge_harness import WorkerError
-from edge_harness.backends.ort.routes import CPU_PROVIDER
 from edge_harness.client.worker import Worker
 from edge_harness.config.settings import Settings
 from edge_harness.planning.ledger import LEDGER
 from edge_harness.routes.registry import installed_routes
 from edge_harness.routes.resolve import resolve
+from edge_harness.routes.route import ProviderSpec
 from edge_harness.worker.wire.calls import Call, Generate, LoadCheckpoint
 from edge_harness.worker.wire.evidence import Operator, Trace
 

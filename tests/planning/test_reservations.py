@@ -7,7 +7,7 @@ import pytest
 
 from edge_harness import Refused
 from edge_harness.client import memory
-from edge_harness.planning.device_lock import Turns
+from edge_harness.planning.device_lock import DeviceLocks
 from edge_harness.planning.ledger import LEDGER
 from edge_harness.planning.planner import choose_plan, make_plan
 from edge_harness.routes.resolve import resolve_named
@@ -20,7 +20,7 @@ from ..support.hosts import GIB, Host, meminfo
 
 
 async def test_a_worker_waits_for_its_turn_and_holds_it_until_it_is_gone(open_tiny):
-    give_back = await Turns().take("cpu", 0)
+    give_back = await DeviceLocks().take("cpu", 0)
     with pytest.raises(Refused, match="--load-timeout"):
         async with open_tiny(load_timeout=0.01):
             pass
@@ -30,14 +30,14 @@ async def test_a_worker_waits_for_its_turn_and_holds_it_until_it_is_gone(open_ti
     async with open_tiny() as engine:
         assert engine.worker.reservation.reported["host_ram"] > 0
         with pytest.raises(Refused, match="--load-timeout"):
-            await Turns().take("cpu", 0)
-    assert not Turns().wait_if_busy("cpu", 0)
+            await DeviceLocks().take("cpu", 0)
+    assert not DeviceLocks().wait_if_busy("cpu", 0)
 
 
 async def test_a_run_waits_for_memory_that_another_run_holds(tiny_model, monkeypatch, tmp_path):
     host = Host(monkeypatch, tmp_path / "root").files({"proc/meminfo": meminfo(16, 0)})
     config = load_config({"route": "ort-cpu", "model": tiny_model})
-    give_back = await Turns().take("cpu", 0)
+    give_back = await DeviceLocks().take("cpu", 0)
     assert not choose_plan(config, to_run=False).admitted
 
     def finish(_):

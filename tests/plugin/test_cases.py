@@ -131,3 +131,12 @@ def test_a_bad_list_of_models_is_refused(value):
     Path("edge-harness.toml").write_text(f"model = {value}")
     ran = harness("accept")
     assert (ran.status, '"model" must be' in ran.stderr) == (2, True)
+
+
+@pytest.mark.usefixtures("models")
+def test_the_default_graph_counts_in_each_case_and_once_in_its_series():
+    ran = harness("bench", *given("twin", "good, really"), "--benchmarks=graph", "--runs=1")
+    assert closings() == [("twin", "PASS"), ("good, really", "PASS")], ran.stderr
+
+    compared = [(it["model"], it["name"]) for it in harness("compare").json["comparisons"]]
+    assert compared == [("mlp.onnx", f"graph_{name}") for name in ("latency", "transport", "load")]

@@ -26,7 +26,9 @@ def test_a_graph_is_placed_checked_and_recorded():
     ran = run_pytest()
 
     assert (ran.status, ran.last_line) == (1, "ort-cpu: FAIL")
-    right, wrong, elsewhere, _ = read_history()
+    right, wrong, elsewhere, closing = read_history()
+    assert (right["model"], wrong["model"]) == ("dense.onnx", "wrong.onnx")
+    assert right["evidence"]["case_model"] == closing["model"] != right["model"]
     assert (right["outcome"], wrong["outcome"]) == ("passed", "failed")
     assert right["evidence"]["graphs"][0]["placement"]["fraction"] == 1
     assert "scores: -6.0 dB" in wrong["reason"]

@@ -16,7 +16,9 @@ OLD_RUNS = dict(zip(WRITERS, dict.fromkeys(each["run_id"] for each in OLD), stri
 
 
 def series(record):
-    parts = [record[key] for key in ("host", "route", "model", "name", "params")]
+    """A graph's series goes by the graph's name, though the release wrote the text model's."""
+    model = record["params"].get("graph", record["model"])
+    parts = [model, *(record[key] for key in ("host", "route", "name", "params"))]
     return json.dumps(parts, sort_keys=True)
 
 

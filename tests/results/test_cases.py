@@ -1,7 +1,11 @@
 """Runs with several models, as `compare` and `report` read them."""
 
+from pathlib import Path
+
+import pytest
+
 from ..support.commands import harness
-from ..support.histories import acceptance, sweep, write
+from ..support.histories import acceptance, record, sweep, write
 from .test_report import SKIPPED, matrix, report
 
 FAILED = {"parity": {"outcome": "failed", "reason": "it differs"}}
@@ -56,3 +60,47 @@ def test_not_applicable_is_read_from_its_code_or_from_the_released_reason():
     }
     (row,) = matrix(acceptance(0, "INCOMPLETE", criteria))
     assert row[4:7] == ["n/a", "n/a", "⚠️ skipped"]
+
+
+def of_graph(case_model):
+    return {"model": "net.onnx", "name": "graph_latency", "evidence": {"case_model": case_model}}
+
+
+@pytest.mark.parametrize("path", ["/graphs/net.onnx", r"C:\graphs\net.onnx"])
+def test_a_released_graph_record_continues_under_the_graphs_name(path):
+    released = sweep(0, 100, name="graph_latency", evidence={"graphs": [{"graph": {"path": path}}]})
+    records = [released, sweep(1, 50, **of_graph("other"))]
+    written = Path(write(records)).read_bytes()
+
+    assert compared(records) == [("net.onnx", "regressed", 1)]
+    assert Path("edge-history.jsonl").read_bytes() == written
+
+
+def test_a_graph_that_two_cases_time_counts_once_in_each_run():
+    records = [sweep(day, 100, **of_graph(name)) for day in range(3) for name in "ab"]
+    assert compared(records) == [("net.onnx", "unchanged", 2)]
+
+
+@pytest.mark.parametrize("failing", "ab")
+def test_a_graphs_failure_shows_in_its_own_case_and_in_compare(failing):
+    def run(day, name):
+        fails = (day, name) == (1, failing)
+        own = {**of_graph(name), "name": "mine.net", "outcome": "failed" if fails else "passed"}
+        return acceptance(day, "FAIL" if fails else "PASS", {"mine.net": own}, model=name)
+
+    records = [each for day in (0, 1) for name in "ab" for each in run(day, name)]
+
+    shown = {row[2][0]: row[-1] for row in matrix(records)}
+    assert shown == {"a": "✅", "b": "✅", failing: "❌"}
+    assert [it for it in compared(records) if it[0] == "net.onnx"] == [("net.onnx", "regressed", 1)]
+
+
+def test_a_graphs_test_that_stops_before_it_loads_the_graph_stays_in_its_series():
+    stopped = record(1, name="graph_latency", model="a", outcome="failed")
+    assert compared([sweep(0, 100, **of_graph("a")), stopped]) == [("net.onnx", "regressed", 1)]
+
+
+def test_two_models_that_share_a_graph_are_still_compared_with_each_other():
+    records = [sweep(0, 100, model="a"), sweep(0, 9, **of_graph("a"))]
+    records += [sweep(1, 50, model="b"), sweep(1, 9, **of_graph("b"))]
+    assert ("b", "regressed", 1) in compared(records, "model:a", "model:b")

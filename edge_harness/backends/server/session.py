@@ -1,10 +1,8 @@
 """A text session on an OpenAI-compatible server."""
 
-from dataclasses import replace
-from .traffic import Traffic, TrafficCounter
 import asyncio
 import logging
-from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Self
 
@@ -21,6 +19,7 @@ from .metrics import MetricsPage
 from .request import Requester
 from .streaming.stream import ServerStream
 from .tokenizer import ServerTokenizer
+from .traffic import Traffic, TrafficCounter
 
 log = logging.getLogger(__name__)
 

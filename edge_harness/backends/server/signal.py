@@ -12,7 +12,6 @@ from ...sessions.session import Session
 from ..threads import in_daemon_thread
 from .metrics import MetricsPage
 from .session import ServerEngine
-from .streaming.stream import ServerStream
 from .traffic import Traffic, TrafficCounter
 
 _SECOND_LOOKS_S = (0.05, 0.25, 0.5)  # A page can trail our own requests by a moment.

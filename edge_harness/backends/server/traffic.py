@@ -1,7 +1,6 @@
 """Count our own requests to a server, to tell them from the load of other clients."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 from .streaming.stream import ServerStream
 
@@ -45,4 +44,6 @@ class TrafficCounter:
         )
 
     def _increase(self, **steps: int) -> None:
-        self.total = Traffic(**{name: count + steps.get(name, 0) for name, count in vars(self.total).items()})
+        self.total = Traffic(
+            **{name: count + steps.get(name, 0) for name, count in vars(self.total).items()}
+        )

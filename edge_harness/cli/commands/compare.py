@@ -115,7 +115,7 @@ def compare(config: Config, arguments: argparse.Namespace) -> Result:
     )
     doubts = counts["inconclusive"] + counts["incomparable"]
     failed = missing or counts["regressed"] or (arguments.strict and doubts)
-    return ExitStatus.DID_NOT_HOLD if failed else ExitStatus.HELD, {
+    return ExitStatus.FAILED if failed else ExitStatus.PASSED, {
         "comparisons": comparisons,
         "missing": [{"host": host, "route": route} for host, route in missing],
         "threshold": arguments.threshold,
@@ -125,7 +125,7 @@ def compare(config: Config, arguments: argparse.Namespace) -> Result:
 def matrix(_: Config, arguments: argparse.Namespace) -> Result:
     jobs = load_matrix(arguments.matrix).jobs()
     print_table((job["host"], job["routes"], " ".join(job["labels"])) for job in jobs)
-    return ExitStatus.HELD, {"include": jobs}
+    return ExitStatus.PASSED, {"include": jobs}
 
 
 def _comparisons(sources: Sources, arguments: argparse.Namespace) -> list[MetricComparison]:

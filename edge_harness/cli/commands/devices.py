@@ -22,7 +22,7 @@ def devices(config: Config, _: argparse.Namespace) -> Result:
         for pool in inventory.pools
     ]
     print_table([*rows, ("", ""), *pools])
-    return ExitStatus.HELD, asdict(inventory)
+    return ExitStatus.PASSED, asdict(inventory)
 
 
 def _describe(device: ListedDevice) -> str:

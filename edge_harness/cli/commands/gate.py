@@ -49,7 +49,7 @@ def gate(config: Config, arguments: argparse.Namespace) -> Result:
     _say(f"The window was {verdict} ({window}).")
     document |= {"command_status": status, "speculative": speculation}
     held = window.clean and not status
-    exit_status = ExitStatus.HELD if held else ExitStatus.DID_NOT_HOLD
+    exit_status = ExitStatus.PASSED if held else ExitStatus.FAILED
     return exit_status, {"window": window.to_json(), **document}
 
 

@@ -39,7 +39,7 @@ def list_records(config: Config, arguments: argparse.Namespace) -> Result:
     for row in rows:
         print("  ".join(map(str.ljust, row, widths)).rstrip())
     print(f"{counted(len(listed), 'record')}.")
-    return ExitStatus.HELD, {"records": [msgspec.json.decode(text) for _, text in listed if text]}
+    return ExitStatus.PASSED, {"records": [msgspec.json.decode(text) for _, text in listed if text]}
 
 
 def merge(config: Config, arguments: argparse.Namespace) -> Result:
@@ -74,7 +74,7 @@ def import_runs(config: Config, arguments: argparse.Namespace) -> Result:
 
 def schema(_: Config, __: argparse.Namespace) -> Result:
     print(json.dumps(json_schema(), indent=2))
-    return ExitStatus.HELD, json_schema()
+    return ExitStatus.PASSED, json_schema()
 
 
 def existing(path: Path) -> Path:
@@ -133,4 +133,4 @@ def _add(target: Path, lines: Iterable[str], arguments: argparse.Namespace) -> R
         if is_new and arguments.json:
             records.append(msgspec.json.decode(text))
     print(f"Added {counted(added, 'record')} to {target}; {duplicates:,} were there already.")
-    return ExitStatus.HELD, {"records": records, "added": added, "duplicates": duplicates}
+    return ExitStatus.PASSED, {"records": records, "added": added, "duplicates": duplicates}

@@ -30,7 +30,7 @@ def place(config: Config, arguments: argparse.Namespace) -> Result:
     if not report.admitted:
         return ExitStatus.REFUSED, to_plain(report)
     held = all(output.ok for output in report.outputs)
-    return ExitStatus.HELD if held else ExitStatus.DID_NOT_HOLD, to_plain(report)
+    return ExitStatus.PASSED if held else ExitStatus.FAILED, to_plain(report)
 
 
 def _show(report: placing.GraphReport) -> None:

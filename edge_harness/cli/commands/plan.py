@@ -23,7 +23,7 @@ def plan(config: Config, _: argparse.Namespace) -> Result:
     device = chosen.target and chosen.target.device
     admitted = f"admitted on {device.id} ({device.name})" if device else "admitted"
     print(f"\n{chosen.route.name}: {admitted if chosen.admitted else 'refused'}")
-    return ExitStatus.HELD if chosen.admitted else ExitStatus.REFUSED, chosen.to_json()
+    return ExitStatus.PASSED if chosen.admitted else ExitStatus.REFUSED, chosen.to_json()
 
 
 def _show_budget(chosen: Plan) -> None:

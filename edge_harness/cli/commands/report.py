@@ -34,4 +34,4 @@ def report(config: Config, arguments: argparse.Namespace) -> Result:
             ) from None
         print(f"Wrote {output}")
     print(fleet.headline)
-    return ExitStatus.HELD, {"outputs": outputs, "headline": fleet.headline}
+    return ExitStatus.PASSED, {"outputs": outputs, "headline": fleet.headline}

@@ -21,7 +21,7 @@ def routes(config: Config, _: argparse.Namespace) -> Result:
     # A listing is done whatever it shows; a route that was asked for by name has to be there.
     asked = [route for route in found if route.name in config.settings.route]
     missing = any(not route.available for route in asked)
-    return ExitStatus.REFUSED if missing else ExitStatus.HELD, {"routes": described}
+    return ExitStatus.REFUSED if missing else ExitStatus.PASSED, {"routes": described}
 
 
 def _row(route: dict[str, Any]) -> tuple[str, ...]:

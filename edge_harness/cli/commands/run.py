@@ -41,7 +41,7 @@ async def _generate(plan: Plan, prompt: Prompt) -> Result:
     speed = f" at {usage.decode_tok_s:.1f} tok/s" if usage.decode_tok_s else ""
     where = placement or plan.route.device.name
     log.info("%s: %d tokens%s; %s", plan.route.name, usage.completion_tokens, speed, where)
-    return ExitStatus.HELD, {
+    return ExitStatus.PASSED, {
         "text": stream.text,
         "token_ids": stream.token_ids,
         "plan": plan.to_json(),

@@ -27,7 +27,7 @@ def setup(config: Config, arguments: argparse.Namespace) -> Result:
         print(f"It is not the one in use: {route.interpreter.executable} is.")
     emulated = ", emulated, so it needs --allow-emulated" if route.emulated else ""
     print(route.reason or f"{name}: available on {route.device}{emulated}")
-    return ExitStatus.HELD, {
+    return ExitStatus.PASSED, {
         "route": name,
         "interpreter": python,
         "requirements": spec.requirements,

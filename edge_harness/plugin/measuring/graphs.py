@@ -39,6 +39,7 @@ class GraphLoader:
         given = parse_given(settings, str)
         given.pop("model", None)  # A graph needs no text model.
         route = replace(self.route, settings=replace(self.route.settings, **given))
+        self.notes.graph = self.notes.graph or Path(path).name
         graph = GraphFile(Path(path), GraphOptions.of(route.settings), inputs)
         other = read_reference(Path(reference), graph) if reference else None
         report = GraphReport(graph.identity)

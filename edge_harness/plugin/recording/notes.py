@@ -23,6 +23,8 @@ class Notes:
         self.metrics: dict[str, Metric] = {}
         self.params: dict[str, Any] = {}
         """Whatever makes this test's figures unlike another run's."""
+        self.graph: str | None = None
+        """The file name of the first graph that the test asked for."""
         self.window: dict[str, Any] | None = None
         self.outcome: Outcome | None = None
         self.reason: str | None = None
@@ -84,7 +86,7 @@ def _failure(
         return "failed", str(error), error.code, error.exit_status
     if error is None or isinstance(error, AssertionError | pytest.fail.Exception):
         reason = _message(error) if error else report.longreprtext
-        return "failed", reason, "failed", ExitStatus.DID_NOT_HOLD
+        return "failed", reason, "failed", ExitStatus.FAILED
     return "error", f"{type(error).__name__}: {error}", "harness_broke", ExitStatus.BROKE
 
 

@@ -37,7 +37,6 @@ class Recorder:
             run_id=self.run_id,
             host=settings.host or socket.gethostname(),
             route=route.name,
-            model=settings.model,
             params={**_params(case, uses_model), **params},
             environment=describe_environment(route, case.versions),
             **fields,
@@ -57,6 +56,7 @@ class Recorder:
         self.write(
             case,
             {},
+            model=case.route.settings.model,
             kind="run",
             name="acceptance" if tally.kind == "criterion" else "benchmarks",
             outcome=_OUTCOMES.get(tally.verdict, "skipped"),

@@ -1,9 +1,11 @@
 """Records gathered into runs, each boiled down to what comparisons and the report need."""
 
 import math
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from pathlib import PureWindowsPath
 from typing import Any, Literal
 
 import msgspec
@@ -19,6 +21,7 @@ SETUP_PARAMS = (
     *("max_model_len", "max_num_seqs", "max_num_batched_tokens"),
 )
 """The params that say how a model was served. The others say what it was asked to do."""
+_GRAPH_KEYS = re.compile(rb'"(?:case_model|graphs)"')
 
 
 class Series(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
@@ -81,6 +84,8 @@ class CaseRun:
     run_id: str
     ts: datetime
     results: dict[Series, RecordedResult] = field(default_factory=dict)
+    repeats: dict[Series, RecordedResult] = field(default_factory=dict)
+    """Tests of a graph that another case of this run also ran. Only that case's are compared."""
     closing: tuple[Series, RecordedResult] | None = None
     """None for a run that was interrupted."""
 
@@ -104,6 +109,18 @@ def latest(runs: Sequence[CaseRun]) -> list[CaseRun]:
     return sorted(chosen, key=lambda run: (run.host, run.route, run.kind))
 
 
+def _models_of(entry: Entry) -> tuple[str, str]:
+    """Return the model of the record's case, and the model or graph that names its series."""
+    model = entry.model or ""
+    # The search saves decoding the evidence of every other record.
+    match as_object(entry.evidence) if _GRAPH_KEYS.search(entry.evidence) else None:
+        case {"case_model": str(case_model)}:
+            return case_model, model
+        case {"graphs": [{"graph": {"path": str(path)}}, *_]}:  # Written by version 0.1.0.
+            return model, PureWindowsPath(path).name
+    return model, model
+
+
 class _Gatherer:
     """Whatever repeats from record to record is held once."""
 
@@ -112,15 +129,17 @@ class _Gatherer:
         self._series: dict[tuple[object, ...], Series] = {}
         self._measures: dict[tuple[object, ...], Measure] = {}
         self._environments: dict[bytes, bytes] = {}
-        self._newest: dict[Series, tuple[datetime, RecordedResult]] = {}
+        self._newest: dict[tuple[Series, str], tuple[datetime, RecordedResult]] = {}
+        self._holders: dict[tuple[Series, str], CaseRun] = {}
 
     def add(self, entry: Entry) -> None:
         kind = entry.kind
         if kind == "run":
             kind = "benchmark" if entry.name == "benchmarks" else "criterion"
-        key = (entry.host, entry.route, entry.model or "", kind, entry.run_id)
+        case_model, model = _models_of(entry)
+        key = (entry.host, entry.route, case_model, kind, entry.run_id)
         run = self.runs.get(key) or self.runs.setdefault(key, CaseRun(*key, entry.ts))
-        series, result = self._series_of(entry), self._result_of(entry)
+        series, result = self._series_of(entry, model), self._result_of(entry)
         if entry.kind == "run":
             result.evidence = entry.evidence.copy()  # Without the rest of its line.
             run.closing = series, result
@@ -128,28 +147,36 @@ class _Gatherer:
         if result.outcome == "passed" and run.results.get(series, result).outcome != "passed":
             return  # Of two tests that share a series, a pass must not hide the other.
         run.results[series] = result
-        newest = self._newest.get(series)
+        if model != case_model:
+            self._count_once(run, series)
+        newest = self._newest.get((series, case_model))
         if newest is None or newest[0] <= entry.ts:
             result.evidence = entry.evidence
-            self._newest[series] = entry.ts, result
+            self._newest[series, case_model] = entry.ts, result
             if newest:
                 newest[1].evidence = None
 
-    def _series_of(self, entry: Entry) -> Series:
-        key = (entry.host, entry.route, entry.model or "", entry.name, bytes(entry.params))
-        series = self._series.get(key)
-        if series is None:
+    def _count_once(self, run: CaseRun, series: Series) -> None:
+        """Keep a graph's series in one case of the run: the first, unless a later one failed."""
+        holder = self._holders.setdefault((series, run.run_id), run)
+        if holder is not run:
+            if run.results[series].outcome != "passed":
+                self._holders[series, run.run_id], run = run, holder
+            run.repeats[series] = run.results.pop(series)
+
+    def _series_of(self, entry: Entry, model: str) -> Series:
+        key = (entry.host, entry.route, model, entry.name, bytes(entry.params))
+        if (series := self._series.get(key)) is None:
             params = canonical(key[-1]) if as_object(key[-1]) else b"{}"
             series = self._series[key] = Series(*key[:-1], params)
         return series
 
     def _result_of(self, entry: Entry) -> RecordedResult:
         gate: Gate = "ungated"
-        dirt = None
         if entry.window is not None:
             gate = "clean" if entry.window.clean else "dirty"
-            if gate == "dirty":
-                dirt = "; ".join(map(str, entry.window.reasons or ()))
+        reasons = entry.window.reasons if entry.window and gate == "dirty" else None
+        dirt = "; ".join(map(str, reasons)) if reasons else None
         measured = (self._figure_of(name, it) for name, it in (entry.metrics or {}).items() if it)
         figures = [figure for figure in measured if figure]
         environment = bytes(entry.environment)

@@ -63,7 +63,7 @@ def side_of(
         return Side(load(Path(operand)))
     key, _, value = operand.partition(":")
     if key in _SELECTORS and value:
-        runs = [run for run in history() if any(_has(it, key, value) for it in run.results)]
+        runs = [run for run in history() if _has(run, key, value)]
         if not runs:
             raise BadInput(f'No run has the {key} "{value}". See "edge-harness history list".')
         return Side(runs, latest(runs))
@@ -84,19 +84,22 @@ def find_run(runs: Sequence[CaseRun], run_id: str) -> list[CaseRun]:
     return found
 
 
-def _has(series: Series, key: str, value: str) -> bool:
-    return bool(value == (getattr(series, key, None) or series.params.get(key)))
+def _has(run: CaseRun, key: str, value: str) -> bool:
+    found = (getattr(series, key, None) or series.params.get(key) for series in run.results)
+    return value == getattr(run, key, None) or value in found
 
 
 def _pairing(base: Sequence[CaseRun], new: Sequence[CaseRun]) -> Pairing:
     ours = dict.fromkeys(series for run in new for series in run.results)
     theirs = dict.fromkeys(series for run in base for series in run.results)
-    if not ours.keys().isdisjoint(theirs):
+    # Two models can share a graph's series, which must not keep their own from being paired.
+    own = [series for run in new for series in run.results if series.model == run.model] or ours
+    if not theirs.keys().isdisjoint(own):
         return lambda series: series if series in theirs else None
     for shared in _LIKENESSES:
         candidates = {_work(series, shared): series for series in theirs}
         pairs = {series: candidates.get(_work(series, shared)) for series in ours}
-        if any(pairs.values()):
+        if any(map(pairs.get, own)):
             return pairs.get
     raise BadInput(
         "The two sides have no criterion or benchmark in common. "

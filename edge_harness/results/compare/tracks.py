@@ -112,10 +112,7 @@ class Past:
 
     def _judge(self, far: list[tuple[Track, Figure]], tracks: list[Track]) -> dict[Track, Change]:
         pool = pool_of(track.baseline for track in tracks)
-        return {
-            track: track.judge(figure, pool, len(tracks), self.threshold)[0]
-            for track, figure in far
-        }
+        return {it: it.judge(figure, pool, len(tracks), self.threshold)[0] for it, figure in far}
 
 
 def is_telling(run: CaseRun, result: RecordedResult) -> bool:

@@ -48,9 +48,8 @@ def footprint_of(row: Row) -> Footprint | None:
     if not (budget := _amount(evidence.get("budget_bytes"))):
         return None
     stated = _table(evidence.get("budget"))
-    terms = {
-        name: size for key, name in _BUDGET_TERMS.items() if (size := _amount(stated.get(key)))
-    }
+    sizes = ((name, _amount(stated.get(key))) for key, name in _BUDGET_TERMS.items())
+    terms = {name: size for name, size in sizes if size}
     return Footprint(row, _amount(evidence.get("peak_bytes")), budget, terms)
 
 

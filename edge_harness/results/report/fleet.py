@@ -7,6 +7,8 @@ from datetime import datetime, timedelta
 from functools import cache
 from typing import Any
 
+from msgspec.structs import replace
+
 from ...config.settings import CRITERIA
 from ..compare.comparison import MetricComparison
 from ..compare.runs import CaseRun, RecordedResult, Series
@@ -80,7 +82,7 @@ def shortfalls_of(runs: Sequence[CaseRun], sent: Collection[CaseRun]) -> list[Sh
             found.append(Shortfall(host, route, "", "NOT SENT", "Only its acceptance arrived."))
         for *_, run in _current_setups(of_route):
             if run in sent and (verdict := _verdict(run)) != "PASS":
-                results = sorted(run.results.values(), key=lambda it: _RANKS[it.outcome])
+                results = sorted(_tests(run).values(), key=lambda it: _RANKS[it.outcome])
                 reason = next((it.reason for it in results if it.reason), "")
                 found.append(Shortfall(host, route, _series_of(run).model, verdict, reason))
     return sorted(found, key=lambda each: (each.verdict != "FAIL", each.host, each.route))
@@ -142,7 +144,7 @@ def _row(runs: list[CaseRun], regressed: set[tuple[str, str, str, str, str]]) ->
         only=list(map(str, only)) if isinstance(only, list) else [],
         recent=[(_verdict(each), each.ts) for each in runs[-_RECENT_RUNS:]],
     )
-    for series, result in run.results.items():
+    for series, result in _tests(run).items():
         evidence = _evidence(result)
         exempt = evidence.get("skip_code") == NOT_APPLICABLE
         does_not_apply = verdict == "PASS" or exempt or result.reason == _RELEASED_NOT_APPLICABLE
@@ -161,7 +163,11 @@ def _row(runs: list[CaseRun], regressed: set[tuple[str, str, str, str, str]]) ->
 
 
 def _series_of(run: CaseRun) -> Series:
-    return run.closing[0] if run.closing else next(reversed(run.results))
+    return run.closing[0] if run.closing else replace([*_tests(run)][-1], model=run.model)
+
+
+def _tests(run: CaseRun) -> dict[Series, RecordedResult]:
+    return run.results | run.repeats
 
 
 def _verdict(run: CaseRun) -> str:

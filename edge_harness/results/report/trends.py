@@ -89,8 +89,7 @@ class Trends:
             self._room -= _size(note)
         for figure in result.figures:
             measure = figure.measure
-            line = workload.metrics.get(measure.name)
-            if line is None:
+            if (line := workload.metrics.get(measure.name)) is None:
                 line = Line(measure.unit, measure.better, measure.definition, [])
                 workload.metrics[measure.name] = line
                 self._room -= _HEADING_BYTES + _size(measure)

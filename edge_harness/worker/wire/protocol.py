@@ -41,7 +41,7 @@ def encode(message: object) -> bytes:
 
 
 class FrameReader:
-    """Turns bytes, however they were split, back into messages."""
+    """DeviceLocks bytes, however they were split, back into messages."""
 
     def __init__(self, limit: int = MAX_FRAME_BYTES) -> None:
         self.limit = limit

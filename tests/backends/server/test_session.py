@@ -154,7 +154,10 @@ async def test_the_key_goes_to_the_server_alone(monkeypatch):
 
 
 async def test_a_page_that_drops_out_is_unreadable():
-    with FakeServer(faults={"no_metrics"}) as server, pytest.raises(ActivityUnreadable, match="HTTP 404"):
+    with (
+        FakeServer(faults={"no_metrics"}) as server,
+        pytest.raises(ActivityUnreadable, match="HTTP 404"),
+    ):
         await MetricsPage(server.url).read()
 
 

@@ -13,8 +13,8 @@ from edge_harness.routes.registry import installed_routes
 from edge_harness.tasks.text.task import TextCase
 from edge_harness.worker.wire.device import Device, Inspection
 
-from .support.commands import harness
-from .support.models import write_checkpoint
+from ..support.commands import harness
+from ..support.models import write_checkpoint
 
 FAILURES = [
     ("startup", "crashes_in_load", 2, "exited with status 7"),

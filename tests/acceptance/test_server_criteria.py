@@ -14,8 +14,8 @@ from edge_harness.tasks.text.cancellation import cancel_midway
 from edge_harness.tasks.text.parity import references
 from edge_harness.worker.wire.calls import Scores
 
-from .support.commands import eventually, harness
-from .support.fake_server import FakeServer
+from ..support.commands import eventually, harness
+from ..support.fake_server import FakeServer
 
 FAST = {"first_token_s": 0, "tok_s": 1e6, "chunk_tokens": 8}
 PACED = {"first_token_s": 0, "tok_s": 200, "context": 400}
