@@ -1,7 +1,7 @@
 """Acceptance tests and benchmarks for models on edge hardware.
 
-The names here are the public library. They load on first use, because pytest imports this package
-in every run of an environment that has it.
+This module exports the public API. The names load on first use, because pytest imports this
+package on every run wherever it is installed.
 """
 
 from importlib import import_module
@@ -38,7 +38,7 @@ __all__ = [
     "open_graph",
 ]
 
-_HOMES = {
+_MODULE_OF = {
     "DirtyWindow": ".gate.window",
     "GraphSession": ".sessions.graph",
     "NoWindow": ".gate.window",
@@ -55,6 +55,6 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULE_OF:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_HOMES[name], __name__), name)
+    return getattr(import_module(_MODULE_OF[name], __name__), name)

@@ -12,7 +12,7 @@ class ExitStatus(IntEnum):
 
 
 class HarnessError(Exception):
-    """Something went wrong that the message explains, with what to do about it."""
+    """The base class of errors whose message gives the cause and the remedy."""
 
     code = "harness_error"
     exit_status = ExitStatus.REFUSED
@@ -26,6 +26,8 @@ class BadInput(HarnessError):
 
 @dataclass(frozen=True)
 class Refusal:
+    """One reason why a model cannot run on a route, with its remedy."""
+
     code: str
     message: str
     remedy: str
@@ -49,12 +51,12 @@ class WorkerError(HarnessError):
 
     code = "worker_failed"
     detail: str | None = None
-    """Set if the worker answered with an error: the message without the route's name."""
+    """The error message from the worker, without the route name. None if the worker sent none."""
     exit_status = ExitStatus.FAILED
 
 
 class Unverified(HarnessError):
-    """What a criterion needs could not be observed. A test that raises this is skipped."""
+    """A criterion could not be checked. A test that raises this error is skipped."""
 
     code = "unverified"
     exit_status = ExitStatus.FAILED

@@ -19,8 +19,8 @@ def format_table(
 ) -> str:
     """Return the rows in aligned columns, each line ending in a line feed.
 
-    No text is wrapped, cut or read as markup. A column with no text is left out. `right` holds
-    the numbers of the columns to align right. Styles are shown only with `colour`.
+    No text is wrapped, cut or read as markup. A column with no text is left out. `right` has
+    the indices of the columns to align right. Styles are shown only with `colour`.
     """
     # Imported here, so that --help and pytest's start stay fast.
     from rich.console import Console

@@ -78,7 +78,7 @@ def test_torchscript_takes_its_inputs_from_a_file():
 def test_weights_alone_are_no_graph():
     torch.save(Detector().state_dict(), "weights.pt")
     ran = place("weights.pt", route="torch-cpu")
-    assert (ran.status, "holds no graph" in ran.json["error"]["message"]) == (2, True)
+    assert (ran.status, "has no graph" in ran.json["error"]["message"]) == (2, True)
 
 
 async def test_a_cancel_interrupts_a_prefill(tiny_checkpoint):

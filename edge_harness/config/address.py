@@ -8,7 +8,7 @@ _ENDPOINTS = ("/completions", "/chat", "/models", "/v1")
 
 
 def parse_url(text: str, option: str = "--url") -> URL:
-    """`host:port` means http."""
+    """Parse an HTTP address. An address without a scheme, such as `host:port`, gets http."""
     text = text.strip()
     try:
         url = URL(text if "://" in text else f"http://{text}")
@@ -21,7 +21,7 @@ def parse_url(text: str, option: str = "--url") -> URL:
 
 
 def server_root(text: str) -> URL:
-    """What `/v1`, `/metrics` and `/version` are under."""
+    """Return the server's base URL: the parent of `/v1`, `/metrics` and `/version`."""
     url = parse_url(text)
     path = url.path.rstrip("/")
     for endpoint in _ENDPOINTS:
@@ -30,9 +30,10 @@ def server_root(text: str) -> URL:
 
 
 def under(root: URL, path: str) -> URL:
+    """Return the URL of `path` below `root`, keeping the query of `root`."""
     return (root / path).with_query(root.query)
 
 
 def shown(url: URL) -> str:
-    """Without a password or a query, which can hold a key."""
+    """Return the URL for display, without credentials or a query, which may contain a key."""
     return str(url.with_user(None).with_query(None))

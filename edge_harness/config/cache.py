@@ -1,4 +1,4 @@
-"""Where exports and route environments are kept between runs."""
+"""The cache folder, which stores exports and route environments between runs."""
 
 import os
 from pathlib import Path
@@ -9,7 +9,6 @@ CACHE_VARIABLE = "EDGE_HARNESS_CACHE"
 
 
 def cache_folder() -> Path:
-    chosen = os.environ.get(CACHE_VARIABLE)
-    if chosen:
+    if chosen := os.environ.get(CACHE_VARIABLE):
         return Path(os.path.expanduser(chosen)).absolute()
     return platformdirs.user_cache_path("edge-harness", appauthor=False)

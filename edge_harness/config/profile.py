@@ -39,7 +39,7 @@ _BACKSLASH_HINT = (
 @dataclass(frozen=True)
 class RouteTable:
     keys: dict[str, Any]
-    """What describes the route itself: its base, interpreter, provider options and so on."""
+    """The keys that define the route: its base, interpreter, provider options and so on."""
     settings: dict[str, Any]
 
 
@@ -51,14 +51,14 @@ class Profile:
 
 
 def load_profile(path: Path | None) -> Profile:
-    """Read the given profile, or else the working directory's if there is one."""
+    """Read the profile at `path`. By default, read edge-harness.toml if that file exists."""
     if path is None and not DEFAULT_PROFILE.exists():
         return Profile()
     path = (path or DEFAULT_PROFILE).absolute()
     document = _read(path)
     tables = document.pop("routes", {})
     if not isinstance(tables, dict) or not all(isinstance(each, dict) for each in tables.values()):
-        raise BadInput(f'{path}: "routes" must hold [routes.NAME] tables. "route" selects some.')
+        raise BadInput(f'{path}: "routes" must hold [routes.NAME] tables. To select, use "route".')
     routes = {name: _route_table(path, name, table) for name, table in tables.items()}
     return Profile(path, _parse_table(document, _SETTINGS, path, ""), routes)
 
@@ -70,12 +70,12 @@ def _read(path: Path) -> dict[str, Any]:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         hint = _BACKSLASH_HINT if re.search(r'"[^"\n]*\\', text) else "Check the path and the file."
-        raise BadInput(f"The host profile {path} is not usable: {error}. {hint}") from None
+        raise BadInput(f"Cannot use the host profile {path}: {error}. {hint}") from None
 
 
 def _route_table(path: Path, name: str, table: dict[str, Any]) -> RouteTable:
     if name == "all" or not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name, re.ASCII):
-        raise BadInput(f"{path}: {name!r} cannot name a route. Use letters, digits and dashes.")
+        raise BadInput(f"{path}: {name!r} is not a valid route name. Use letters, digits, dashes.")
     parsed = _parse_table(table, {**_ROUTE_KEYS, **_ROUTE_SETTINGS}, path, f" in [routes.{name}]")
     keys = {key: parsed.pop(key) for key in _ROUTE_KEYS if key in parsed}
     return RouteTable(keys, parsed)
@@ -90,17 +90,20 @@ def _parse_table(table: dict[str, Any], parsers: Parsers, path: Path, place: str
             raise BadInput(f"{where} is not a known key. {values.suggest(key, [*names, 'routes'])}")
         name = names[key]
         if name in _PATHS | _PATHS_OR_NAMES:
-            locate = partial(_beside, path, where, name in _PATHS)
+            locate = partial(_resolve_path, path, where, name in _PATHS)
             value = list(map(locate, value)) if isinstance(value, list) else locate(value)
         parsed[name] = parse_value(parsers[name], value, where)
     return parsed
 
 
-def _beside(profile: Path, where: str, always: bool, value: object) -> object:
-    """A relative path starts from the profile's folder, wherever the harness is run."""
+def _resolve_path(profile: Path, where: str, always: bool, value: object) -> object:
+    """Resolve a path relative to the profile's folder.
+
+    Unless `always` is set, a value that names no existing file is kept: it may be a hub id.
+    """
     if not isinstance(value, str):
         return value
-    if re.search(r"[\x00-\x1f]", value):  # As "C:\tools\bin" becomes.
-        raise BadInput(f"{where} holds a control character. {_BACKSLASH_HINT}")
+    if re.search(r"[\x00-\x1f]", value):  # TOML reads the \t in "C:\tools" as a tab.
+        raise BadInput(f"{where} contains a control character. {_BACKSLASH_HINT}")
     located = profile.parent / os.path.expanduser(value)
     return str(located) if value and (always or os.path.lexists(located)) else value

@@ -1,4 +1,4 @@
-"""The one table of settings behind `--NAME`, pytest's `--edge-NAME` and the profile's keys."""
+"""Every setting, defined once for `--NAME`, pytest's `--edge-NAME` and the profile's keys."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -19,33 +19,29 @@ CRITERIA = ("startup", "prompts", "cancellation", "parity", "placement", "memory
 BENCHMARKS = ("sweep", "graph", "soak")
 
 Group = Literal[
-    "host",
-    "model",
-    "plan",
-    "worker",
-    "generation",
-    "sampling",
-    "criteria",
-    "graph",
-    "window",
-    "sweep",
-    "record",
-]
+    "host", "model", "plan", "worker", "generation", "sampling", "criteria", "graph", "window",
+    "sweep", "record",
+]  # fmt: skip
 T = TypeVar("T")
 
 
 @dataclass(frozen=True)
 class Option:
+    """How a setting is parsed and how it appears in --help."""
+
     group: Group
     metavar: str | None
-    """None for a switch."""
+    """The value's placeholder in --help, or None for a flag that takes no value."""
     parse: Callable[[object], Any]
     help: str
     repeats: bool = False
     per_route: bool = True
 
     def argparse_keywords(self, default: object) -> dict[str, Any]:
-        """An option that was not given stays None, so that the profile can supply it."""
+        """Return the keywords for `add_argument`.
+
+        An option that is not given stays None, so that the profile can supply its value.
+        """
         shown = ",".join(map(str, default)) if isinstance(default, tuple) else default
         described = self.help + (f" (default: {shown})" if default else "")
         if self.metavar is None:
@@ -64,8 +60,8 @@ def _setting(
     )
 
 
-_MOST_TOKENS = 1 << 22
-_count, _tokens = whole_number(1), whole_number(1, _MOST_TOKENS)
+_MAX_TOKENS = 1 << 22
+_count, _tokens = whole_number(1), whole_number(1, _MAX_TOKENS)
 
 
 def _device(value: object) -> str:
@@ -83,7 +79,7 @@ def _sizes_by_name(value: object) -> dict[str, int]:
     try:
         return {name: whole_number(0)(size) for name, size in values.pairs(value).items()}
     except ValueError:
-        raise ValueError("NAME=SIZE, as in batch=1") from None
+        raise ValueError("NAME=SIZE, such as batch=1") from None
 
 
 # fmt: off
@@ -92,155 +88,164 @@ def _sizes_by_name(value: object) -> dict[str, int]:
 class Settings:
     host_profile: Path | None = _setting(
         None, "host", "FILE", values.path,
-        "the host profile (default: edge-harness.toml, if there is one)", per_route=False)
+        "the TOML file of settings and routes (default: edge-harness.toml, if it exists)",
+        per_route=False)
 
     route: tuple[str, ...] = _setting(
         (), "model", "ROUTE", list_of(text),
-        "a route to use; repeats, takes commas, takes 'all'", repeats=True, per_route=False)
+        "the route to use, or 'all'; for several, repeat the option or use commas",
+        repeats=True, per_route=False)
     device: str | None = _setting(
-        None, "model", "DEVICE", _device, "insist on this kind of device; KIND:1 is the second one")
+        None, "model", "DEVICE", _device,
+        "use only this kind of device; add :1 for the second device of that kind")
     prefer: str | None = _setting(
-        None, "model", "DEVICE", _device, "try this kind of device first, and then the others")
+        None, "model", "DEVICE", _device, "try this kind of device before the other kinds")
     model: str = _setting(
         DEFAULT_MODEL, "model", "MODEL", _models,
-        "a hub id, a checkpoint folder or an exported ONNX folder; repeat it to test several",
-        repeats=True)
+        "a Hugging Face model id, a checkpoint folder or an exported ONNX folder; accept and bench "
+        "also take an .onnx or .pt2 graph; repeat the option to test several models", repeats=True)
     url: str | None = _setting(
-        None, "model", "URL", text, "an OpenAI-compatible server, with or without /v1")
+        None, "model", "URL", text, "an OpenAI-compatible server's address, with or without /v1")
     tokenizer: str | None = _setting(
-        None, "model", "MODEL", text, "take the tokenizer from this hub id or folder")
+        None, "model", "MODEL", text, "read the tokenizer from this model id or folder")
     dtype: str = _setting(
-        "auto", "model", "TYPE", one_of(*DTYPES), f"the weights' type: {', '.join(DTYPES)}")
+        "auto", "model", "TYPE", one_of(*DTYPES), f"the weights' data type: {', '.join(DTYPES)}")
     max_model_len: int | None = _setting(
         None, "model", "N", whole_number(2),
-        "tokens a sequence, prompt included (default: 4096, or the model's limit if lower)")
+        "maximum tokens per sequence, including the prompt "
+        "(default: 4096, or the model's limit if lower)")
     max_num_seqs: int | None = _setting(
         None, "model", "N", _count,
-        "requests that run at once; the rest queue (default: 1; criteria take 2)")
+        "maximum requests that run at once; further requests wait (default: 1; 2 for the criteria)")
     max_num_batched_tokens: int = _setting(
-        256, "model", "N", _count, "prompt tokens in one prefill step")
+        256, "model", "N", _count, "maximum prompt tokens per prefill step")
     cuda_graphs: bool = _setting(
         False, "model", None, switch, "let vLLM capture CUDA graphs, which reserves 2 GiB more")
     compile: bool = _setting(False, "model", None, switch, "let vLLM compile with torch.compile")
     cpu_offload: int | None = _setting(
-        None, "model", "SIZE", size, "let vLLM keep this much of a GPU's weights in RAM")
+        None, "model", "SIZE", size, "let vLLM offload this much of the weights from GPU to RAM")
     digest_weights: bool = _setting(
         False, "model", None, switch, "add each weight file's SHA-256 to the plan")
     mask: tuple[str, ...] = _setting(
         (), "model", "KINDS", list_of(one_of(*DEVICE_KINDS)),
-        f"device kinds to leave out: {', '.join(DEVICE_KINDS)}", repeats=True)
+        f"ignore these kinds of device: {', '.join(DEVICE_KINDS)}", repeats=True)
     memory_limit: int | None = _setting(
-        None, "model", "SIZE", size, "plan as if no more RAM than this were available")
+        None, "model", "SIZE", size, "plan as if at most this much RAM were available")
     allow_emulated: bool = _setting(
         False, "model", None, switch, "accept an emulator or a software adapter as the device")
     emulated_text: bool = _setting(
-        False, "model", None, switch, "generate text on an emulator too, which can take hours")
+        False, "model", None, switch, "allow text generation on an emulator, which can take hours")
     genai: bool = _setting(
         False, "model", None, switch,
-        "generate with onnxruntime-genai, as a vendor-prepared folder always does")
+        "generate with onnxruntime-genai (always on for a vendor-prepared model folder)")
 
     hardware: Path | None = _setting(
-        None, "plan", "FILE", values.path, "plan for another host, from its devices --json",
-        per_route=False)
+        None, "plan", "FILE", values.path,
+        "plan for another host; FILE is the output of 'devices --json' there", per_route=False)
 
     threads: int | None = _setting(
         None, "worker", "N", whole_number(1, 1024),
-        "the runtime's threads (default: the physical cores that this process may use)")
+        "the runtime's thread count (default: the physical cores that this process may use)")
     provider_dir: str | None = _setting(
-        None, "worker", "FOLDER", text, "the folder that holds the provider's library")
+        None, "worker", "FOLDER", text, "the folder that contains the execution provider's library")
     worker_address: str = _setting(
         "127.0.0.1", "worker", "ADDRESS", text,
-        "the address that workers connect back to; 'auto' is the one towards the default gateway")
+        "the controller's address, which workers connect to; "
+        "'auto' picks the interface that reaches the default gateway")
     start_timeout: float = _setting(
-        120, "worker", "SECONDS", seconds, "for a worker to start and connect")
+        120, "worker", "SECONDS", seconds, "timeout for a worker to start and connect")
     load_timeout: float = _setting(
-        1800, "worker", "SECONDS", seconds, "for a model to export or to load")
+        1800, "worker", "SECONDS", seconds, "timeout for exporting or loading a model")
     call_timeout: float = _setting(
-        300, "worker", "SECONDS", seconds, "for a worker to make any progress")
+        300, "worker", "SECONDS", seconds, "timeout for a worker that makes no progress")
     cancel_timeout: float = _setting(
-        5, "worker", "SECONDS", seconds, "for a cancelled request to stop")
+        5, "worker", "SECONDS", seconds, "timeout for a cancelled request to stop")
     close_timeout: float = _setting(
-        10, "worker", "SECONDS", seconds, "for a worker to exit before it is killed")
+        10, "worker", "SECONDS", seconds, "timeout for a worker to exit before it is killed")
 
-    max_tokens: int = _setting(128, "generation", "N", _count, "tokens to generate for a prompt")
-    temperature: float = _setting(0, "sampling", "T", number(0, 100), "0, the default, is greedy")
-    seed: int | None = _setting(None, "sampling", "N", whole_number(0), "makes sampling repeatable")
+    max_tokens: int = _setting(128, "generation", "N", _count, "maximum new tokens per prompt")
+    temperature: float = _setting(
+        0, "sampling", "T", number(0, 100), "the sampling temperature (default: 0, which is greedy)")
+    seed: int | None = _setting(None, "sampling", "N", whole_number(0), "the seed for sampling")
 
     require_route: bool = _setting(
         False, "criteria", None, switch,
         "under pytest, fail when a route is missing or a criterion is unverified")
     only: tuple[str, ...] = _setting(
         (), "criteria", "MARKERS", list_of(text),
-        "run and require these criteria alone", repeats=True)
+        "run and require only these criteria", repeats=True)
     reference: str | None = _setting(
         None, "criteria", "MODEL", text,
-        "the checkpoint that parity is judged against (default: the model's own)")
+        "the checkpoint that parity compares with (default: the source model)")
     min_placement: float = _setting(
-        0.5, "criteria", "SHARE", number(0, 1), "the least share of the work on the device")
+        0.5, "criteria", "SHARE", number(0, 1), "minimum share of the work on the device, 0 to 1")
 
     inputs: Path | None = _setting(
-        None, "graph", "FILE.npz", values.path, "the graph's inputs (default: made for its types)")
+        None, "graph", "FILE.npz", values.path, "the graph's inputs (default: generated values)")
     dim: Mapping[str, int] = _setting(
-        {}, "graph", "NAME=SIZE", _sizes_by_name, "fixes a free dimension; repeats", repeats=True)
+        {}, "graph", "NAME=SIZE", _sizes_by_name,
+        "set the size of a free (dynamic) dimension; can be repeated", repeats=True)
     runs: int | None = _setting(
         None, "graph", "N", whole_number(1, 1_000_000),
-        "timed runs (default: 10 to place a graph, 6 in a benchmark)")
+        "the number of timed runs (default: 10 when placing a graph, 6 in a benchmark)")
     profile_dir: Path | None = _setting(
-        None, "graph", "FOLDER", values.path, "keep the runtime's profile there")
+        None, "graph", "FOLDER", values.path, "save the runtime's profiler output in this folder")
     format: str | None = _setting(
         None, "graph", "FORMAT", text, "the format that the graph must have, such as onnx:a16w8")
     opset: int | None = _setting(None, "graph", "N", _count, "the opset that the graph must have")
-    component: str | None = _setting(None, "graph", "NAME", text, "which part of a model it is")
-    source_model: str | None = _setting(None, "graph", "MODEL", text, "the model that it came from")
+    component: str | None = _setting(None, "graph", "NAME", text, "the model part in the graph")
+    source_model: str | None = _setting(None, "graph", "MODEL", text, "the graph's source model")
     exporter: str | None = _setting(
-        None, "graph", "NAME", text, "what exported it (default: the file's producer)")
+        None, "graph", "NAME", text, "the tool that exported the graph (default: from the file)")
 
     metrics_url: str | None = _setting(
-        None, "window", "URL", text, "the server's Prometheus page (default: --url's /metrics)")
+        None, "window", "URL", text, "the server's Prometheus URL (default: /metrics at --url)")
     signals: tuple[str, ...] = _setting(
         (), "window", "SIGNALS", some_of(one_of(*SIGNALS)),
-        f"what to watch, of {', '.join(SIGNALS)} (default: all that can be read)", repeats=True)
+        f"the signals to monitor: {', '.join(SIGNALS)} (default: all available)", repeats=True)
     max_foreign_cpu: float | None = _setting(
         None, "window", "CORES", number(0, 100_000),
-        "the cores that others may keep busy (default: 0.25, or a twentieth of all if more)")
-    poll: float = _setting(2, "window", "SECONDS", number(0.01, 3600), "between two samples")
-    confirm: int = _setting(6, "window", "N", _count, "quiet samples in a row that open a window")
+        "maximum CPU cores that other processes may use "
+        "(default: 0.25, or one twentieth of all cores if that is more)")
+    poll: float = _setting(2, "window", "SECONDS", number(0.01, 3600), "the time between samples")
+    confirm: int = _setting(6, "window", "N", _count, "consecutive idle samples to open a window")
     window_timeout: float = _setting(
-        3600, "window", "SECONDS", seconds, "of waiting for clean windows, in all")
+        3600, "window", "SECONDS", seconds, "maximum total time to wait for clean windows")
 
     clean_window: bool = _setting(
-        False, "sweep", None, switch, "measure only while nothing else loads the machine")
+        False, "sweep", None, switch, "measure only while the machine has no other load")
     retries: int = _setting(
-        2, "sweep", "N", whole_number(0, 1000), "repeats of a benchmark whose window was dirty")
+        2, "sweep", "N", whole_number(0, 1000), "times to rerun a benchmark after a dirty window")
     benchmarks: tuple[str, ...] = _setting(
         ("sweep", "graph"), "sweep", "NAMES", some_of(one_of(*BENCHMARKS)),
-        f"which to run, of {', '.join(BENCHMARKS)}", repeats=True, per_route=False)
+        f"the benchmarks to run: {', '.join(BENCHMARKS)}", repeats=True, per_route=False)
     prompt_tokens: tuple[int, ...] = _setting(
         (), "sweep", "N,...", some_of(_tokens),
-        "each request's new prompt (default: 2048; 256 on a CPU route)", repeats=True)
+        "uncached prompt tokens per request (default: 2048; 256 on a CPU route)", repeats=True)
     gen_tokens: tuple[int, ...] = _setting(
         (), "sweep", "N,...", some_of(_tokens),
-        "tokens that each request generates (default: 128; 32 on a CPU route)", repeats=True)
+        "tokens to generate per request (default: 128; 32 on a CPU route)", repeats=True)
     context_tokens: tuple[int, ...] = _setting(
-        (0,), "sweep", "N,...", some_of(whole_number(0, _MOST_TOKENS)),
-        "tokens before the prompt; over 0, also measured once they are cached", repeats=True)
+        (0,), "sweep", "N,...", some_of(whole_number(0, _MAX_TOKENS)),
+        "context tokens before the prompt; above 0, each cell is also measured with the context "
+        "cached", repeats=True)
     concurrency: tuple[int, ...] = _setting(
         (1, 2, 4), "sweep", "N,...", some_of(whole_number(1, 1024)),
-        "requests at once", repeats=True)
+        "the number of concurrent requests", repeats=True)
     warmup_runs: int = _setting(
-        2, "sweep", "N", whole_number(0, 1_000_000), "runs before the timed ones")
-    soak_time: float = _setting(300, "sweep", "SECONDS", seconds, "for which soak holds its load")
+        2, "sweep", "N", whole_number(0, 1_000_000), "untimed runs before the timed runs")
+    soak_time: float = _setting(300, "sweep", "SECONDS", seconds, "the soak benchmark's duration")
     graph: Path | None = _setting(
         None, "sweep", "FILE.onnx", values.path,
-        "what the graph benchmarks time (default: the route's probe, or a small MLP)")
+        "the graph that the graph benchmarks run (default: the route's probe, or a small MLP)")
 
     history: Path = _setting(
-        Path("edge-history.jsonl"), "record", "FILE", values.path, "where records are appended")
+        Path("edge-history.jsonl"), "record", "FILE", values.path, "append records to this file")
     host: str | None = _setting(
-        None, "record", "NAME", text, "this host's name in records (default: its own)")
-    variant: str | None = _setting(None, "record", "NAME", text, "starts a separate series")
+        None, "record", "NAME", text, "this host's name in records (default: the hostname)")
+    variant: str | None = _setting(None, "record", "NAME", text, "record as a separate series")
     label: Mapping[str, str] = _setting(
-        {}, "record", "KEY=VALUE", values.pairs, "noted in each record; repeats", repeats=True)
+        {}, "record", "KEY=VALUE", values.pairs, "label each record; can be repeated", repeats=True)
 # fmt: on
 
 
@@ -258,6 +263,7 @@ def pytest_flag(name: str) -> str:
 
 
 def parse_value(parse: Callable[[object], T], value: object, where: str) -> T:
+    """Return `parse(value)`. If the value is invalid, raise BadInput that names `where`."""
     try:
         return parse(value)
     except ValueError as error:
@@ -266,7 +272,7 @@ def parse_value(parse: Callable[[object], T], value: object, where: str) -> T:
 
 
 def parse_given(given: Mapping[str, object], spell: Callable[[str], str]) -> dict[str, Any]:
-    """Check the settings that a user gave. `spell` writes a name the way that user did."""
+    """Parse the user's settings. `spell` formats a setting's name for an error message."""
     for name in given.keys() - OPTIONS.keys():
         raise BadInput(f'There is no setting "{name}". {values.suggest(name, OPTIONS)}')
     return {

@@ -1,6 +1,6 @@
 """Parsers for a setting's value, which may be text from a command line or any TOML value.
 
-Each raises ValueError with words that complete "it must be ...".
+Each parser raises ValueError with a phrase that completes the sentence "The value must be ...".
 """
 
 import difflib
@@ -16,7 +16,7 @@ _SIZE = re.compile(r"(\d{1,18}(?:\.\d{1,9})?)\s*(?:([kmgt])(i?))?b?", re.IGNOREC
 
 
 def suggest(word: str, known: Iterable[str]) -> str:
-    """A sentence that names the nearest known word, or else all of them."""
+    """Return a sentence that suggests the closest known word, or lists all known words."""
     known = list(known)
     nearest = difflib.get_close_matches(word, known, n=1)
     return f'Did you mean "{nearest[0]}"?' if nearest else f"Choose from: {', '.join(known)}."
@@ -24,7 +24,7 @@ def suggest(word: str, known: Iterable[str]) -> str:
 
 def text(value: object) -> str:
     if not isinstance(value, str | Path) or not str(value).strip() or "\0" in str(value):
-        raise ValueError("some text")
+        raise ValueError("non-empty text")
     return str(value)
 
 
@@ -68,6 +68,7 @@ seconds = number(0.001, 1_000_000)
 
 
 def size(value: object) -> int:
+    """Parse a size such as 8GiB or 500MB into bytes."""
     match = _SIZE.fullmatch(str(value).strip())
     if not match or not float(match[1]):
         raise ValueError("a size such as 8GiB or 500MB")
@@ -90,7 +91,7 @@ def one_of(*choices: str) -> Callable[[object], str]:
 
 
 def list_of(parse_item: Callable[[object], str]) -> Callable[[object], tuple[str, ...]]:
-    """Items given as a list, with commas, or both. Repeats count once."""
+    """Return a parser for a list or comma-separated text. The parser drops duplicates."""
 
     def parse(value: object) -> tuple[str, ...]:
         parts = [part.strip() for item in _items(value) for part in text(item).split(",")]
@@ -100,7 +101,7 @@ def list_of(parse_item: Callable[[object], str]) -> Callable[[object], tuple[str
 
 
 def some_of(parse_item: Callable[[object], T]) -> Callable[[object], tuple[T, ...]]:
-    """Like `list_of`, but with at least one item, and items may be numbers."""
+    """Return a parser like `list_of` that needs at least one item and also accepts numbers."""
 
     def parse(value: object) -> tuple[T, ...]:
         parts = [part.strip() for item in _items(value) for part in str(item).split(",")]
@@ -110,7 +111,7 @@ def some_of(parse_item: Callable[[object], T]) -> Callable[[object], tuple[T, ..
 
 
 def pairs(value: object) -> dict[str, str]:
-    """A table of plain values, or KEY=VALUE items."""
+    """Parse KEY=VALUE items, or a TOML table of scalar values, into a dictionary."""
     if isinstance(value, dict):
         found = list(value.items())
     else:

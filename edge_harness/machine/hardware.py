@@ -1,10 +1,10 @@
-"""A host's devices, as its OS reports them, and the pools of memory that they draw on."""
+"""A host's devices, as the OS reports them, and the memory pools that they use."""
 
 from dataclasses import dataclass
 
 HOST_RAM = "host_ram"
 WINDOWS_RAM = "windows_ram"
-"""Under WSL, the whole machine's RAM. WSL's own `host_ram` is a part of it."""
+"""The RAM of the Windows host under WSL. It includes WSL's own `host_ram`."""
 RAM_POOLS = (HOST_RAM, WINDOWS_RAM)
 
 AMD, INTEL, NVIDIA, QUALCOMM = "AMD", "Intel", "NVIDIA", "Qualcomm"
@@ -29,7 +29,7 @@ class Pool:
     name: str
     total_bytes: int | None
     available_bytes: int | None
-    """None where the driver does not say."""
+    """The free memory, or None if the driver does not report it."""
 
 
 @dataclass(frozen=True)
@@ -39,10 +39,10 @@ class HostDevice:
     pool: str = HOST_RAM
     vendor: str | None = None
     id: str = ""
-    """Its kind and its number among that kind, as in gpu_discrete:0."""
+    """The device's kind and its index within that kind, such as gpu_discrete:0."""
     driver: str | None = None
     problem: str | None = None
-    """What keeps every runtime off it, and the remedy."""
+    """The reason why no runtime can use the device, followed by the remedy."""
     compute_capability: float | None = None
     instruction_sets: tuple[str, ...] = ()
     cores: int | None = None
@@ -50,13 +50,13 @@ class HostDevice:
     uuid: str | None = None
 
     def suits(self, vendor: str | None) -> bool:
-        """Whether a route for that vendor's accelerators could take it."""
+        """Return whether a route for this vendor's accelerators could use the device."""
         return vendor is None or self.vendor in (None, vendor)
 
 
 @dataclass(frozen=True)
-class Found:
-    """A device before it is numbered, with its own memory if it has some."""
+class DetectedDevice:
+    """A device that has no id yet, with its dedicated memory, if any."""
 
     device: HostDevice
     total_bytes: int | None = None

@@ -1,4 +1,4 @@
-"""Find the processes of the server under test from its address, in a container too."""
+"""Find the processes of the server under test from its address, even inside a container."""
 
 import contextlib
 import ipaddress
@@ -14,7 +14,7 @@ from .osfiles import Unreadable
 
 PROC = Path("/proc")
 
-# These pass connections on to a server that is somewhere else.
+# These programs forward connections to a server that runs elsewhere.
 _FORWARDERS = re.compile(
     r"(docker-proxy|com\.docker\..*|vpnkit.*|rootlessport|rootlesskit|conmon|slirp4netns|pasta.*"
     r"|gvproxy|wslrelay|ssh|sshd.*|socat|kubectl|nginx|haproxy|caddy|traefik|envoy|systemd.*)"
@@ -23,7 +23,7 @@ _FORWARDERS = re.compile(
 
 
 def find_server_processes(url: str, proc: Path = PROC) -> set[int]:
-    """The pids at the root of the server. Raises Unreadable, with why there are none."""
+    """Return the pids of the server's root processes. Raise Unreadable if none is found."""
     if not _is_local(url):
         raise Unreadable("the server is on another host")
     port = parse_url(url).port
@@ -34,7 +34,11 @@ def find_server_processes(url: str, proc: Path = PROC) -> set[int]:
 
 
 def runs_on_this_host(url: str) -> bool:
-    """A tunnel's port is local, and its server need not be. Another user's cannot be looked at."""
+    """Return whether the server runs on this host.
+
+    A tunnel has a local port, but its server may be remote. A local port with no visible listener
+    counts as local, because another user's processes cannot be inspected.
+    """
     try:
         return bool(find_server_processes(url))
     except Unreadable:
@@ -52,7 +56,7 @@ def _is_local(url: str) -> bool:
 
 
 def _listeners(url: str) -> dict[int, bool]:
-    """The pids on the address's port, and whether each only forwards."""
+    """Map each pid that listens on the URL's port to whether it only forwards connections."""
     try:
         port, addresses = parse_url(url).port, {"0.0.0.0", "::", *_addresses_of(url)}
         return {
@@ -61,7 +65,7 @@ def _listeners(url: str) -> dict[int, bool]:
             if each.status == psutil.CONN_LISTEN and each.pid and each.laddr
             if each.laddr.port == port and each.laddr.ip in addresses
         }
-    except (psutil.Error, OSError):  # macOS shows sockets to root alone.
+    except (psutil.Error, OSError):  # On macOS, only root can list sockets.
         return {}
 
 
@@ -70,9 +74,10 @@ def _addresses_of(url: str) -> set[str]:
 
 
 def _behind_docker_proxy(port: str, proc: Path) -> set[int]:
-    """The proxy's arguments name the container's address, and its processes have that address.
+    """Return the pids in the container that docker-proxy forwards this port to.
 
-    Any user may read both, though the proxy and the container are root's.
+    The proxy's arguments give the container's IP address, and /proc shows which processes have
+    that address. Any user can read both, although root owns the proxy and the container.
     """
     processes = list(proc.glob("[0-9]*"))
     for process in processes:

@@ -1,10 +1,10 @@
-"""The kernel's small files under /proc and /sys. One that is absent reads as empty."""
+"""Read the kernel's files under /proc and /sys. A missing file reads as empty."""
 
 import re
 from pathlib import Path
 
 ROOT = Path("/")
-"""Tests point this at a recording of another host."""
+"""The file system's root. Tests replace it with files recorded on another host."""
 
 SYSFS = Path("/sys")
 
@@ -32,7 +32,7 @@ def read(path: str | Path) -> str:
 
 
 def numbers(path: str | Path) -> list[int]:
-    """The file's numbers. "max" and -1, which mean no limit, are left out."""
+    """Return the numbers in the file. Skip "max" and -1, which mean no limit."""
     return [int(word) for word in read(path).split() if word.isdigit()]
 
 
@@ -44,19 +44,19 @@ def read_number(path: Path, base: int = 10) -> int | None:
 
 
 def required_number(path: Path, base: int = 10) -> int:
-    """Return the number in a sensor's file. Raise Unreadable if it has none."""
+    """Return the number in a sensor's file. Raise Unreadable if the file has no number."""
     if (number := read_number(path, base)) is None:
         raise Unreadable(f"{path} cannot be read")
     return number
 
 
 def entry(path: str | Path, name: str) -> str:
-    """The value of the first line that reads `name: value`."""
+    """Return the value from the file's first `name: value` line, or "" if there is none."""
     found = re.search(rf"^{name}[ \t]*:[ \t]*(.*)$", read(path), re.MULTILINE)
     return found[1] if found else ""
 
 
 def expand(ranges: str) -> set[int]:
-    """The members of a list such as 0-3,8."""
+    """Expand a range list such as 0-3,8 into a set of numbers."""
     pairs = re.findall(r"(\d+)(?:-(\d+))?", ranges)
     return {each for first, last in pairs for each in range(int(first), int(last or first) + 1)}

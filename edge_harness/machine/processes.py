@@ -1,4 +1,4 @@
-"""The processes that belong to a measurement, followed as they come and go."""
+"""Track the processes that belong to a measurement as they start and exit."""
 
 import contextlib
 from collections.abc import Callable, Iterable
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class ProcessTree:
-    """Some processes and their descendants. A descendant stays a member after its parent dies."""
+    """Root processes and their descendants. A descendant stays a member after its parent exits."""
 
     def __init__(self, roots: Iterable[int]) -> None:
         self._known = set(psutil.pids())
@@ -23,7 +23,7 @@ class ProcessTree:
         self._times = self._read_times()
 
     def rescan(self) -> None:
-        """Find the members in the whole process table. A reused pid cannot mislead this."""
+        """Find the members by scanning the full process table. This is safe against pid reuse."""
         found = self.living()
         for root in filter(_is_alive, self._roots):
             with contextlib.suppress(psutil.Error, OSError):
@@ -38,26 +38,26 @@ class ProcessTree:
         """Return the members' pids. Only new processes are read, so it is cheap enough to poll."""
         present = set(psutil.pids())
         members = {pid: each for pid, each in self._members.items() if pid in present}
-        newcomers = {}
+        new_processes = {}
         for pid in present - self._known:
             with contextlib.suppress(psutil.Error):
                 process = psutil.Process(pid)
-                newcomers[process] = process.ppid()
-        while children := [each for each, parent in newcomers.items() if parent in members]:
+                new_processes[process] = process.ppid()
+        while children := [each for each, parent in new_processes.items() if parent in members]:
             for child in children:
                 members[child.pid] = child
-                del newcomers[child]
+                del new_processes[child]
         self._known, self._members = present, members
         return set(members)
 
     def take_cpu_s(self) -> float:
-        """The CPU time that they have used since the last call."""
+        """Return the CPU seconds that the members have used since the last call."""
         self.pids()
         before, now = self._times, self._read_times()
         self._times = now
         living = sum(own - before.get(pid, (0, 0))[0] for pid, (own, _) in now.items())
-        reaped = sum(theirs - before.get(pid, (0, 0))[1] for pid, (_, theirs) in now.items())
-        # A parent is credited with a child's whole life, of which this much was counted before.
+        reaped = sum(child_s - before.get(pid, (0, 0))[1] for pid, (_, child_s) in now.items())
+        # A parent inherits all the CPU time of an exited child. Subtract the part already counted.
         counted = sum(sum(times) for pid, times in before.items() if pid not in now)
         return living + max(0.0, reaped - counted)
 
@@ -69,7 +69,7 @@ class ProcessTree:
         return sum(size for pid, size in self.resident_by_pid().items() if pid != but)
 
     def _read_times(self) -> dict[int, tuple[float, float]]:
-        """Each one's own time, and that of the children it has waited for."""
+        """Return each member's own CPU time and the CPU time of its exited children."""
         return {
             pid: (times.user + times.system, times.children_user + times.children_system)
             for pid, times in self._each(psutil.Process.cpu_times).items()

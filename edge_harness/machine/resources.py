@@ -1,4 +1,4 @@
-"""The RAM and the cores that this process may really use."""
+"""The RAM and the CPU cores that this process is allowed to use."""
 
 import importlib
 import math
@@ -21,13 +21,13 @@ _INSTRUCTION_SETS = re.compile(
 
 
 def host_ram() -> Pool:
-    """The tightest of the machine, the cgroups and the NUMA nodes. The page cache is free."""
+    """Return the RAM pool within the cgroup and NUMA limits. The page cache counts as free."""
     totals, available = zip(_machine_ram(), *_cgroup_ram(), *_numa_ram(), strict=True)
     return Pool(HOST_RAM, min(totals), min(available))
 
 
 def read_battery() -> tuple[bool | None, float | None]:
-    """Return whether the machine is plugged in, and the charge in percent. None where unknown."""
+    """Return whether the machine is plugged in and its charge in percent, or None for each."""
     try:
         battery = psutil.sensors_battery()
     except (AttributeError, OSError):
@@ -36,7 +36,7 @@ def read_battery() -> tuple[bool | None, float | None]:
 
 
 def usable_cores() -> int:
-    """Physical cores, within this process's affinity and its container's quota."""
+    """Count the physical cores, limited by this process's affinity and its container's quota."""
     limits = [psutil.cpu_count(logical=False) or os.cpu_count() or 1]
     if allowed := _allowed_cpus():
         topology = "sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
@@ -54,7 +54,7 @@ def usable_cores() -> int:
 
 
 def processor_name() -> str:
-    board = osfiles.read("proc/device-tree/model")  # An Arm CPU has no name of its own.
+    board = osfiles.read("proc/device-tree/model")  # Arm CPUs report no model name.
     named = board or osfiles.entry(_CPUINFO, "model name")
     return named or platform.processor() or platform.machine()
 
@@ -72,7 +72,7 @@ def processor() -> HostDevice:
 def _cpu_flags() -> list[str]:
     if listed := osfiles.entry(_CPUINFO, "(?:flags|Features)"):
         return listed.split()
-    # Away from Linux only the processor itself says, and numpy has asked it.
+    # Other systems have no /proc/cpuinfo, so use the CPU features that numpy detected.
     features = importlib.import_module("numpy._core._multiarray_umath").__cpu_features__
     names = (name.lower().replace("fma3", "fma") for name, has in features.items() if has)
     return [re.sub("^avx512(vnni|bf16|fp16)", r"avx512_\1", name) for name in names]
@@ -112,7 +112,10 @@ def _numa_ram() -> Iterator[tuple[int, int]]:
 
 
 def _usable_nodes() -> list[int]:
-    """Those that its memory is bound to, or else those of its cores, as runtimes bind it there."""
+    """Return the NUMA nodes whose memory this process can use.
+
+    Runtimes bind memory to the nodes of their cores, so those allowed nodes are preferred.
+    """
     nodes, cpus = _nodes(), _allowed_cpus()
     allowed = osfiles.expand(osfiles.entry(_STATUS, "Mems_allowed_list")) & set(nodes) or set(nodes)
     near = {
@@ -137,7 +140,7 @@ def _kibibytes(path: str | Path) -> dict[str, int]:
 
 
 def _cgroup_folders(controller: str) -> Iterator[Path]:
-    """This process's cgroup and those above it, in either version: any of them may set a limit."""
+    """Yield this process's cgroup folders (v1 or v2) and their parents. Each may set a limit."""
     for line in osfiles.read("proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or controller in controllers.split(","):

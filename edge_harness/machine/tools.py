@@ -6,7 +6,7 @@ from .osfiles import Unreadable
 
 
 def output_of(*command: str, timeout_s: float, check: bool = True) -> bytes:
-    """Return the command's standard output. Raise Unreadable if it fails or takes too long."""
+    """Return the command's standard output. Raise Unreadable if the command fails or times out."""
     try:
         return subprocess.run(
             command, stdin=subprocess.DEVNULL, capture_output=True, check=check, timeout=timeout_s

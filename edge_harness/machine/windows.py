@@ -1,4 +1,4 @@
-"""Reaching Windows programs from Linux: through WSL's interop, or through a launcher (Wine)."""
+"""Run Windows programs from Linux, through WSL interop or a launcher such as Wine."""
 
 import os
 import platform
@@ -26,15 +26,15 @@ def has_interop() -> bool:
 
 
 def launcher() -> list[str]:
-    """What goes before a Windows program in a command."""
+    """Return the command prefix that starts a Windows program. It is empty under WSL interop."""
     try:
         return [] if has_interop() else shlex.split(os.environ.get(LAUNCHER_VARIABLE, ""))
     except ValueError as error:
-        raise BadInput(f"{LAUNCHER_VARIABLE} is not a command ({error}). Correct it.") from None
+        raise BadInput(f"Cannot parse {LAUNCHER_VARIABLE} ({error}). Fix its quoting.") from None
 
 
 def obstacle() -> tuple[str, str] | None:
-    """Why this host cannot start a Windows program, and the remedy. None if it can."""
+    """Return why this host cannot start Windows programs, and the remedy. Return None if it can."""
     if platform.system() == "Windows" or has_interop() or launcher():
         return None
     if in_wsl():
@@ -42,10 +42,8 @@ def obstacle() -> tuple[str, str] | None:
             "WSL interop is off, so a Windows interpreter cannot be started.",
             'Set "enabled = true" under [interop] in /etc/wsl.conf, then run "wsl --shutdown".',
         )
-    return (
-        f"it needs Windows, and this host runs {platform.system()}.",
-        "Run it on Windows or in WSL.",
-    )
+    system = platform.system()
+    return f"the route needs Windows, and this host runs {system}.", "Run it on Windows or in WSL."
 
 
 def to_windows_path(path: Path) -> str:
@@ -57,13 +55,13 @@ def to_local_path(path: str) -> Path:
 
 
 def user_folder(variable: str) -> Path | None:
-    """A folder of the Windows user's, such as USERPROFILE, as this host names it."""
+    """Return the local path of the folder in a Windows variable, such as USERPROFILE."""
     if platform.system() == "Windows":
         return Path(os.environ[variable]) if variable in os.environ else None
     if not has_interop():
         return None
     try:
-        # /u, because otherwise a name such as Zoë comes in the console's old code page.
+        # /u selects UTF-16. The console's default code page would corrupt a name such as Zoë.
         echoed = _bytes_from("cmd.exe", "/u", "/c", f"echo %{variable}%")
         return to_local_path(echoed.decode("utf-16-le", errors="replace").strip())
     except HarnessError:
@@ -71,7 +69,7 @@ def user_folder(variable: str) -> Path | None:
 
 
 def shared_variables(names: list[str]) -> dict[str, str]:
-    """WSL passes a Windows program only the variables that WSLENV lists."""
+    """Return the WSLENV setting that makes WSL pass these variables to a Windows program."""
     listed = [*os.environ.get("WSLENV", "").split(":"), *names]
     return {"WSLENV": ":".join(filter(None, listed))} if has_interop() else {}
 
@@ -86,4 +84,4 @@ def _bytes_from(*command: str) -> bytes:
     try:
         return output_of(*command, timeout_s=_TOOL_TIMEOUT_S)
     except Unreadable as error:
-        raise HarnessError(f"{error}. Check that it runs here.") from None
+        raise HarnessError(f"{error}. Check that {command[0]} runs on this host.") from None

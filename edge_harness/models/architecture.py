@@ -1,13 +1,13 @@
-"""The sizes of a decoder, from a checkpoint's config or from a genai folder's."""
+"""Read a decoder's dimensions from a checkpoint's config or an onnxruntime-genai config."""
 
 from dataclasses import dataclass
 from typing import Any
 
 from .files import unreadable
 
-_NESTS = ("thinker_config", "text_config", "llm_config", "language_config")
+_NESTED_CONFIGS = ("thinker_config", "text_config", "llm_config", "language_config")
 _ACTIVE_EXPERTS = ("num_experts_per_tok", "experts_per_token", "top_k_experts")
-_MOST_LAYERS = 10_000
+_MAX_LAYERS = 10_000
 _FULL, _SLIDING, _LINEAR, _NO_CACHE = "full", "sliding", "linear", "none"
 _KINDS = {
     **dict.fromkeys(("sliding_attention", "chunked_attention"), _SLIDING),
@@ -43,12 +43,12 @@ _DEFAULTS = {
 
 @dataclass(frozen=True)
 class Attention:
-    """A layer that keeps something for each token."""
+    """An attention layer's use of the KV cache."""
 
     values: int
-    """Keys and values a token. With latent attention, the one vector that they come from."""
+    """The number of cached values per token. With latent attention, the latent vector's size."""
     expanded_values: int
-    """The keys and values that a step works on."""
+    """The number of key and value elements per token that a step computes with."""
     window: int | None = None
 
 
@@ -60,7 +60,7 @@ class Architecture:
     head_dim: int
     hidden_size: int
     intermediate_size: int
-    """In a mixture of experts, the width of all those that one token goes through."""
+    """The MLP's width. In a mixture of experts, the total width of one token's active experts."""
     vocabulary: int
     context_limit: int
     tied_embeddings: bool
@@ -68,20 +68,20 @@ class Architecture:
     attention: tuple[Attention, ...]
     linear_layers: int
     state_bytes: int
-    """What one linear layer keeps for a sequence, however long it is."""
+    """The size of one linear layer's state per sequence. It does not grow with the sequence."""
 
     @property
     def embedding_values(self) -> int:
         return self.vocabulary * self.hidden_size
 
     def kv_bytes_per_token(self, value_bytes: int) -> int:
-        """Up to the window, where layers have one."""
+        """Return the KV cache bytes that one token adds before any sliding window is full."""
         return sum(layer.values for layer in self.attention) * value_bytes
 
 
 def text_config(config: dict[str, Any]) -> dict[str, Any]:
-    """The language model's part of a config, over what surrounds it."""
-    for key in _NESTS:
+    """Return the config with its nested language-model section merged into the top level."""
+    for key in _NESTED_CONFIGS:
         if isinstance(nested := config.get(key), dict):
             config = {**_DEFAULTS.get(str(nested.get("model_type")), {}), **config, **nested}
     return config
@@ -93,11 +93,11 @@ class _Config:
     source: str
 
     def size(self, *keys: str, default: int | None = None, below: int = 2**31) -> int:
-        """Each size is looked up under its usual names. With a default, 0 means absent too."""
+        """Return the size under the first key present. With a default, 0 also counts as missing."""
         given = (self.entries.get(key) for key in keys)
         value = next((it for it in given if it is not None and (it or default is None)), default)
         if isinstance(value, list) and value and all(type(each) is int for each in value):
-            value = max(value)  # One for each layer.
+            value = max(value)  # The list has one size per layer.
         if type(value) is not int or not (0 < value < below or value == default):
             raise unreadable(
                 f'{self.source} has no usable "{keys[0]}" (found {value!r:.40}).',
@@ -110,7 +110,7 @@ class _Config:
 
 
 def read_architecture(config: dict[str, Any], source: str) -> Architecture:
-    """`source` names the file in an error."""
+    """Read a decoder's dimensions from `config`. `source` names the file in error messages."""
     sizes = _Config(text_config(config), source)
     size, entries = sizes.size, sizes.entries
     hidden_size = size("hidden_size", "n_embd", "d_model")
@@ -118,18 +118,13 @@ def read_architecture(config: dict[str, Any], source: str) -> Architecture:
     one_kv_head = entries.get("multi_query") and not entries.get("new_decoder_architecture")
     kv_heads = 1 if one_kv_head else size("num_key_value_heads", "num_kv_heads", default=heads)
     head_dim = size("head_dim", "head_size", "kv_channels", default=max(1, hidden_size // heads))
-    layers = size("num_hidden_layers", "n_layer", "n_layers", "num_layers", below=_MOST_LAYERS)
+    layers = size("num_hidden_layers", "n_layer", "n_layers", "num_layers", below=_MAX_LAYERS)
     window = _window(sizes)
     kinds = _layer_kinds(sizes, layers, bool(window))
-    by_kind = {
-        _SLIDING: _attention(sizes, heads, kv_heads, head_dim, window),
-        _FULL: _attention(
-            sizes,
-            heads,
-            size("num_global_key_value_heads", default=kv_heads),
-            size("global_head_dim", default=head_dim),
-        ),
-    }
+    sliding = _attention(sizes, heads, kv_heads, head_dim, window)
+    full_kv_heads = size("num_global_key_value_heads", default=kv_heads)
+    full = _attention(sizes, heads, full_kv_heads, size("global_head_dim", default=head_dim))
+    by_kind = {_SLIDING: sliding, _FULL: full}
     return Architecture(
         layers=layers,
         heads=heads,
@@ -156,7 +151,7 @@ def _window(sizes: _Config) -> int | None:
 
 
 def _layer_kinds(sizes: _Config, layers: int, has_window: bool) -> list[str]:
-    """A kind that is not known counts as full attention, which is the dearest."""
+    """Return each layer's kind. An unknown kind counts as full attention, the most costly kind."""
     entries, numbers = sizes.entries, range(layers)
     for key in ("layer_types", "layers_block_type", "hybrid_override_pattern"):
         if isinstance(listed := entries.get(key), list | str) and len(listed) >= layers:
@@ -194,7 +189,7 @@ def _mlp_width(sizes: _Config, hidden_size: int) -> int:
 
 
 def _state_values(sizes: _Config, hidden_size: int, square_heads: int) -> int:
-    """One linear layer's recurrent state, and the window of its convolution."""
+    """Count the values in one linear layer's recurrent state and convolution window."""
     size = sizes.size
     if heads := sizes.optional("linear_num_value_heads"):  # Gated DeltaNet.
         key_dim, value_dim = size("linear_key_head_dim"), size("linear_value_head_dim")

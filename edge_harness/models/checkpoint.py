@@ -1,4 +1,4 @@
-"""A checkpoint's size and format, from its config and the headers of its weights."""
+"""Read a checkpoint's size and format from its config and its weight file headers."""
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
@@ -18,14 +18,14 @@ _FLOATS = {"F16": "float16", "BF16": "bfloat16", "F32": "float32"}
 class Checkpoint:
     architecture: Architecture
     parameters: int
-    """The values that are stored as plain floats. A runtime may convert these."""
+    """The number of unquantised float values. A runtime may convert them to another type."""
     quantisation: str | None
     dtype: str
-    """Its own type: the one that its config declares, or else that of most of `parameters`."""
+    """The data type that the config declares, or else the type of most of the parameters."""
     stored_bytes: int
     largest_file_bytes: int
     packed_bytes: int = 0
-    """All the other tensors, which are loaded as they are."""
+    """The size of all other tensors, which are loaded without conversion."""
     is_pickled: bool = False
 
     @property
@@ -38,8 +38,8 @@ class Checkpoint:
 
 def read_checkpoint(files: ModelFiles) -> Checkpoint:
     if files.has("model_index.json"):
-        message = f"{files.name} is a diffusion pipeline, and no route generates text from one."
-        remedy = 'Give a language model, or export a part of it for "edge-harness place".'
+        message = f"{files.name} is a diffusion pipeline, which cannot generate text."
+        remedy = 'Use a language model, or export one pipeline component for "edge-harness place".'
         raise Refused(Refusal("weight_format_unsupported", message, remedy))
     config = files.json("config.json")
     sizes = read_architecture(config, f"config.json of {files.name}")
@@ -48,7 +48,7 @@ def read_checkpoint(files: ModelFiles) -> Checkpoint:
     if not (names := files.weight_files()):
         raise _no_weights(files)
     if not names[0].endswith(".safetensors"):
-        # A pickle has no header. With no declared type, 16 bits gives the larger count.
+        # A pickle has no header. If no type is declared, assume 16 bits: the larger count is safer.
         dtype = declared if declared in VALUE_BYTES else "float16"
         lengths = list(map(files.size, names))
         values = sum(lengths) // VALUE_BYTES[dtype]
@@ -59,25 +59,25 @@ def read_checkpoint(files: ModelFiles) -> Checkpoint:
     with ThreadPoolExecutor(1 if isinstance(files, Folder) else 8) as pool:
         shards = list(pool.map(files.bytes_by_type, names))
     if empty := [name for name, shard in zip(names, shards, strict=True) if not shard]:
-        raise unreadable(f"{empty[0]} of {files.name} holds no weights.")
-    held = sum(shards, Counter[str]())
-    floats = Counter({name: held[code] // VALUE_BYTES[name] for code, name in _FLOATS.items()})
-    others = {code: size for code, size in held.items() if code not in _FLOATS}
-    # With no scheme in the config, a runtime widens 8-bit floats as it does any other.
+        raise unreadable(f"{empty[0]} of {files.name} contains no weights.")
+    totals = sum(shards, Counter[str]())
+    floats = Counter({name: totals[code] // VALUE_BYTES[name] for code, name in _FLOATS.items()})
+    others = {code: size for code, size in totals.items() if code not in _FLOATS}
+    # Without a quantisation scheme, a runtime converts 8-bit floats like any other float type.
     widened = sum(size for code, size in others.items() if "F8" in code and not quantisation)
     return Checkpoint(
         sizes,
         parameters=floats.total() + widened,
         quantisation=quantisation,
         dtype=declared if declared in VALUE_BYTES else floats.most_common(1)[0][0],
-        stored_bytes=held.total(),
+        stored_bytes=totals.total(),
         largest_file_bytes=max(shard.total() for shard in shards),
         packed_bytes=sum(others.values()) - widened,
     )
 
 
 def _quantisation(files: ModelFiles, config: dict[str, Any]) -> str | None:
-    """The scheme's usual name. The tool that wrote it may name only itself."""
+    """Return the quantisation scheme's common name. `quant_method` may name only the tool."""
     scheme = (
         text_config(config).get("quantization_config")
         or config.get("compression_config")
@@ -100,12 +100,10 @@ def _quantisation(files: ModelFiles, config: dict[str, Any]) -> str | None:
 
 def _no_weights(files: ModelFiles) -> Refused:
     if isinstance(files, Folder) and not any(files.folder.glob("*.gguf")):
-        return unreadable(f"{files.name} has no model.safetensors, nor an index of shards.")
-    return Refused(
-        Refusal(
-            "weight_format_unsupported",
-            f"{files.name} has no model.safetensors.",
-            "Give a safetensors checkpoint. Download an ONNX export and give its folder; "
-            "serve a GGUF file and give its --url.",
-        )
+        return unreadable(f"{files.name} has no model.safetensors and no shard index.")
+    remedy = (
+        "Use a safetensors checkpoint. For an ONNX export, download it and pass its folder. "
+        "For a GGUF file, start a server and pass its address as --url."
     )
+    message = f"{files.name} has no model.safetensors."
+    return Refused(Refusal("weight_format_unsupported", message, remedy))

@@ -1,4 +1,4 @@
-"""A decoder exported to ONNX. Reading one is in exported.py, which has to import onnx."""
+"""A decoder exported to ONNX. The reader is in exported.py, because it must import onnx."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,16 +18,16 @@ class ExportedDecoder:
     folder: Path
     architecture: Architecture
     layout: DecoderLayout
-    """What the worker needs to know of the graph's inputs and outputs."""
+    """The graph's inputs and outputs, as the worker needs them."""
     dtype: str
     files: tuple[Path, ...]
-    """Those that hold weights."""
+    """The files that contain weights."""
     kv_value_bytes: int
     logits_for_every_token: bool
     needs_genai: bool = False
-    """Whether a vendor prepared it for a device, so that only onnxruntime-genai can run it."""
+    """Whether a vendor prepared the model for a device, so only onnxruntime-genai can run it."""
     prepared_for: frozenset[tuple[str, str]] = frozenset()
-    """The providers to which its config gives a device, each with "cpu", "gpu" or "npu"."""
+    """The (provider, device) pairs that the config names. A device is "cpu", "gpu" or "npu"."""
 
     @property
     def stored_bytes(self) -> int:

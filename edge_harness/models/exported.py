@@ -1,4 +1,4 @@
-"""A folder that holds a decoder exported to ONNX, by onnxruntime-genai's builder or by Optimum."""
+"""Read a decoder that onnxruntime-genai's builder or Optimum exported to ONNX."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -77,7 +77,7 @@ def _is_vendor_prepared(decoder: _DecoderConfig) -> bool:
 def _read_vendor_folder(
     folder: Folder, decoder: _DecoderConfig, sizes: Architecture
 ) -> ExportedDecoder:
-    """Its graphs hold the vendor's own operators, so little can be read from them."""
+    """Read a vendor-prepared folder. Its graphs use custom operators, so few details are known."""
     stages = [stage.filename for each in decoder.pipeline for stage in each.values()]
     graphs = [folder.path(name) for name in stages or [decoder.filename]]
     ops = {node.op_type: model for model in map(read_outline, graphs) for node in model.graph.node}
@@ -96,7 +96,10 @@ def _read_vendor_folder(
 
 
 def _devices_named(decoder: _DecoderConfig) -> Iterator[tuple[str, str]]:
-    """Two providers run on several kinds of device, and a profile does not say on which."""
+    """Yield the (provider, device) pairs that the config names for OpenVINO and QNN.
+
+    Both providers run on several kinds of device, and profiler output does not name the device.
+    """
     stages = (stage for each in decoder.pipeline for stage in each.values())
     for session in (decoder.session_options, *(stage.session_options for stage in stages)):
         for provider, options in (it for each in session.provider_options for it in each.items()):
@@ -111,7 +114,7 @@ def _devices_named(decoder: _DecoderConfig) -> Iterator[tuple[str, str]]:
 
 
 def _rearranges_weights(model: onnx.ModelProto) -> bool:
-    """That is how an export shares one stored matrix between the embedding and the head."""
+    """Return whether a weight is transposed or reshaped, as exports do for tied embeddings."""
     weights = {tensor.name for tensor in model.graph.initializer}
     nodes = (node for node in model.graph.node if node.op_type in ("Transpose", "Reshape"))
     return any(weights.intersection(node.input[:1]) for node in nodes)
@@ -144,20 +147,15 @@ def _layout(names: _DecoderConfig, sizes: Architecture, shares_cache: bool) -> D
 def _check_interface(
     path: Path, model: onnx.ModelProto, layout: DecoderLayout
 ) -> dict[str, onnx.ValueInfoProto]:
-    """The graph's inputs and outputs by name, if they are those that the decode loop feeds."""
+    """Return the graph's inputs and outputs by name. Raise Refused if decoding cannot use them."""
     values = {value.name: value for value in (*model.graph.input, *model.graph.output)}
     needed = [layout.input_ids, layout.logits, *layout.cache, *layout.cache.values()]
     known = {*needed, layout.attention_mask, layout.position_ids}
     known.update(tensor.name for tensor in model.graph.initializer)
-    problems = [f"it lacks {name}" for name in needed if name not in values] + [
-        f"it needs {value.name}" for value in model.graph.input if value.name not in known
-    ]
+    problems = [f"it lacks {name}" for name in needed if name not in values]
+    problems += [f"it needs {it.name}" for it in model.graph.input if it.name not in known]
     if problems:
-        raise Refused(
-            Refusal(
-                "no_exported_graph",
-                f"{path} is not a decoder that takes token ids and a KV cache: {problems[0]}.",
-                "Give the model's checkpoint as --model, and the harness will export it.",
-            )
-        )
+        message = f"{path} is not a decoder that takes token ids and a KV cache: {problems[0]}."
+        remedy = "Pass the model's checkpoint as --model, and the harness will export it."
+        raise Refused(Refusal("no_exported_graph", message, remedy))
     return values

@@ -1,4 +1,4 @@
-"""The cache of exported checkpoints. An export is there whole, with its manifest, or not at all."""
+"""The cache of exported checkpoints. An export appears only when it is complete."""
 
 import hashlib
 import json
@@ -11,7 +11,7 @@ from .files import ModelFiles
 
 _MANIFEST = "edge-export.json"
 _RECIPE = 1
-"""Raise this when the same checkpoint would be exported differently."""
+"""The export format's version. Increase it when a change alters the exported files."""
 
 
 @dataclass(frozen=True)
@@ -20,7 +20,7 @@ class CachedExport:
 
     @classmethod
     def of(cls, files: ModelFiles, dtype: str, target: str | None) -> "CachedExport":
-        """`target` is the provider that it is made for, or "probe"."""
+        """Return the cache entry for an export. `target` is the execution provider, or "probe"."""
         key = hashlib.sha256(json.dumps([_RECIPE, files.identity()]).encode()).hexdigest()[:16]
         label = re.sub(r"[^A-Za-z0-9._-]", "_", Path(files.name).name)[:40]
         return cls(cache_folder() / "exports" / f"{label}-{target}-{dtype}-{key}")
@@ -41,7 +41,7 @@ class CachedExport:
             return False
 
     def publish(self, versions: dict[str, str]) -> None:
-        """Turn the finished staging folder into the export, in one step."""
+        """Write the manifest, then atomically rename the staging folder to the export's folder."""
         files = [path for path in self.staging.iterdir() if path.is_file()]
         manifest = {"sizes": {path.name: path.stat().st_size for path in files}, "by": versions}
         (self.staging / _MANIFEST).write_text(json.dumps(manifest, indent=2))

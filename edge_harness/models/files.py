@@ -1,4 +1,4 @@
-"""A model's files, in a folder or on the hub. Nothing large is fetched until `fetch` is called."""
+"""A model's files, in a folder or on the hub. Weights are downloaded only by `fetch`."""
 
 import hashlib
 import json
@@ -16,7 +16,7 @@ import msgspec
 from ..config.textfile import read_text
 from ..errors import Refusal, Refused
 
-# zipfile raises RuntimeError for a password, and for a compression that it lacks.
+# zipfile raises RuntimeError for an encrypted archive or an unsupported compression method.
 ARCHIVE_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError)
 
 _WEIGHTS = (
@@ -31,11 +31,12 @@ _LFS_POINTER = b"version https://git-lfs"
 
 
 def unreadable(message: str, remedy: str = "Download or save the model again.") -> Refused:
+    """Return the error for a model file that cannot be read."""
     return Refused(Refusal("config_unreadable", message, remedy))
 
 
 class _Tensor(msgspec.Struct, gc=False):
-    """The header's `__metadata__` has neither field, and so reads as an empty tensor."""
+    """A safetensors header entry. `__metadata__` has neither field, so it counts as empty."""
 
     dtype: str = ""
     data_offsets: tuple[int, int] = (0, 0)
@@ -54,22 +55,22 @@ class ModelFiles(ABC):
 
     @abstractmethod
     def path(self, file: str) -> Path:
-        """Where a file that the model has can be read."""
+        """Return the local path of one of the model's files, downloading the file if needed."""
 
     @abstractmethod
     def bytes_by_type(self, file: str) -> Counter[str]:
-        """What a safetensors file holds, from its header alone."""
+        """Return the bytes per data type in a safetensors file, reading only its header."""
 
     @abstractmethod
     def size(self, file: str) -> int: ...
 
     @abstractmethod
     def digest(self, file: str) -> str:
-        """The file's SHA-256."""
+        """Return the file's SHA-256."""
 
     @abstractmethod
     def fetch(self) -> Path:
-        """A folder that holds the whole checkpoint."""
+        """Return a local folder with the complete checkpoint, downloading it if needed."""
 
     def identity(self) -> object:
         """Return JSON that changes whenever the checkpoint does."""
@@ -81,7 +82,7 @@ class ModelFiles(ABC):
         try:
             return read_text(self.path(file), _MAX_TEXT_BYTES)
         except ValueError as error:
-            raise unreadable(f"{file} of {self.name} is not usable: {error}.") from None
+            raise unreadable(f"Cannot use {file} of {self.name}: {error}.") from None
 
     def json(self, file: str) -> dict[str, Any]:
         try:
@@ -96,11 +97,11 @@ class ModelFiles(ABC):
         return self.json(file) if self.has(file) else {}
 
     def weight_index(self) -> str | None:
-        """The file that a loader would start from: the weights themselves, or their index."""
+        """Return the file that a loader opens first: the weight file or the shard index."""
         return next(filter(self.has, _WEIGHTS), None)
 
     def weight_files(self) -> list[str]:
-        """The files that a loader would read, so that no copy or twin is counted twice."""
+        """Return the weight files that a loader reads. Copies in other formats are left out."""
         index = self.weight_index()
         if not index or not index.endswith(".json"):
             return [index] if index else []
@@ -153,12 +154,12 @@ class Folder(ModelFiles):
                 header = _HEADER.decode(weights.read(min(length, _MAX_TEXT_BYTES)))
         except (ValueError, RecursionError, msgspec.MsgspecError):
             raise unreadable(f"{path} is not a safetensors file.") from None
-        found = tally(header.values())
+        found = sum_bytes_by_type(header.values())
         check_real_file(path, at_least=8 + length + found.total())
         return found
 
 
-def tally(tensors: Iterable[Any]) -> Counter[str]:
+def sum_bytes_by_type(tensors: Iterable[Any]) -> Counter[str]:
     found: Counter[str] = Counter()
     for tensor in filter(None, tensors):
         start, end = tensor.data_offsets
@@ -167,7 +168,7 @@ def tally(tensors: Iterable[Any]) -> Counter[str]:
 
 
 def check_real_file(path: Path, at_least: int = 0) -> None:
-    """Refuse weights that are absent, cut short, or only a Git LFS pointer."""
+    """Raise Refused if a weight file is missing, truncated or only a Git LFS pointer."""
     try:
         with path.open("rb") as file:
             start = file.read(len(_LFS_POINTER))
@@ -176,4 +177,4 @@ def check_real_file(path: Path, at_least: int = 0) -> None:
     if start == _LFS_POINTER:
         raise unreadable(f"{path} is a Git LFS pointer, not weights.", 'Run "git lfs pull" there.')
     if (size := path.stat().st_size) < at_least:
-        raise unreadable(f"{path} is cut short: it has {size:,} of {at_least:,} bytes.")
+        raise unreadable(f"{path} is truncated: it has {size:,} of {at_least:,} bytes.")

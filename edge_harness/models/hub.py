@@ -1,4 +1,4 @@
-"""A model on the Hugging Face hub. A complete copy in the hub's cache is used without asking."""
+"""A model on the Hugging Face hub. A complete cached copy is used without network access."""
 
 import io
 import logging
@@ -12,7 +12,7 @@ from typing import Any
 from tqdm import tqdm
 
 from ..config.values import format_size
-from .files import Folder, ModelFiles, tally, unreadable
+from .files import Folder, ModelFiles, sum_bytes_by_type, unreadable
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The library reads it on import.
 
@@ -37,9 +37,8 @@ def open_hub_model(repo: str, needs_weights: bool) -> ModelFiles:
     try:
         cached = hub.try_to_load_from_cache(repo, "tokenizer.json")
     except ValueError:
-        raise unreadable(
-            f"{repo} is neither a folder nor a hub id.", "Check the path given as the model."
-        ) from None
+        message = f"{repo} is neither a folder nor a hub id."
+        raise unreadable(message, "Check the model's name or path.") from None
     if isinstance(cached, str):
         snapshot = _Snapshot(repo, Path(cached).parent)
         if snapshot.is_complete(needs_weights):
@@ -62,7 +61,7 @@ class _Snapshot(Folder):
 class _Remote(ModelFiles):
     def __init__(self, repo: str) -> None:
         self.name = repo
-        with self._explained():
+        with self._hub_errors():
             info = hub.model_info(repo, timeout=30)
         self.revision = info.sha
         self._files = {sibling.rfilename for sibling in info.siblings or ()}
@@ -71,50 +70,50 @@ class _Remote(ModelFiles):
         return file in self._files
 
     def path(self, file: str) -> Path:
-        # Not by revision: only a download of the branch lets the next run find it in the cache.
-        with self._explained():
+        # Download the branch, not a revision. Otherwise the next run cannot find the cached file.
+        with self._hub_errors():
             return Path(hub.hf_hub_download(self.name, file, tqdm_class=_LoggedProgress))
 
     def bytes_by_type(self, file: str) -> Counter[str]:
-        with self._explained(file):
+        with self._hub_errors(file):
             header = hub.parse_safetensors_file_metadata(self.name, file, revision=self.revision)
-        return tally(header.tensors.values())
+        return sum_bytes_by_type(header.tensors.values())
 
     def size(self, file: str) -> int:
         if not (size := self._metadata(file).size):
-            raise unreadable(f"The hub gives no size for {file} of {self.name}.")
+            raise unreadable(f"The hub reports no size for {file} of {self.name}.")
         return size
 
     def digest(self, file: str) -> str:
-        """The hub names a large file by its SHA-256, so that one is not downloaded."""
+        """Return the file's SHA-256. A large file's ETag is its SHA-256, which saves a download."""
         tag = self._metadata(file).etag or ""
         return tag if len(tag) == _SHA256_DIGITS else Folder(self.path(file).parent).digest(file)
 
     def _metadata(self, file: str) -> hub.HfFileMetadata:
-        with self._explained(file):
+        with self._hub_errors(file):
             return hub.get_hf_file_metadata(hub.hf_hub_url(self.name, file, revision=self.revision))
 
     def fetch(self) -> Path:
         log.info("Downloading %s", self.name)
-        # The weights come last, so that a cache that has them has the rest too.
+        # Download the weights last, so that cached weights imply a complete download.
         for file in [*filter(self.has, _SMALL_FILES), *self.weight_files()]:
             self.path(file)
         return self.path("config.json").parent
 
     @contextmanager
-    def _explained(self, what: str = "it") -> Iterator[None]:
+    def _hub_errors(self, what: str = "it") -> Iterator[None]:
         try:
             yield
-        except Exception as error:  # The hub's client raises its own, its HTTP library's and OS's.
+        except Exception as error:  # The hub's client raises hub, HTTP and OS errors.
             cause = (str(error).strip() or type(error).__name__).splitlines()[0].rstrip(".")
             raise unreadable(
-                f"{self.name} is not a folder here, and the hub did not give {what} ({cause}).",
+                f"{self.name} is not a local folder. Cannot fetch {what} from the hub ({cause}).",
                 'Check the name, the network and the disk; for a gated model, run "hf auth login".',
             ) from None
 
 
 class _LoggedProgress(tqdm):  # type: ignore[type-arg]
-    """Reports a download as log lines, which read well in a terminal and in a CI log alike."""
+    """A progress bar that writes log lines, which suit both a terminal and a CI log."""
 
     def __init__(self, *args: Any, **options: Any) -> None:
         options.pop("name", None)
@@ -124,6 +123,6 @@ class _LoggedProgress(tqdm):  # type: ignore[type-arg]
     def display(self, msg: str | None = None, pos: int | None = None) -> None:
         if msg is None and self.total and self.total > 10 << 20:
             file = self.desc.rpartition("/")[2]
-            # tqdm disables itself as it closes. That last report is an ordinary line.
+            # tqdm disables itself when it closes. Log the final update as an ordinary line.
             extra = {"progress": None if self.disable else (self.n, self.total)}
             log.info("  %s: %s of %s", file, *map(format_size, (self.n, self.total)), extra=extra)

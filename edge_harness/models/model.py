@@ -1,4 +1,4 @@
-"""What `--model` names: a checkpoint, on the hub or in a folder, or an exported decoder."""
+"""Read the model that `--model` names: a hub or local checkpoint, or an exported decoder."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -22,11 +22,11 @@ class Model:
 
     @property
     def is_source(self) -> bool:
-        """Whether it is an unquantised checkpoint, which an export can be judged by."""
+        """Whether the model is an unquantised checkpoint, and so can be an export's reference."""
         return isinstance(self.weights, Checkpoint) and not self.weights.quantisation
 
     def end_of_text(self) -> list[int]:
-        """The tokens that end an answer, from the first config that names any."""
+        """Return the end-of-sequence token ids from the first config file that has them."""
         genai = self.files.optional_json("genai_config.json").get("model", {})
         others = map(self.files.optional_json, ("generation_config.json", "config.json"))
         for config in (genai, *others):
@@ -50,17 +50,17 @@ def open_files(name: str, needs_weights: bool = True) -> ModelFiles:
     if os.path.isdir(path):
         return Folder(path)
     if os.path.lexists(path):
-        raise unreadable(f"{name} is not a folder.", "Give the folder that holds the model.")
-    from .hub import open_hub_model  # A local model should not pay for this import.
+        raise unreadable(f"{name} is not a folder.", "Pass the folder that contains the model.")
+    from .hub import open_hub_model  # A slow import, which local models do not need.
 
     return open_hub_model(name, needs_weights)
 
 
 def read_model(name: str) -> Model:
-    """Read configs and headers, but no weights. Raises Refused, naming the file at fault."""
+    """Read a model's configs and headers, but no weights. Raise Refused if a file is unusable."""
     files = open_files(name)
     if isinstance(files, Folder) and is_exported(files):
-        from .exported import read_exported  # A checkpoint should not pay for onnx.
+        from .exported import read_exported  # Imports onnx, which checkpoints do not need.
 
         return Model(files, read_exported(files))
     return Model(files, read_checkpoint(files))

@@ -1,4 +1,4 @@
-"""Text to tokens and back, in the controller, so that workers need no tokenizer."""
+"""Encode and decode text in the controller, so that workers need no tokenizer."""
 
 import json
 import re
@@ -22,12 +22,12 @@ PLAIN_CHAT = (
 )
 _TRAINING_TAGS = re.compile(r"\{%(-?)\s*(end)?generation\s*(-?)%\}")
 _CONTEXT_TOKENS = 4
-_LONGEST_HOLD = 16
+_MAX_PENDING = 16
 _BROKEN = "\N{REPLACEMENT CHARACTER}"
 
 
 def as_source(prompt: Prompt) -> str | Chat | None:
-    """The text or the chat, or None for token ids."""
+    """Validate a prompt. Return its text or chat messages, or None if it is token ids."""
     if isinstance(prompt, Sequence) and not isinstance(prompt, bytes | bytearray):
         if not prompt:
             raise BadInput("The prompt is empty. Give at least one token.")
@@ -48,9 +48,9 @@ def as_source(prompt: Prompt) -> str | Chat | None:
 
 class TextCodec(Protocol):
     origin: str
-    """Where its vocabulary comes from."""
+    """The model or server that the vocabulary comes from."""
     is_exact: bool
-    """False if words stand in for the model's tokens. Prompts are then sent as text."""
+    """Whether the ids are the model's real tokens. If not, prompts are sent as text."""
 
     def encode(self, prompt: Prompt) -> list[int]: ...
 
@@ -61,7 +61,7 @@ class Tokenizer:
     def __init__(self, files: ModelFiles) -> None:
         self.origin, self.is_exact = files.name, True
         if not files.has("tokenizer.json"):
-            raise unreadable(f"{files.name} has no tokenizer.json.", "Name one with --tokenizer.")
+            raise unreadable(f"{files.name} has no tokenizer.json.", "Set --tokenizer.")
         definition = files.text("tokenizer.json")
         try:
             self._tokenizer = tokenizers.Tokenizer.from_str(definition)
@@ -78,7 +78,7 @@ class Tokenizer:
         }
 
     def encode(self, prompt: Prompt) -> list[int]:
-        """Text is taken as it is, a chat goes through the model's template, and ids pass."""
+        """Return the prompt's token ids. Chat messages are rendered with the chat template."""
         source = prompt if isinstance(prompt, str) and not prompt else as_source(prompt)
         if source is None:
             ids: Sequence[Any] = prompt
@@ -113,26 +113,27 @@ class Tokenizer:
 
 
 class TextStream:
-    """Gives each token the text that it completes, so no character is ever split.
+    """An incremental decoder that returns each token's text and never splits a character.
 
-    The library's DecodeStream cannot give up what it holds back when the stream ends.
+    The library's DecodeStream cannot flush its pending tokens when the stream ends.
     """
 
     def __init__(self, tokenizer: TextCodec, prompt: list[int]) -> None:
         self._decode = tokenizer.decode
-        # A token's text can depend on those before it: some drop a leading space at the start.
+        # A token's text depends on earlier tokens: some tokenizers drop the first leading space.
         self._context = prompt[-_CONTEXT_TOKENS:]
-        self._held: list[int] = []
+        self._pending: list[int] = []
 
     def step(self, token: int, is_last: bool) -> str:
-        self._held.append(token)
-        before, text = self._decode(self._context), self._decode(self._context + self._held)
-        if text.endswith(_BROKEN) and not is_last and len(self._held) < _LONGEST_HOLD:
+        """Add a token and return the new text, which is empty while a character is incomplete."""
+        self._pending.append(token)
+        before, text = self._decode(self._context), self._decode(self._context + self._pending)
+        if text.endswith(_BROKEN) and not is_last and len(self._pending) < _MAX_PENDING:
             return ""
-        new = text[len(before) :] if text.startswith(before) else self._decode(self._held)
+        new = text[len(before) :] if text.startswith(before) else self._decode(self._pending)
         if new:
-            self._context = self._held
-        self._held = []
+            self._context = self._pending
+        self._pending = []
         return new
 
 

@@ -92,7 +92,7 @@ def test_given_inputs_fix_a_free_dimension_and_are_the_ones_run():
 @pytest.mark.parametrize(
     ("inputs", "options", "said"),
     [
-        (None, [], '"t0" has the free dimension "batch". Fix it with --dim batch=N'),
+        (None, [], '"t0" has the free dimension "batch". Set its size with --dim batch=N'),
         (None, ["--dim", "bach=2"], 'Did you mean "batch"'),
         (None, ["--dim", "batch=999999999"], "too much for this host"),
         (None, ["--dim", "batch=1", "--opset", 17], "has opset 20, not 17"),
@@ -101,7 +101,7 @@ def test_given_inputs_fix_a_free_dimension_and_are_the_ones_run():
         (None, ["--inputs", "dense.onnx"], "not a usable .npz"),
         ({}, [], 'lacks "t0"'),
         ({"t": np.zeros((2, 16), np.float32)}, [], 'no input "t"'),
-        ({"t0": np.zeros((2, 16))}, [], "is float64, and the graph takes float32"),
+        ({"t0": np.zeros((2, 16))}, [], "is float64, but the graph takes float32"),
         ({"t0": np.zeros((2, 15), np.float32)}, [], "has the shape [2, 15]"),
         ({"t0": np.zeros((2, 16), np.float32)}, ["--dim", "batch=3"], "batch=3"),
         ({"t0": np.array([{}])}, [], "not a usable .npz"),

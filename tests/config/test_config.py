@@ -83,7 +83,7 @@ def test_relative_paths_start_from_the_profile(tmp_path):
         ('[routes.ort-dml]\npython = "C:\\Users\\me\\python.exe"', "single quotes"),
         ('[routes.ort-dml]\npython = "C:\\tools\\bin"', "single quotes"),
         ("threads = ", "line 1|end of document"),
-        pytest.param("a = " + "[" * 5000, "not usable", id="nested"),
+        pytest.param("a = " + "[" * 5000, "Cannot use the host profile", id="nested"),
         pytest.param("#" * (2 << 20), "larger than 1 MiB", id="huge"),
     ],
 )

@@ -14,7 +14,7 @@ from edge_harness.config.secrets import (
 
 
 @pytest.mark.parametrize("name", ["apiKey", "accessToken", "clientSecret", "HF_TOKEN", "api-key"])
-def test_a_secret_is_known_by_its_name_wherever_it_stands(name):
+def test_a_secret_is_recognised_by_its_name_in_any_position(name):
     assert scrub(f"--label {name}=c2VjcmV0== next", []) == f"--label {name}={HIDDEN} next"
     assert scrub_data({"nested": [{name: "abc"}]}, []) == {"nested": [{name: HIDDEN}]}
     secrets = secret_values({name: "0123456789"})
@@ -47,7 +47,7 @@ def test_a_command_line_keeps_no_key(arguments):
     assert ("sk-" in kept, "12345679" in kept) == (False, True)
 
 
-def test_a_record_keeps_what_names_its_series_and_what_a_model_said():
+def test_a_record_keeps_its_series_fields_and_generated_text():
     record = {
         "kind": "benchmark",
         "host": "raspberrypi",

@@ -23,7 +23,7 @@ def listed():
     return [(it.id, it.vendor, it.pool) for it in survey(slow_too=True).devices]
 
 
-def test_a_ryzen_ai_laptop_under_wsl_shows_the_windows_side_too(host):
+def test_a_ryzen_ai_laptop_under_wsl_also_lists_windows_devices(host):
     host.ryzen_laptop_under_wsl()
     discrete, integrated, _, cpu = survey(slow_too=True).devices
 
@@ -129,7 +129,7 @@ def test_a_runtimes_gpu_is_matched_with_its_own_vram(host, monkeypatch):
     assert pool("0", "RTX 4090") == "vram:1"
 
 
-def test_the_os_counts_a_processs_gpu_memory_or_says_nothing(host):
+def test_the_os_counts_a_processs_gpu_memory_or_reports_none(host):
     client = "drm-client-id:\t7\ndrm-memory-vram:\t2048 KiB\ndrm-resident-vram:\t2 MiB\n"
     host.files({f"proc/10/fdinfo/{fd}": client + "drm-resident-gtt:\t512\n" for fd in (3, 4)})
     host.nvml("580.95", ("RTX 4090", (8, 9), GIB, GIB), processes=[(10, 5), (11, 6), (12, None)])
@@ -147,7 +147,7 @@ def test_the_os_counts_a_processs_gpu_memory_or_says_nothing(host):
         ({"CUDA_VISIBLE_DEVICES": "1", "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}, "vram:1"),
     ],
 )
-def test_cudas_variables_choose_among_like_gpus(host, monkeypatch, variables, pool):
+def test_cudas_variables_choose_among_identical_gpus(host, monkeypatch, variables, pool):
     host.nvml("580", ("T400", (7, 5), GIB, GIB), *[("RTX 4090", (8, 9), GIB, it) for it in (1, 2)])
     for name in ("CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"):
         monkeypatch.setenv(name, variables.get(name, ""))

@@ -45,7 +45,7 @@ def checkpoint(tmp_path):
         (sizes(4, 8, 2, 512, hybrid_override_pattern="M*-E", ssm_state_size=16), 512),
     ],
 )
-def test_kv_bytes_a_token(config, expected):
+def test_kv_bytes_per_token(config, expected):
     for nested in (config, {"text_config": config}, {"thinker_config": {"text_config": config}}):
         assert read_architecture(nested, "config.json").kv_bytes_per_token(2) == expected
 
@@ -60,7 +60,7 @@ def test_kv_bytes_a_token(config, expected):
         ({"attn_logit_softcapping": 50.0}, 18),
     ],
 )
-def test_which_layers_slide(more, sliding):
+def test_sliding_window_layers(more, sliding):
     layers = read_architecture(SLIDING | more, "config.json").attention
     assert sum(layer.window == 128 for layer in layers) == sliding
 

@@ -23,11 +23,11 @@ def pieces(tokenizer, prompt, ids):
 
 
 @given(prompt=st.text(), text=st.text(st.characters(codec="utf-8", exclude_characters="\ufffd")))
-def test_streamed_text_is_the_whole_text(bytewise, prompt, text):
+def test_streamed_text_is_the_complete_text(bytewise, prompt, text):
     assert "".join(pieces(bytewise, bytewise.encode(prompt), bytewise.encode(text))) == text
 
 
-def test_a_character_comes_with_its_last_byte_and_a_cut_one_is_shown(bytewise):
+def test_a_character_is_emitted_with_its_last_byte_or_at_the_end_of_the_stream(bytewise):
     assert pieces(bytewise, [], bytewise.encode("é海")[:-1]) == ["", "é", "", "\ufffd"]
 
 

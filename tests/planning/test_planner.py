@@ -92,7 +92,7 @@ def test_a_broken_checkpoint_is_refused_by_file_and_has_no_budget(checkpoint, fi
 def test_weights_cut_short_are_refused(checkpoint, model_copy):
     for weights in (checkpoint / "model.safetensors", model_copy / "model.onnx.data"):
         weights.write_bytes(weights.read_bytes()[:-100])
-        assert "cut short" in refusal(weights.parent).message
+        assert "truncated" in refusal(weights.parent).message
 
 
 def test_a_config_saved_by_powershell_reads_like_a_clean_one(checkpoint):

@@ -1,11 +1,11 @@
-"""NVIDIA's GPUs, through NVML, and a Jetson's through its device tree."""
+"""Detect NVIDIA GPUs through NVML, and a Jetson's GPU through the device tree."""
 
 import re
 
 from .. import nvml, osfiles
-from ..hardware import NVIDIA, Found, HostDevice
+from ..hardware import NVIDIA, DetectedDevice, HostDevice
 
-# NVML came to Jetsons only with JetPack 6, and answers few questions there.
+# Jetsons have NVML only since JetPack 6, and it supports few queries there.
 _TEGRAS = {
     "210": ("Tegra X1", 5.3),
     "186": ("Tegra X2", 6.2),
@@ -15,7 +15,7 @@ _TEGRAS = {
 }
 
 
-def nvidia_gpus() -> list[Found]:
+def nvidia_gpus() -> list[DetectedDevice]:
     found = list(map(nvml.describe, nvml.gpus_that_answer().values()))
     if not (chip := re.search(r"nvidia,tegra(\d+)", osfiles.read("proc/device-tree/compatible"))):
         return found
@@ -28,4 +28,4 @@ def nvidia_gpus() -> list[Found]:
         driver=own[0].device.driver if own else None,
         compute_capability=capability,
     )
-    return [Found(tegra), *(it for it in found if it not in own)]
+    return [DetectedDevice(tegra), *(it for it in found if it not in own)]

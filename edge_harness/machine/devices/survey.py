@@ -1,4 +1,4 @@
-"""The devices and pools of this host, gathered from each OS's and each vendor's own account."""
+"""List this host's devices and memory pools, using the OS and the vendors' libraries."""
 
 import os
 import platform
@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 from ...worker.wire.device import Device
 from .. import windows
-from ..hardware import HOST_RAM, NVIDIA, WINDOWS_RAM, Found, HostDevice, Pool
+from ..hardware import HOST_RAM, NVIDIA, WINDOWS_RAM, DetectedDevice, HostDevice, Pool
 from ..resources import host_ram, processor
 from .linux import linux_devices
 from .nvidia import nvidia_gpus
 from .windows import windows_gpus, windows_npus, windows_ram
 
-_NO_NVML = "NVML does not show it. Install NVIDIA's driver; in a container, pass --gpus."
+_NO_NVML = "NVML does not list this GPU. Install NVIDIA's driver; in a container, pass --gpus."
 
 
 @dataclass(frozen=True)
@@ -25,20 +25,20 @@ class Survey:
         return [device for device in self.devices if device.kind == kind]
 
     def identify(self, seen: Device, vendor: str | None) -> HostDevice | None:
-        """The device that a runtime means. Each numbers and names them in its own way."""
+        """Match a device that a runtime reports to a host device. Names and indices may differ."""
         if seen.emulated:
             return None
         devices = [it for it in self.of_kind(seen.kind) if it.suits(vendor)]
         number = int(seen.id) if seen.id.isdigit() else 0
         if devices and devices[0].vendor == NVIDIA and seen.id.isdigit():
-            devices, number = _as_cuda_counts(devices, number)
+            devices, number = _cuda_candidates(devices, number)
         devices = [it for it in devices if it.name == seen.name] or devices
         devices = [it for it in devices if not it.problem] or devices
         return next(iter(devices[number:] or devices[-1:]), None)
 
 
 def survey(slow_too: bool = False) -> Survey:
-    """`slow_too` adds Windows' NPUs, which take a second or two to list."""
+    """List the host's devices. `slow_too` adds Windows NPUs, which take 1 to 2 s to list."""
     system = platform.system()
     found = [] if system == "Darwin" else nvidia_gpus()
     has_nvml = bool(found)
@@ -47,7 +47,7 @@ def survey(slow_too: bool = False) -> Survey:
     else:
         others = [_without_nvml(it) for it in linux_devices()] if system == "Linux" else []
     found += [it for it in others if not (has_nvml and it.device.vendor == NVIDIA)]
-    return _numbered([*found, Found(processor())])
+    return _numbered([*found, DetectedDevice(processor())])
 
 
 def has_windows() -> bool:
@@ -55,19 +55,19 @@ def has_windows() -> bool:
 
 
 def read_pool(name: str) -> Pool:
-    """The pool as it is now."""
+    """Return the pool's current total and available memory."""
     if name in (HOST_RAM, WINDOWS_RAM):
         return host_ram() if name == HOST_RAM else windows_ram()
     return next((pool for pool in survey().vram if pool.name == name), Pool(name, None, None))
 
 
-def _without_nvml(found: Found) -> Found:
+def _without_nvml(found: DetectedDevice) -> DetectedDevice:
     if found.device.vendor != NVIDIA:
         return found
     return replace(found, device=replace(found.device, problem=_NO_NVML))
 
 
-def _numbered(found: list[Found]) -> Survey:
+def _numbered(found: list[DetectedDevice]) -> Survey:
     counts: Counter[str] = Counter()
     devices, vram = [], []
     for each in found:
@@ -81,15 +81,15 @@ def _numbered(found: list[Found]) -> Survey:
     return Survey(tuple(devices), tuple(vram))
 
 
-def _as_cuda_counts(gpus: list[HostDevice], number: int) -> tuple[list[HostDevice], int]:
-    """The GPUs that CUDA's number can mean, and its place among those of one name.
+def _cuda_candidates(gpus: list[HostDevice], number: int) -> tuple[list[HostDevice], int]:
+    """Return the GPUs that a CUDA index may refer to, and the index among same-named GPUs.
 
-    CUDA counts only those that it is shown, the fastest first. NVML counts all, by their bus.
+    CUDA numbers only the visible GPUs, fastest first. NVML numbers all GPUs in bus order.
     """
-    shown = "".join(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[number : number + 1])
-    if shown.startswith("GPU-"):
-        return [it for it in gpus if (it.uuid or "").startswith(shown)] or gpus, 0
-    number = int(shown) if shown.isdigit() else number
+    visible = "".join(os.environ.get("CUDA_VISIBLE_DEVICES", "").split(",")[number : number + 1])
+    if visible.startswith("GPU-"):
+        return [it for it in gpus if (it.uuid or "").startswith(visible)] or gpus, 0
+    number = int(visible) if visible.isdigit() else number
     if os.environ.get("CUDA_DEVICE_ORDER") == "PCI_BUS_ID" and number < len(gpus):
         return [gpus[number]], 0
     return gpus, number

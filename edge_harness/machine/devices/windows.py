@@ -1,4 +1,4 @@
-"""The devices and the RAM of Windows, from Windows itself or from WSL."""
+"""List the devices and RAM of Windows, natively or from WSL."""
 
 import base64
 import platform
@@ -11,7 +11,7 @@ import msgspec
 
 from ...worker import dxcore
 from .. import windows
-from ..hardware import HOST_RAM, QUALCOMM, VENDORS, WINDOWS_RAM, Found, HostDevice, Pool
+from ..hardware import HOST_RAM, QUALCOMM, VENDORS, WINDOWS_RAM, DetectedDevice, HostDevice, Pool
 from ..osfiles import Unreadable
 from ..tools import output_of
 from .linux import NPU_IDS
@@ -25,7 +25,7 @@ _TIMEOUT_S = 30
 class _Memory(msgspec.Struct, rename="pascal"):
     total_visible_memory_size: int
     free_physical_memory: int
-    """In KiB. The standby list, which is Windows' page cache, counts as free."""
+    """The free RAM in KiB. The standby list, which is Windows' page cache, counts as free."""
 
 
 class _Entity(msgspec.Struct):
@@ -34,17 +34,17 @@ class _Entity(msgspec.Struct):
     error: int | None = msgspec.field(name="ConfigManagerErrorCode")
 
 
-def windows_gpus() -> Iterator[Found]:
+def windows_gpus() -> Iterator[DetectedDevice]:
     for adapter in dxcore.adapters():
         kind = "gpu_integrated" if adapter.is_integrated else "gpu_discrete"
         vendor = VENDORS.get(adapter.vendor_id)
         device = HostDevice(kind, adapter.name, _ram_pool(), vendor, driver=adapter.driver)
         vram = () if adapter.is_integrated else (adapter.dedicated_bytes, adapter.budget_bytes)
-        yield Found(device, *vram)
+        yield DetectedDevice(device, *vram)
 
 
-def windows_npus() -> Iterator[Found]:
-    # An NPU without its driver, or with an early one, is not in the accelerators' class.
+def windows_npus() -> Iterator[DetectedDevice]:
+    # An NPU with no driver, or an early driver, is not in the ComputeAccelerator class.
     known = (f"%VEN_{vendor:04X}&DEV_{it:04X}%" for vendor, ids in NPU_IDS.items() for it in ids)
     wanted = " OR ".join(
         ["PNPClass='ComputeAccelerator'", *(f"PNPDeviceID LIKE '{it}'" for it in known)]
@@ -52,9 +52,9 @@ def windows_npus() -> Iterator[Found]:
     for entity in _instances(f'Win32_PnPEntity -Filter "{wanted}"', _Entity):
         pci = re.search(r"VEN_([0-9A-F]{4})", entity.id)
         vendor = VENDORS.get(int(pci[1], 16)) if pci else QUALCOMM if "QCOM" in entity.id else None
-        problem = f"Device Manager gives it problem code {entity.error}. Install its driver."
+        problem = f"Device Manager reports problem code {entity.error}. Install the NPU's driver."
         name = entity.name or "NPU"
-        yield Found(
+        yield DetectedDevice(
             HostDevice("npu", name, _ram_pool(), vendor, problem=problem if entity.error else None)
         )
 
@@ -81,7 +81,10 @@ def _instances(query: str, row: type[T]) -> list[T]:
 
 
 def _powershell(expression: str) -> bytes:
-    """Its value as JSON. Base64 both ways, so that neither quoting nor a code page can harm it."""
+    """Evaluate a PowerShell expression and return its value as Base64-encoded JSON.
+
+    Base64 in both directions avoids problems with quoting and code pages.
+    """
     if platform.system() != "Windows" and not windows.has_interop():
         return b""
     script = (

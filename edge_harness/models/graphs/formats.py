@@ -11,7 +11,11 @@ _INTEGER_OPS = {"MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv", 
 
 
 def graph_format(model: onnx.ModelProto) -> str:
-    """fp32, fp16 or bf16; a16w8 and the like; or int4 or int8, for quantised weights alone."""
+    """Return the graph's number format.
+
+    The format is fp32, fp16 or bf16; a name such as a16w8 if the activations are quantised; or
+    int4 or int8 if only the weights are quantised.
+    """
     nodes = nodes_within(model.graph)
     stored = {it.name: type_name(it.data_type) for it in weights_within(model.graph)}
     stored |= {

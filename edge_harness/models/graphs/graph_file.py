@@ -1,4 +1,4 @@
-"""A graph that is to be placed: what it is, and the inputs that it will be run on."""
+"""A graph file under test, with its identity and the inputs to run it on."""
 
 import hashlib
 import os
@@ -22,7 +22,7 @@ from .torch_file import is_torch_file, read_torch_file
 class GraphIdentity:
     path: str
     digest: str
-    """SHA-256 of the file, followed by its external data."""
+    """The SHA-256 of the graph file and its external data, concatenated."""
     format: str
     opset: int | None
     component: str | None
@@ -34,7 +34,7 @@ class GraphFile:
     def __init__(
         self, path: Path, options: GraphOptions, inputs: Mapping[str, Array] | None = None
     ) -> None:
-        """Raises BadInput unless the graph is whole, is what `options` say, and can be fed."""
+        """Read the graph. Raise BadInput if it is damaged or does not match options or inputs."""
         self.path, self._options = path.absolute(), options
         if not os.path.isfile(path):
             raise BadInput(f"There is no file {path}. Give the path of an .onnx or .pt2 graph.")
@@ -42,9 +42,9 @@ class GraphFile:
         try:
             model = self._read_torch() if self.family == "pt" else self._read_onnx()
         except Refused as refused:
-            raise BadInput(f"{refused.refusals[0].message} Export or fetch it again.") from None
+            raise BadInput(f"{refused.refusals[0].message} Export or download it again.") from None
         self.is_script = model is None
-        self._check_claims()
+        self._check_format_and_opset()
         if model is not None:
             check_types(model)
         if inputs is None and options.inputs:
@@ -98,7 +98,7 @@ class GraphFile:
             exporter=options.exporter or self._producer,
         )
 
-    def _check_claims(self) -> None:
+    def _check_format_and_opset(self) -> None:
         claimed, opset = self._options.format, self._options.opset
         names = (self.format, self.full_format)
         if claimed and claimed.lower().replace("float", "fp") not in names:

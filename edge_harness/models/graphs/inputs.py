@@ -1,4 +1,4 @@
-"""A graph's inputs: the user's, checked against it, or made for the types that it declares."""
+"""Validate the user's inputs for a graph, or generate inputs of the declared types."""
 
 import math
 import zipfile
@@ -18,11 +18,11 @@ from .onnx_file import declared_shape, type_name
 _SUPPORTED = {"bool", "float16", "float32", "float64"} | {
     f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 }
-_COPIES = 8  # The worker, the shared buffer and the making of random values each take some.
+_COPIES = 8  # The worker, the shared buffer and the random generator all make copies of an input.
 
 
 def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
-    """The inputs without an initializer. One that has it keeps its own value."""
+    """Return the inputs that need a value, which are the inputs without an initializer."""
     defaults = {tensor.name for tensor in model.graph.initializer}
     return [value for value in model.graph.input if value.name not in defaults]
 
@@ -35,15 +35,15 @@ def check_types(model: onnx.ModelProto) -> None:
     for value in (*fed_inputs(model), *model.graph.output):
         if _type_of(value) not in _SUPPORTED:
             raise BadInput(
-                f'"{value.name}" has the type {_type_of(value)}, and only tensors of numpy\'s '
-                "numbers can go in or out. Add a Cast to the graph, or cut it before that point."
+                f'"{value.name}" has the type {_type_of(value)}, but inputs and outputs must be '
+                "numeric numpy tensors. Add a Cast node, or cut the graph before that point."
             )
 
 
 def choose_inputs(
     model: onnx.ModelProto, dims: Mapping[str, int], given: Mapping[str, Array] | None
 ) -> Tensors:
-    """Return the given inputs, checked. With none, make them, with free dimensions from `dims`."""
+    """Validate and return the given inputs, or generate inputs using the sizes in `dims`."""
     declared = {value.name: value for value in model.graph.input}
     shapes = {name: _labelled_shape(value) for name, value in declared.items()}
     free = {dim for shape in shapes.values() for dim in shape or () if isinstance(dim, str)}
@@ -53,7 +53,7 @@ def choose_inputs(
             hint = suggest(name, sorted(free)) if free else "Leave out --dim."
             raise BadInput(f'The graph has no free dimension "{name}". {hint}')
         random = np.random.default_rng(0)
-        return {it.name: _make(it, shapes[it.name], sizes, random) for it in fed_inputs(model)}
+        return {it.name: _generate(it, shapes[it.name], sizes, random) for it in fed_inputs(model)}
 
     for name in sorted(given.keys() - declared.keys()):
         raise BadInput(f'The graph has no input "{name}". {suggest(name, declared)}')
@@ -67,12 +67,13 @@ def choose_inputs(
 
 
 def undeclared_inputs(given: Mapping[str, Array] | None) -> Tensors:
+    """Validate and return the inputs for a TorchScript graph, which declares no inputs."""
     if given is None:
         raise BadInput("TorchScript does not declare its inputs. Give them with --inputs.")
     arrays = {name: np.asarray(array) for name, array in given.items()}
     for name, array in arrays.items():
         if (dtype := array.dtype.name) not in _SUPPORTED:
-            raise BadInput(f'"{name}" is {dtype}, and only numbers can go in. Convert it.')
+            raise BadInput(f'The input "{name}" is {dtype}. Convert it to a numeric type.')
     return {name: np.asarray(it, it.dtype.name, order="C") for name, it in arrays.items()}
 
 
@@ -83,7 +84,7 @@ def _type_of(value: onnx.ValueInfoProto) -> str:
 
 
 def _labelled_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
-    """A free dimension without a name is called INPUT:AXIS. None if even the rank is free."""
+    """Return the declared shape, or None. An unnamed free dimension gets the name INPUT:AXIS."""
     if not value.type.tensor_type.HasField("shape"):
         return None
     return [
@@ -92,7 +93,7 @@ def _labelled_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
     ]
 
 
-def _make(
+def _generate(
     value: onnx.ValueInfoProto,
     declared: list[int | str] | None,
     sizes: dict[str, int],
@@ -104,16 +105,16 @@ def _make(
         options = " ".join(f"--dim {dim}=N" for dim in dict.fromkeys(unset))
         raise BadInput(
             f'The input "{value.name}" has the free dimension "{unset[0]}". '
-            f"Fix it with {options}, or give --inputs."
+            f"Set its size with {options}, or pass --inputs."
         )
     shape = [sizes[dim] if isinstance(dim, str) else dim for dim in declared]
     dtype = np.dtype(_type_of(value))
-    _check_room(f'The input "{value.name}"', math.prod(shape) * dtype.itemsize)
+    _check_fits_in_ram(f'The input "{value.name}"', math.prod(shape) * dtype.itemsize)
     if "mask" in value.name and dtype.kind != "b":
         return np.ones(shape, dtype)
     if dtype.kind == "f":
         return np.asarray(random.standard_normal(shape), dtype)
-    # Wide integers are mostly indices, and 0 and 1 are valid in any table.
+    # Wide integers are usually indices, and 0 and 1 are valid in any lookup table.
     high = np.iinfo(dtype).max if dtype.kind != "b" and dtype.itemsize <= 2 else 1
     return np.asarray(random.integers(0, high, shape, endpoint=True), dtype)
 
@@ -126,7 +127,7 @@ def _checked(
 ) -> Array:
     name, dtype = value.name, _type_of(value)
     if array.dtype.name != dtype:
-        raise BadInput(f'"{name}" is {array.dtype.name}, and the graph takes {dtype}. Convert it.')
+        raise BadInput(f'"{name}" is {array.dtype.name}, but the graph takes {dtype}. Convert it.')
     if declared is not None:
         expected = [
             sizes.setdefault(dim, size) if isinstance(dim, str) else dim
@@ -135,7 +136,7 @@ def _checked(
         if len(declared) != array.ndim or tuple(expected) != array.shape:
             fixed = "".join(f", {dim}={sizes[dim]}" for dim in declared if dim in sizes)
             raise BadInput(
-                f'"{name}" has the shape {list(array.shape)}, and the graph takes '
+                f'"{name}" has the shape {list(array.shape)}, but the graph takes '
                 f"{declared}{fixed}. Reshape it."
             )
     return np.asarray(array, dtype, order="C")
@@ -144,7 +145,7 @@ def _checked(
 def read_npz(path: Path) -> Tensors:
     try:
         with zipfile.ZipFile(path) as archive:
-            _check_room(str(path), sum(entry.file_size for entry in archive.infolist()))
+            _check_fits_in_ram(str(path), sum(entry.file_size for entry in archive.infolist()))
         with np.load(path, allow_pickle=False) as arrays:
             return dict(arrays)
     except (*ARCHIVE_ERRORS, OSError, ValueError, MemoryError) as error:
@@ -153,8 +154,6 @@ def read_npz(path: Path) -> Tensors:
         ) from None
 
 
-def _check_room(what: str, size: int) -> None:
+def _check_fits_in_ram(what: str, size: int) -> None:
     if size * _COPIES > (host_ram().available_bytes or 0):
-        raise BadInput(
-            f"{what} takes {format_size(size)}, too much for this host. Make it smaller."
-        )
+        raise BadInput(f"{what} needs {format_size(size)}, too much for this host. Reduce it.")

@@ -1,4 +1,4 @@
-"""An ONNX file as far as it can be understood without a runtime or its external weights."""
+"""Inspect an ONNX file without a runtime and without loading its external weights."""
 
 import math
 from collections import Counter
@@ -21,18 +21,18 @@ def read_graph(path: Path) -> onnx.ModelProto:
         raise unreadable(f"{path} is not an ONNX model: it has no outputs.")
     names = [value.name for value in (*model.graph.input, *model.graph.output)]
     names += [node.name for node in model.graph.node]
-    if not all(isinstance(name, str) for name in names):  # Protobuf then gives bytes.
-        raise unreadable(f"{path} is damaged: it holds a name that is not UTF-8.")
+    if not all(isinstance(name, str) for name in names):  # Protobuf returns invalid UTF-8 as bytes.
+        raise unreadable(f"{path} is damaged: it contains a name that is not UTF-8.")
     return model
 
 
 def nodes_within(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
-    """Return the graph's nodes, with those in the bodies of its If, Loop and Scan nodes."""
+    """Return the graph's nodes, including the nodes in If, Loop and Scan subgraphs."""
     return [node for each in _graphs_within(graph) for node in each.node]
 
 
 def weights_within(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
-    """Return the initializers of the graph and of the bodies in it."""
+    """Return the initializers of the graph and its subgraphs."""
     return [tensor for each in _graphs_within(graph) for tensor in each.initializer]
 
 
@@ -62,7 +62,7 @@ def data_files(path: Path, model: onnx.ModelProto) -> list[Path]:
 
 
 def weight_format(model: onnx.ModelProto) -> str:
-    """The type in which most of the model's weights are stored."""
+    """Return the data type that most of the model's weights are stored in."""
     packed = (node for node in nodes_within(model.graph) if node.op_type == "MatMulNBits")
     packed_bits = {node.input[1]: int_attribute(node, "bits", 4) for node in packed}
     counts: Counter[str] = Counter()
@@ -80,7 +80,7 @@ def type_name(data_type: int) -> str:
 
 
 def declared_shape(value: onnx.ValueInfoProto) -> list[int | str]:
-    """Each dimension as a size, a name, or "" if it has neither."""
+    """Return each dimension's size or name, or "" for a dimension that has neither."""
     dims = value.type.tensor_type.shape.dim
     return [dim.dim_value if dim.HasField("dim_value") else dim.dim_param for dim in dims]
 

@@ -1,4 +1,4 @@
-"""An ONNX file without the bytes of its large weights, which are stepped over and never read."""
+"""Read an ONNX file's structure quickly, skipping the bytes of its large weights."""
 
 import mmap
 from collections.abc import Iterator
@@ -15,6 +15,7 @@ _VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 
 def read_outline(path: Path) -> onnx.ModelProto:
+    """Return the model in an ONNX file, without the data of its large initializers."""
     try:
         with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
             kept = _without_weights(data, 0, len(data), (_GRAPH, _INITIALIZER))
@@ -22,11 +23,11 @@ def read_outline(path: Path) -> onnx.ModelProto:
             return model
     except (OSError, ValueError, LookupError, DecodeError):
         pass
-    return read_graph(path)  # It says what is wrong.
+    return read_graph(path)  # The full reader raises an error that explains the problem.
 
 
 def _without_weights(data: mmap.mmap, start: int, end: int, path: tuple[int, ...]) -> bytes:
-    """A message, less the large fields of the messages that `path` leads to."""
+    """Return a protobuf message without the large fields of the nested messages at `path`."""
     kept = []
     for key, field_start, body, field_end in _fields(data, start, end):
         if field_end - body < _LARGE_BYTES or (path and key >> 3 != path[0]):
@@ -38,7 +39,7 @@ def _without_weights(data: mmap.mmap, start: int, end: int, path: tuple[int, ...
 
 
 def _fields(data: mmap.mmap, at: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-    """Each field's key, start, start of body and end."""
+    """Yield each protobuf field's key and the offsets of its start, its body and its end."""
     while (start := at) < end:
         key, body = _decode(data, start)
         if key & 7 == _VARINT:
@@ -49,7 +50,7 @@ def _fields(data: mmap.mmap, at: int, end: int) -> Iterator[tuple[int, int, int,
         else:
             at = body + _FIXED_BYTES[key & 7]
         if at > end or key < 8:
-            raise ValueError("not a whole field")
+            raise ValueError("incomplete protobuf field")
         yield key, start, body, at
 
 

@@ -1,4 +1,4 @@
-"""A graph, reworded so that a runtime can say where each of its nodes ran. No value changes."""
+"""Rewrite a graph so that a runtime can report where each node ran. Outputs do not change."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,28 +10,33 @@ from .onnx_file import nodes_within, read_graph, weights_within
 
 
 def read_stand_in(path: Path, shapes: Mapping[str, Sequence[int]]) -> tuple[onnx.ModelProto, bool]:
-    """The graph for inputs of these shapes, and whether it differs from the file."""
+    """Return the graph rewritten for these input shapes, and whether anything was changed."""
     model = read_graph(path)
-    if has_functions := bool(model.functions):  # A runtime reports the nodes inside them.
+    if has_functions := bool(model.functions):  # A runtime reports a function's inner nodes.
         model = onnx.inliner.inline_local_functions(model)
     return model, any([has_functions, _name_nodes(model), _fix_unnamed_dimensions(model, shapes)])
 
 
 def follow_data_links(model: onnx.ModelProto, folder: Path) -> Path:
-    """The folder that really holds the external data. ONNX Runtime follows no link out of it."""
+    """Resolve symlinks to external data in `model`, and return the folder with the real files.
+
+    ONNX Runtime does not follow a link that leaves the data folder.
+    """
     places = (tensor.external_data for tensor in weights_within(model.graph))
     entries = [entry for place in places for entry in place if entry.key == "location"]
     files = {entry.value: folder / entry.value for entry in entries}
-    homes = {file.resolve().parent for file in files.values()}
-    if len(homes) != 1 or not all(it.parent == folder and it.is_symlink() for it in files.values()):
+    real_folders = {file.resolve().parent for file in files.values()}
+    if len(real_folders) != 1 or not all(
+        it.parent == folder and it.is_symlink() for it in files.values()
+    ):
         return folder
     for entry in entries:
         entry.value = files[entry.value].resolve().name
-    return homes.pop()
+    return real_folders.pop()
 
 
 def _name_nodes(model: onnx.ModelProto) -> bool:
-    """A runtime reports nodes by name, so each needs its own."""
+    """Give each node a unique name, which runtimes report it by. Return whether any changed."""
     seen: set[str] = set()
     renamed = False
     for index, node in enumerate(nodes_within(model.graph)):
@@ -42,7 +47,10 @@ def _name_nodes(model: onnx.ModelProto) -> bool:
 
 
 def _fix_unnamed_dimensions(model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]) -> bool:
-    """A session's options can fix a free dimension only by its name."""
+    """Set the size of each unnamed free dimension, and return whether any changed.
+
+    Session options can set only dimensions that have a name.
+    """
     fixed = False
     for value in model.graph.input:
         dims = value.type.tensor_type.shape.dim

@@ -1,4 +1,4 @@
-"""What an exported PyTorch graph says of itself. Its archive is read, and nothing is unpickled."""
+"""Read an exported PyTorch graph's metadata from its archive, without unpickling anything."""
 
 import json
 import re
@@ -37,7 +37,7 @@ class TorchFile:
     precision: str
     producer: str
     interface: onnx.ModelProto | None
-    """Its inputs, declared as an ONNX graph's are. TorchScript declares none."""
+    """The graph's inputs as an ONNX model. None for TorchScript, which declares no inputs."""
 
 
 def is_torch_file(path: Path) -> bool:
@@ -60,10 +60,10 @@ def read_torch_file(path: Path) -> TorchFile:
                 found = (name for storage, name in _STORAGES.items() if storage in stored)
                 return TorchFile(next(found, "fp32"), "TorchScript", None)
     except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise unreadable(f"{path} is not a whole PyTorch graph ({error!r:.80}).") from None
+        raise unreadable(f"{path} is not a complete PyTorch graph ({error!r:.80}).") from None
     except ARCHIVE_ERRORS as error:
         raise unreadable(f"{path} is a damaged archive ({error}).") from None
-    raise unreadable(f"{path} holds no graph; save one with torch.export.save or torch.jit.save.")
+    raise unreadable(f"{path} has no graph. Save one with torch.export.save or torch.jit.save.")
 
 
 def _read(archive: zipfile.ZipFile, name: str) -> bytes:

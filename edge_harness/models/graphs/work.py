@@ -1,4 +1,4 @@
-"""The multiply-adds of each node of a graph, for the shapes of a real run."""
+"""Count the multiply-adds of each node of a graph, for the shapes of a real run."""
 
 import contextlib
 import math
@@ -13,8 +13,8 @@ from .onnx_file import declared_shape, int_attribute, named_sizes, nodes_within,
 Shape = tuple[int, ...]
 
 _LARGEST_KEPT_TENSOR = 1024  # Shape inference reads small constants, never weights.
-_PACKED_RANK = 5  # Keys that share a tensor with values: batch, length, heads, part, width.
-_PAST_KEYS = {"Attention": 4, "MultiHeadAttention": 6}  # Which input holds them.
+_PACKED_RANK = 5  # The rank of packed keys and values: batch, length, heads, part, width.
+_PAST_KEYS = {"Attention": 4, "MultiHeadAttention": 6}  # The input index of the past keys.
 
 
 @dataclass(frozen=True)
@@ -22,9 +22,9 @@ class NodeWork:
     name: str
     op: str
     multiply_adds: int | None
-    """None where the node has some, but they cannot be counted."""
+    """The node's multiply-adds, or None if they cannot be counted."""
     dtype: str | None = None
-    """The type of its first input."""
+    """The data type of the node's first input."""
     is_static: bool = True
     is_quantised: bool = False
     outputs: tuple[str, ...] = ()
@@ -55,9 +55,9 @@ def _convolution(weights: int) -> Callable[[_Node], int]:
 
 
 def _attention(node: _Node) -> int:
-    """Scores, then their weighted sum. A cache that is filled in place counts as empty."""
+    """Count the scores and their weighted sum. A cache that is updated in place counts as empty."""
     op, is_standard = node.proto.op_type, node.proto.domain != "com.microsoft"
-    if op == "Attention" and not is_standard:  # It makes its own queries, keys and values.
+    if op == "Attention" and not is_standard:  # This operator includes the QKV projection.
         projection = math.prod(node.input(0)[:-1]) * math.prod(node.input(1))
         return projection + 2 * node.outputs * node.input(0)[-2]
     keys = node.input(1 if node.has_input(1) else 0)
@@ -106,10 +106,10 @@ def weigh_nodes(
     seen_outputs: Mapping[str, Sequence[Sequence[int]]] | None = None,
     calls: Mapping[str, int] | None = None,
 ) -> list[NodeWork]:
-    """Every node but the constants. This spends the model: its weights are dropped.
+    """Return the work of every node except constants. Large weights are removed from `model`.
 
-    `seen_outputs` holds the output shapes of a profiled run by node, for what inference misses,
-    and `calls` how often each node ran.
+    `seen_outputs` has each node's output shapes from a profiled run, for the shapes that inference
+    misses. `calls` has the number of times that each node ran.
     """
     nodes = nodes_within(model.graph)
     shapes, types = _infer(model, input_shapes)
@@ -135,6 +135,7 @@ def weigh_nodes(
 
 
 def may_be_heavy(op: str) -> bool:
+    """Return whether the operator may do a significant number of multiply-adds."""
     return op in _COSTS or bool(_HEAVY.search(op))
 
 
@@ -161,9 +162,9 @@ def _multiply_adds(node: _Node) -> int | None:
 def _infer(
     model: onnx.ModelProto, inputs: Mapping[str, Sequence[int]]
 ) -> tuple[dict[str, Shape], dict[str, str]]:
-    """The shape and the type of each tensor, where they can be told without a run."""
+    """Return the tensor shapes and types that can be inferred without running the graph."""
     graph = model.graph
-    # ONNX cannot infer a runtime's own operators, but exporters note their shapes with names.
+    # ONNX cannot infer custom operators, but exporters record their shapes with named dimensions.
     sizes = named_sizes(graph.input, inputs)
     for value in (*graph.input, *graph.value_info, *graph.output):
         for index, dim in enumerate(value.type.tensor_type.shape.dim):
