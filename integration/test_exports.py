@@ -20,7 +20,7 @@ def test_a_killed_export_is_redone_once_by_two_runs_at_a_time(tiny_checkpoint):
         assert eventually(cached.staging.exists, within_s=60)
         killed.kill()
     (cached.staging / "half-written").touch()
-    assert not cached.is_whole()
+    assert not cached.is_complete()
 
     runs = [subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) for _ in "ab"]
     texts, logs = zip(*(run.communicate(timeout=300) for run in runs), strict=True)
@@ -29,11 +29,11 @@ def test_a_killed_export_is_redone_once_by_two_runs_at_a_time(tiny_checkpoint):
     assert texts[0] == texts[1]
     assert texts[0].strip()
     assert sum(b"Exporting" in log for log in logs) == 1
-    assert cached.is_whole()
+    assert cached.is_complete()
     assert not list(cached.folder.parent.rglob("half-written"))
     assert harness("plan", "--route", "ort-cpu", "--model", cached.folder).json["dtype"] == "int4"
     (cached.folder / "model.onnx.data").write_bytes(b"cut short")
-    assert not cached.is_whole()
+    assert not cached.is_complete()
 
 
 def test_a_changed_checkpoint_gets_another_export(tmp_path):

@@ -50,9 +50,9 @@ async def export_once(job: ExportJob, files: ModelFiles, settings: Settings) -> 
     """Return the folder of the export. Make the export first, unless it is in the cache."""
     cached = job.cached
     try:
-        if not cached.is_whole():
+        if not cached.is_complete():
             async with _holding(cached.lock, settings.load_timeout):
-                if not cached.is_whole():  # Another run may have made it while we waited.
+                if not cached.is_complete():  # Another run may have made it while we waited.
                     await _make(job, files, settings)
     except OSError as error:
         raise HarnessError(

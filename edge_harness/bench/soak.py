@@ -74,7 +74,7 @@ async def hold_load(engine: TextEngine, soak: Soak) -> None:
             if not batch.finished:  # A backend that is down would be asked without a pause.
                 return
             if processes:
-                soak.resident_bytes.append(processes.resident_bytes(but=None))
+                soak.resident_bytes.append(processes.resident_bytes(exclude=None))
             if (now := time.monotonic()) - shown >= _PROGRESS_S:
                 shown = now
                 _log.info("  after %.0f s: %s", now - began, batch)

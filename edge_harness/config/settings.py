@@ -165,7 +165,7 @@ class Settings:
 
     max_tokens: int = _setting(128, "generation", "N", _count, "maximum new tokens per prompt")
     temperature: float = _setting(
-        0, "sampling", "T", number(0, 100), "the sampling temperature (default: 0, which is greedy)")
+        0, "sampling", "T", number(0, 100), "the sampling temperature (default: 0, greedy)")
     seed: int | None = _setting(None, "sampling", "N", whole_number(0), "the seed for sampling")
 
     require_route: bool = _setting(

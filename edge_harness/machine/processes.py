@@ -65,8 +65,8 @@ class ProcessTree:
         self.rescan()
         return self._each(lambda process: process.memory_info().rss)
 
-    def resident_bytes(self, but: int | None) -> int:
-        return sum(size for pid, size in self.resident_by_pid().items() if pid != but)
+    def resident_bytes(self, exclude: int | None) -> int:
+        return sum(size for pid, size in self.resident_by_pid().items() if pid != exclude)
 
     def _read_times(self) -> dict[int, tuple[float, float]]:
         """Return each member's own CPU time and the CPU time of its exited children."""

@@ -33,7 +33,7 @@ def launcher() -> list[str]:
         raise BadInput(f"Cannot parse {LAUNCHER_VARIABLE} ({error}). Fix its quoting.") from None
 
 
-def obstacle() -> tuple[str, str] | None:
+def problem() -> tuple[str, str] | None:
     """Return why this host cannot start Windows programs, and the remedy. Return None if it can."""
     if platform.system() == "Windows" or has_interop() or launcher():
         return None

@@ -33,7 +33,7 @@ class CachedExport:
     def lock(self) -> Path:
         return self.folder.with_name(f"{self.folder.name}.lock")
 
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         try:
             sizes = json.loads((self.folder / _MANIFEST).read_bytes())["sizes"]
             return all((self.folder / file).stat().st_size == sizes[file] for file in sizes)

@@ -46,7 +46,7 @@ def take_inventory(config: Config) -> Inventory:
     from .provenance import harness_version
 
     with ThreadPoolExecutor() as pool:
-        surveying = pool.submit(survey, slow_too=True)
+        surveying = pool.submit(survey, all_npus=True)
         attempts = [
             it for each in pool.map(lambda n: _attempts(config, n), config.routes) for it in each
         ]

@@ -20,12 +20,12 @@ def host(monkeypatch, tmp_path):
 
 
 def listed():
-    return [(it.id, it.vendor, it.pool) for it in survey(slow_too=True).devices]
+    return [(it.id, it.vendor, it.pool) for it in survey(all_npus=True).devices]
 
 
 def test_a_ryzen_ai_laptop_under_wsl_also_lists_windows_devices(host):
     host.ryzen_laptop_under_wsl()
-    discrete, integrated, _, cpu = survey(slow_too=True).devices
+    discrete, integrated, _, cpu = survey(all_npus=True).devices
 
     assert listed() == [
         ("gpu_discrete:0", "NVIDIA", "vram:0"),
@@ -50,7 +50,7 @@ def test_windows_gives_the_vram_of_other_vendors_and_an_npus_problem(host):
     host.wsl(Win32_PnPEntity=[npu]).dxcore(("Intel(R) Arc(TM) B580", 0x8086, 12 * GIB, False, GIB))
 
     assert survey().vram == (Pool("vram:0", 12 * GIB, GIB),)
-    assert "problem code 28" in survey(slow_too=True).of_kind("npu")[0].problem
+    assert "problem code 28" in survey(all_npus=True).of_kind("npu")[0].problem
     assert read_pool("windows_ram") == Pool("windows_ram", None, None)
 
 
@@ -104,7 +104,7 @@ def test_a_container_sees_devices_that_it_was_not_given(host):
         | pci("0000:c6:00.1", "0x1022", "0x17f0", "0x118000")
     )
     intel, nvidia, npu, _ = (device.problem for device in survey().devices)
-    assert ("--device" in intel, "--gpus" in nvidia, "no driver" in npu) == (True,) * 3
+    assert ("--device" in intel, "--gpus" in nvidia, "No driver" in npu) == (True,) * 3
 
     host.files({"dev/dri/renderD128": ""}).nvml("580.95", ("RTX 4090", (8, 9), GIB, GIB))
     assert [device.problem for device in survey().devices] == [None, None, npu, None]

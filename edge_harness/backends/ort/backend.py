@@ -56,7 +56,7 @@ class OrtBackend(WorkerBackend):
     def export_bytes(self, job: Job, files: ModelFiles) -> int | None:
         if not ((target := export_target(job.route)) and isinstance(job.weights, Checkpoint)):
             return None
-        is_cached = CachedExport.of(files, job.dtype, target).is_whole()
+        is_cached = CachedExport.of(files, job.dtype, target).is_complete()
         return None if is_cached else export_bytes(job.weights, job.dtype)
 
     async def prepare(self, plan: Plan, route: ResolvedRoute) -> Loading:

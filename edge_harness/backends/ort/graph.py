@@ -10,7 +10,7 @@ from pathlib import Path
 from ...config.cache import cache_folder
 from ...errors import BadInput, Refused, WorkerError
 from ...models.graphs.graph_file import GraphFile
-from ...models.graphs.stand_in import follow_data_links, read_stand_in
+from ...models.graphs.rewrite import follow_data_links, read_rewritten
 from ...models.graphs.work import NodeWork, weigh_nodes
 from ...routes.resolve import ResolvedRoute
 from ...sessions.graph import GraphSession
@@ -29,7 +29,7 @@ class OrtGraphSession(GraphSession):
         route, graph, path = self.route, self.graph, self.route.python.path_to(self.graph.path)
         compiled = cache_folder() / "compiled" / f"{graph.identity.digest[-16:]}{_suffix(graph)}"
         source = calls.GraphSource(path, graph.dims)
-        model, differs = read_stand_in(graph.path, graph.shapes)
+        model, differs = read_rewritten(graph.path, graph.shapes)
         with ExitStack() as stack:
             if differs:
                 source.data_folder = route.python.path_to(
@@ -60,7 +60,7 @@ class OrtGraphSession(GraphSession):
         return seen
 
     def _weigh(self, evidence: Evidence) -> list[NodeWork]:
-        model, _ = read_stand_in(self.graph.path, self.graph.shapes)
+        model, _ = read_rewritten(self.graph.path, self.graph.shapes)
         kernels = evidence.kernels or []
         shapes = {kernel.name: kernel.output_shapes for kernel in kernels}
         return weigh_nodes(model, self.graph.shapes, shapes, Counter(it.name for it in kernels))

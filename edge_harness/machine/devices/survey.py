@@ -37,13 +37,13 @@ class Survey:
         return next(iter(devices[number:] or devices[-1:]), None)
 
 
-def survey(slow_too: bool = False) -> Survey:
-    """List the host's devices. `slow_too` adds Windows NPUs, which take 1 to 2 s to list."""
+def survey(all_npus: bool = False) -> Survey:
+    """List the host's devices. `all_npus` adds Windows NPUs, which take 1 to 2 s to list."""
     system = platform.system()
     found = [] if system == "Darwin" else nvidia_gpus()
     has_nvml = bool(found)
     if has_windows():
-        others = [*windows_gpus(), *(windows_npus() if slow_too else ())]
+        others = [*windows_gpus(), *(windows_npus() if all_npus else ())]
     else:
         others = [_without_nvml(it) for it in linux_devices()] if system == "Linux" else []
     found += [it for it in others if not (has_nvml and it.device.vendor == NVIDIA)]

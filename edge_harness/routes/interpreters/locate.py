@@ -23,7 +23,7 @@ def system_obstacle(spec: Route) -> tuple[str, str] | None:
     if not needs_foreign_worker(spec):
         return None
     if platform.system() == "Linux":
-        return windows.obstacle()
+        return windows.problem()
     systems = " or ".join(spec.systems)
     return f"it needs {systems}, and this host runs {platform.system()}.", f"Run it on {systems}."
 
@@ -44,7 +44,7 @@ def _version_in(path: Path) -> list[int]:
 
 def locate(python: str) -> str:
     """The local path of an interpreter named by a path, a Windows path or a command."""
-    if platform.system() != "Windows" and PureWindowsPath(python).drive and not windows.obstacle():
+    if platform.system() != "Windows" and PureWindowsPath(python).drive and not windows.problem():
         try:
             return str(windows.to_local_path(python))
         except HarnessError:
@@ -55,7 +55,7 @@ def locate(python: str) -> str:
 
 def unsuitable(interpreter: Interpreter, spec: Route) -> str | None:
     """What rules the interpreter out, if that can be told without starting it."""
-    if interpreter.is_foreign and (obstacle := windows.obstacle()):
+    if interpreter.is_foreign and (obstacle := windows.problem()):
         return f"{obstacle[0].rstrip('.')}; turn interop on, or set {windows.LAUNCHER_VARIABLE}"
     if not os.path.isfile(interpreter.executable):
         return "no such file"

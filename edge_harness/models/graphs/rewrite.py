@@ -9,7 +9,7 @@ import onnx.inliner
 from .onnx_file import nodes_within, read_graph, weights_within
 
 
-def read_stand_in(path: Path, shapes: Mapping[str, Sequence[int]]) -> tuple[onnx.ModelProto, bool]:
+def read_rewritten(path: Path, shapes: Mapping[str, Sequence[int]]) -> tuple[onnx.ModelProto, bool]:
     """Return the graph rewritten for these input shapes, and whether anything was changed."""
     model = read_graph(path)
     if has_functions := bool(model.functions):  # A runtime reports a function's inner nodes.
