@@ -49,7 +49,7 @@ async def test_one_token_from_elsewhere_is_seen_in_vllms_counters(vllm_server):
     async def stranger(_):
         ask_as_a_stranger(vllm_server.url, 1, DEFAULT_MODEL).read()
 
-    assert await disturb(vllm_server, stranger) == ["server: 1 token generated for others"]
+    assert await disturb(vllm_server, stranger) == ["server: 1 token generated for other clients"]
 
 
 async def test_an_abandoned_request_is_seen_in_llama_cpps_counters(llama_server):
@@ -60,7 +60,7 @@ async def test_an_abandoned_request_is_seen_in_llama_cpps_counters(llama_server)
             pass
 
     (reason,) = await disturb(llama_server, stranger)
-    assert "for others" in reason
+    assert "for other clients" in reason
 
 
 def test_the_servers_processes_are_found_from_its_port(server):

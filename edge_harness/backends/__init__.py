@@ -1,4 +1,4 @@
-"""One folder for each runtime. The names here are the interface for adding a backend."""
+"""The backends, in one folder per runtime, and the names needed to write a new backend."""
 
 from ..models.model import Model
 from ..routes.resolve import ResolvedRoute

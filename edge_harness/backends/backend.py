@@ -27,15 +27,18 @@ if TYPE_CHECKING:
 
 
 class Backend(ABC):
-    """A package registers a subclass in the entry-point group `edge_harness.backends`."""
+    """The base class of backends.
+
+    Register a subclass in the entry-point group `edge_harness.backends`.
+    """
 
     routes: Sequence[Route]
     priority = 100
-    """The planner tries the routes of backends in this order, lowest first."""
+    """The order in which the planner tries the backends' routes, lowest first."""
     observes: frozenset[Observable] = frozenset()
-    """What its sessions can show. This decides which criteria apply."""
+    """What this backend's sessions can report, which decides the criteria that apply."""
     is_external = False
-    """Whether the user has loaded the model, in a server at --url. Nothing is then planned."""
+    """Whether the user runs the model in a server at --url, so the harness plans no memory."""
     default_model = DEFAULT_MODEL
     keeps_dtype = True
     """Whether `--dtype auto` on an accelerator means the checkpoint's own type."""
@@ -43,29 +46,29 @@ class Backend(ABC):
     cpu_provider: ProviderSpec | None = None
     """The provider that runs the same model on the CPU, as a reference."""
     graph_family: str | None = None
-    """The graph files that `graph_session` takes: "onnx" or "pt"."""
+    """The graph format that `graph_session` accepts: "onnx" or "pt"."""
 
     @abstractmethod
     def resolve(self, spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:
         """Find out whether the route can run on this host, and on which device."""
 
     def text_obstacle(self, route: ResolvedRoute) -> "Refusal | None":
-        """Return why the route cannot generate text with its model, though it may run graphs."""
+        """Return a refusal if the route cannot generate text. The route may still run graphs."""
         return None
 
     def format_problem(self, route: ResolvedRoute, model: Model) -> tuple[str, str] | None:
-        """Return a message and a remedy if the route does not take the model's format."""
+        """Return a message and a remedy if the route does not support the model's format."""
         if isinstance(model.weights, Checkpoint):
             return None
-        message = f"{model.files.name} is an ONNX export, which {route.name} does not take."
+        message = f"{model.files.name} is an ONNX export, which {route.name} cannot load."
         return message, "Give the model's checkpoint as --model."
 
     def budget(self, job: Job) -> Budget:
-        """Return the peak memory. A refused model gets a budget too, to show its size."""
+        """Return the job's memory budget. A refused model also gets a budget, to show its size."""
         return with_overheads(job, model_budget(job), load_copy=job.weights.stored_bytes)
 
     def export_bytes(self, job: Job, files: ModelFiles) -> int | None:
-        """Return the RAM that exporting the model will take, or None if no export is due."""
+        """Return the RAM needed to export the model, or None if no export is needed."""
         return None
 
     @abstractmethod
@@ -73,7 +76,7 @@ class Backend(ABC):
         """Load the plan's model, or raise Refused."""
 
     def open_plain(self, plan: Plan, on_cpu: bool) -> AbstractAsyncContextManager["Scorer"]:
-        """Load the same model without the engine. Needed if the backend observes LOADING."""
+        """Load the model in the plain runtime. Required if the backend observes LOADING."""
         raise NotImplementedError
 
     def may_need_its_device(self, plan: Plan) -> bool:
@@ -81,7 +84,7 @@ class Backend(ABC):
         return False
 
     def graph_session(self) -> "type[GraphSession]":
-        """Return the class that runs a graph. Needed if the backend has a `graph_family`."""
+        """Return the class that runs a graph. Required if the backend has a `graph_family`."""
         raise NotImplementedError
 
     def signals(self, settings: Settings) -> dict[str, Callable[[], "Signal"]]:

@@ -1,4 +1,4 @@
-"""Bring a model to where a worker can load it: download it, and export it once."""
+"""Download a checkpoint, export it and cache the export."""
 
 import asyncio
 import logging
@@ -32,17 +32,18 @@ _PROGRESS_INTERVAL_S = 5.0
 
 @dataclass(frozen=True)
 class ExportJob:
-    """Something that a worker makes from a checkpoint, once."""
+    """An export that a worker makes from a checkpoint. The result is cached."""
 
     description: str
     service: str
     make_call: Callable[[str, str], ExportCheckpoint]
-    """Takes the checkpoint's folder and the output folder."""
+    """A function that builds the worker call from the checkpoint folder and the output folder."""
     needed_bytes: int
     cached: CachedExport
 
 
 async def fetch_checkpoint(files: ModelFiles) -> Path:
+    """Download the checkpoint if it is missing, and return its folder."""
     return await asyncio.wrap_future(in_daemon_thread(files.fetch))
 
 
@@ -51,13 +52,18 @@ async def export_once(job: ExportJob, files: ModelFiles, settings: Settings) -> 
     cached = job.cached
     try:
         if not cached.is_complete():
-            async with _holding(cached.lock, settings.load_timeout):
-                if not cached.is_complete():  # Another run may have made it while we waited.
-                    await _make(job, files, settings)
+            async with await _acquire_lock(cached.lock, settings.load_timeout):
+                if not cached.is_complete():  # Another run may have exported it in the meantime.
+                    await _export(job, files, settings)
+    except filelock.Timeout:
+        raise HarnessError(
+            f"Another run has locked {cached.lock} for longer than --load-timeout "
+            f"({settings.load_timeout:g} s). Wait for that run, or raise --load-timeout."
+        ) from None
     except OSError as error:
         raise HarnessError(
             f"Cannot write the export to {cached.folder.parent} ({error.strerror}). "
-            f"Make room there, or set {CACHE_VARIABLE} to another folder."
+            f"Free some disk space there, or set {CACHE_VARIABLE} to another folder."
         ) from None
     return cached.folder
 
@@ -66,7 +72,10 @@ async def export_once(job: ExportJob, files: ModelFiles, settings: Settings) -> 
 async def checkpoint_worker(
     route: ResolvedRoute, service: str, files: ModelFiles, needed_bytes: int
 ) -> AsyncIterator[tuple[Worker, str]]:
-    """A worker, and the checkpoint's folder as it sees it. Memory is reserved before a download."""
+    """Start a worker, and yield it with the checkpoint's path as the worker sees it.
+
+    Memory is reserved first, so a model that does not fit is never downloaded.
+    """
     purpose, python = f"The {service} of {files.name}", route.python
     reservation = LEDGER.reserve(purpose, {HOST_RAM: needed_bytes}, route.settings.memory_limit)
     try:
@@ -78,7 +87,7 @@ async def checkpoint_worker(
         yield worker, folder
 
 
-async def _make(job: ExportJob, files: ModelFiles, settings: Settings) -> None:
+async def _export(job: ExportJob, files: ModelFiles, settings: Settings) -> None:
     cached, route = job.cached, resolve_helper(EXPORTER, settings)
     for leftover in (cached.staging, cached.folder):
         shutil.rmtree(leftover, ignore_errors=True)
@@ -86,7 +95,7 @@ async def _make(job: ExportJob, files: ModelFiles, settings: Settings) -> None:
     try:
         starting = checkpoint_worker(route, job.service, files, job.needed_bytes)
         async with starting as (worker, folder):
-            log.info("%s, once, into %s", job.description, cached.folder)
+            log.info("%s. The result will be cached in %s", job.description, cached.folder)
             reporting = asyncio.create_task(_report_progress(worker))
             try:
                 await worker.call(job.make_call(folder, route.python.path_to(cached.staging)))
@@ -95,14 +104,12 @@ async def _make(job: ExportJob, files: ModelFiles, settings: Settings) -> None:
         cached.publish(worker.versions)
         log.info("  The export is finished.")
     except WorkerError as error:
-        raise Refused(
-            Refusal(
-                "no_exported_graph",
-                f"{files.name} could not be exported. {error}\n",
-                "If the builder does not take this model, choose --route torch-cpu, or export it "
-                "another way and give that folder as --model. Otherwise check the disk's room.",
-            )
-        ) from None
+        message = f"{files.name} could not be exported. {error}\n"
+        remedy = (
+            "If the exporter does not support this model, choose --route torch-cpu, or export it "
+            "with another tool and give that folder as --model. Otherwise check free disk space."
+        )
+        raise Refused(Refusal("no_exported_graph", message, remedy)) from None
     finally:
         shutil.rmtree(cached.staging, ignore_errors=True)
 
@@ -115,27 +122,11 @@ async def _report_progress(worker: Worker) -> None:
         log.info("  %.0f s: %.90s", time.monotonic() - started, line, extra={"progress": (0, None)})
 
 
-@asynccontextmanager
-async def _holding(path: Path, patience_s: float) -> AsyncIterator[None]:
-    """A lock that the OS frees when its holder dies, so a killed run blocks no other."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = filelock.FileLock(path)
-    deadline, announced = time.monotonic() + patience_s, False
-    while True:
-        try:
-            lock.acquire(blocking=False)
-            break
-        except filelock.Timeout:
-            if time.monotonic() > deadline:
-                raise HarnessError(
-                    f"Another run has held {path} for longer than --load-timeout "
-                    f"({patience_s:g} s). Let it finish, or raise that."
-                ) from None
-            if not announced:
-                log.info("Waiting for another run to finish the same export")
-                announced = True
-            await asyncio.sleep(0.25)
+async def _acquire_lock(path: Path, timeout_s: float) -> filelock.AsyncAcquireReturnProxy:
+    """Take a file lock. The OS releases it if this process dies, so no other run is blocked."""
+    lock = filelock.AsyncFileLock(path, run_in_executor=False)
     try:
-        yield
-    finally:
-        lock.release()
+        return await lock.acquire(blocking=False)
+    except filelock.Timeout:
+        log.info("Waiting for another run to finish the same export")
+        return await lock.acquire(timeout_s)

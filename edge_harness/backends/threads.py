@@ -9,6 +9,7 @@ T = TypeVar("T")
 
 
 def in_daemon_thread(job: Callable[[], T]) -> Future[T]:
+    """Start `job` in a daemon thread, and return a future for its result."""
     outcome: Future[T] = Future()
     outcome.set_running_or_notify_cancel()
 

@@ -23,7 +23,11 @@ if TYPE_CHECKING:
 
 
 class WorkerBackend(Backend):
-    """By default the worker reads a safetensors checkpoint, and traces its operators."""
+    """A backend that runs in a worker.
+
+    By default, the worker loads a safetensors checkpoint and measures placement with an operator
+    trace.
+    """
 
     services: tuple[str, str]
     """The worker services of the engine and of the plain runtime, as `/path/file.py:Class`."""
@@ -34,7 +38,10 @@ class WorkerBackend(Backend):
         return resolve_worker(spec, settings, quick)
 
     async def prepare(self, plan: Plan, route: ResolvedRoute) -> Loading:
-        """Download or export what is missing. `route` is the plan's own, or its reference's."""
+        """Download or export missing files, and return how a worker loads the model.
+
+        `route` is the plan's route, or the route of its reference.
+        """
         from ..sessions.trace import measure_trace
         from .exporting import fetch_checkpoint
 

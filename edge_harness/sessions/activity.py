@@ -24,27 +24,33 @@ class ActivityUnreadable(HarnessError):
 
 @dataclass(frozen=True)
 class Speculation:
+    """The speculative decoding statistics between two readings."""
+
     drafts: int
     draft_tokens: int
     accepted_tokens: int
     accepted_by_position: list[int]
     acceptance_length: float
-    """The tokens that a draft yields, with the one that the model adds itself."""
+    """The mean number of tokens per draft, including the token that the main model adds."""
     acceptance_rate: float | None
 
 
 @dataclass(frozen=True)
 class Activity:
-    """One reading. A value that the backend does not report is None."""
+    """One reading of the gauges and counters. A value that the backend does not report is None."""
 
     running: int
     waiting: int
     generated: int | None = None
-    """Only vLLM's is live. llama.cpp adds a request's tokens at its end, if its client stayed."""
+    """The generated tokens.
+
+    Among servers, only vLLM counts them live. llama.cpp adds a request's tokens when the request
+    ends, and only if the client is still connected.
+    """
     prompt_tokens: int | None = None
-    """llama.cpp leaves out those that it had cached."""
+    """The processed prompt tokens. llama.cpp leaves out cached tokens."""
     steps: int | None = None
-    """llama.cpp's decode calls, prefill included. It is live."""
+    """The number of llama.cpp's decode calls, including prefill. The count is live."""
     preemptions: int | None = None
     drafts: int | None = None
     draft_tokens: int | None = None
@@ -55,7 +61,7 @@ class Activity:
     running_tokens: int | None = None
     """The part of `generated` that belongs to the requests that are still running."""
     kv_usage: float | None = None
-    """The share of a pooled KV cache that requests hold."""
+    """The share of a pooled KV cache that requests use."""
     cpu_s: float | None = None
     """The CPU time that the backend's processes have used, as the OS counts it."""
 
@@ -64,21 +70,25 @@ class Activity:
         return self.running + self.waiting
 
     def fell_since(self, earlier: Self) -> list[str]:
-        """The counters that went down or vanished, as they do when a server restarts."""
+        """Return the counters that decreased or disappeared, as they do when a server restarts."""
         pairs = {name: (getattr(earlier, name), getattr(self, name)) for name in _COUNTERS}
         return [name for name, (then, now) in pairs.items() if (now or 0) < (then or 0)]
 
     def gain_since(self, earlier: Self, counter: str) -> int | None:
-        """SGLang shows a counter only once it has counted, so an absent one starts from 0."""
+        """Return how much a counter increased, or None if this reading does not have it.
+
+        A counter that `earlier` lacks starts from 0, because SGLang shows a counter only after its
+        first increase.
+        """
         now: int | None = getattr(self, counter)
         return None if now is None else now - (getattr(earlier, counter) or 0)
 
     def work_since(self, earlier: Self) -> int:
-        """Return the tokens or the decode steps in between, whichever counter moved more."""
+        """Return the increase in generated tokens or in decode steps, whichever is larger."""
         return max(self.gain_since(earlier, counter) or 0 for counter in ("generated", "steps"))
 
     def speculation_since(self, earlier: Self) -> Speculation | None:
-        """None if nothing was drafted in between, or if the server restarted."""
+        """Return the statistics since `earlier`, or None after a restart or with no drafts."""
         drafts = self.gain_since(earlier, "drafts")
         accepted = self.gain_since(earlier, "accepted_tokens")
         if not drafts or accepted is None or self.fell_since(earlier):

@@ -21,11 +21,11 @@ from .session import Session
 
 
 class GraphSession(Session):
-    """A graph that has run once. `run` blocks, so that timing it measures nothing else."""
+    """A loaded graph that has run once. `run` blocks, so its timing includes no other work."""
 
     placement: Placement
     outputs: Tensors
-    """Of that first run, on `inputs`."""
+    """The outputs of the first run, on `inputs`."""
     session_s: float
     warm_up_s: float
     link: TensorLink
@@ -43,9 +43,8 @@ class GraphSession(Session):
         if refusal := route.refusal or masked(route) or _wrong_format(route, graph):
             raise Refused(refusal)
         session = route.spec.backend.graph_session()(route, graph)
-        size = graph_bytes(
-            graph.stored_bytes, packed_size(graph.inputs), route.spec.runtime_reserve
-        )
+        input_bytes = packed_size(graph.inputs)
+        size = graph_bytes(graph.stored_bytes, input_bytes, route.spec.runtime_reserve)
         reservation = reserve(route, graph.path.name, size)
         async with session._opening() as undo:
             worker = await Worker.start(route, session.service, reservation)
@@ -64,7 +63,11 @@ class GraphSession(Session):
     def run(
         self, inputs: Mapping[str, Array] | None = None, out: Mapping[str, Array] | None = None
     ) -> Tensors:
-        """Run on `inputs`, or on the graph's own. `out` holds arrays to fill, not new ones."""
+        """Run the graph and return its outputs.
+
+        `inputs` defaults to the graph's own inputs. If `out` is given, the outputs are written into
+        its arrays.
+        """
         return self.link.run(self.inputs if inputs is None else inputs, out)
 
     async def close(self) -> None:
@@ -79,8 +82,8 @@ class GraphSession(Session):
         except WorkerError as error:
             if error.detail is None or not worker.is_usable:
                 raise
-            message = f"it cannot run {graph.path.name}. {error.detail}\n"
-            remedy = "Change what the provider's message names, or choose another --route."
+            message = f"the provider cannot run {graph.path.name}. {error.detail}\n"
+            remedy = "Fix the problem that the provider reports, or choose another --route."
             raise Refused(route.refusing("provider_declined_graph", message, remedy)) from None
         self.warm_up_s = self.times.round_trip_s
         self.link.limit_calls("call_timeout")
@@ -89,7 +92,7 @@ class GraphSession(Session):
 
     @abstractmethod
     def _load_call(self, threads: int, optimise: bool) -> AbstractContextManager[LoadGraph]:
-        """Return the call that loads the graph. Any temporary file lasts as long as the block."""
+        """Yield the call that loads the graph. Temporary files last until the block ends."""
 
     @abstractmethod
     async def _measure(self) -> Placement:
@@ -97,12 +100,9 @@ class GraphSession(Session):
 
 
 def _wrong_format(route: ResolvedRoute, graph: GraphFile) -> Refusal | None:
-    able = [
-        it.name for it in installed_routes().values() if it.backend.graph_family == graph.family
-    ]
     if route.spec.backend.graph_family == graph.family:
         return None
-    message = f"it does not run a graph in {graph.full_format}."
-    return route.refusing(
-        "weight_format_unsupported", message, f"Choose --route {' or '.join(able)}."
-    )
+    routes = installed_routes().values()
+    names = " or ".join(it.name for it in routes if it.backend.graph_family == graph.family)
+    message = f"this route does not run a graph in {graph.full_format}."
+    return route.refusing("weight_format_unsupported", message, f"Choose --route {names}.")

@@ -1,4 +1,4 @@
-"""How to load a plan's model in a worker. An engine and its plain runtime use the same one."""
+"""How to load a plan's model in a worker, for both the engine and the plain runtime."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ class Loading:
     """The worker services of the engine and of the plain runtime."""
     call: LoadText[Any]
     measure: Callable[[Any], "Placement"]
-    """DeviceLocks the call's reply, which is the evidence of the warm-up, into a placement."""
+    """A function that computes the placement from the call's reply, the warm-up's evidence."""
     preallocates_cache: bool = False
     plain_budget: Budget | None = None
     """The plain runtime's budget, if it differs from the plan's."""

@@ -11,11 +11,13 @@ _UNUSUAL_TYPES = ("float64", "string", "complex64", "complex128")
 
 @dataclass(frozen=True)
 class CpuOp:
+    """An operator type that ran on the CPU, with its number of nodes."""
+
     op: str
     count: int
     multiply_adds: int | None = None
     cause: str | None = None
-    """The likely reason, where one can be told."""
+    """The likely reason that the operator ran on the CPU, if known."""
     dtype: str | None = None
 
     def __str__(self) -> str:
@@ -25,6 +27,8 @@ class CpuOp:
 
 @dataclass(frozen=True)
 class Placement:
+    """The measured share of a model's work that ran on the provider's device."""
+
     provider: str
     emulated: bool
     fraction: float | None = None
@@ -36,7 +40,7 @@ class Placement:
     nodes: int | None = None
     device_nodes: int | None = None
     cpu_ops: list[CpuOp] = field(default_factory=list)
-    """What was left to the CPU, heaviest first."""
+    """The operators that ran on the CPU, heaviest first."""
     reason: str | None = None
 
     def __str__(self) -> str:
@@ -50,7 +54,7 @@ class Placement:
         return text
 
     def is_at_least(self, share: float) -> bool:
-        """A device that did nothing never passes, however low the minimum."""
+        """Return whether at least `share` ran on the device. A share of zero never passes."""
         return self.fraction is not None and self.fraction > 0 and self.fraction >= share
 
     def unmeasured(self, reason: str) -> "Placement":
@@ -59,7 +63,7 @@ class Placement:
 
 @dataclass(frozen=True)
 class Split:
-    """The graph's own nodes. Those that the runtime folded away are in neither list."""
+    """The graph's nodes, by where they ran. Nodes that the runtime removed are in neither list."""
 
     on_device: list[NodeWork]
     on_cpu: list[NodeWork]
@@ -68,6 +72,7 @@ class Split:
 def weigh_split(
     blank: Placement, split: Split, route: ResolvedRoute, opset: int | None = None
 ) -> Placement:
+    """Return `blank` with the split's share of work on the device and its CPU operators."""
     return replace(_by_work(blank, split), cpu_ops=_cpu_ops(split.on_cpu, route, opset))
 
 
@@ -84,7 +89,7 @@ def _by_work(blank: Placement, split: Split) -> Placement:
     if not device and not cpu:
         return replace(seen, fraction=share, basis="nodes")
     if device and cpu and None in device + cpu:
-        return seen.unmeasured("it is split, and some nodes' multiply-adds cannot be counted")
+        return seen.unmeasured("the graph is split, and some nodes' multiply-adds are unknown")
     total = sum(filter(None, device + cpu))
     share = sum(filter(None, device)) / total if device and cpu else float(bool(device))
     return replace(seen, fraction=share, basis="compute", compute_fraction=share)
@@ -95,10 +100,10 @@ def _cpu_ops(nodes: list[NodeWork], route: ResolvedRoute, opset: int | None) -> 
     for node in sorted(nodes, key=lambda node: -(node.multiply_adds or 0)):
         by_op[node.op].append(node)
     ops = []
-    for op, alike in by_op.items():
-        costs = [node.multiply_adds for node in alike]
+    for op, group in by_op.items():
+        costs = [node.multiply_adds for node in group]
         work = None if None in costs else sum(filter(None, costs))
-        ops.append(CpuOp(op, len(alike), work, _cause(alike[0], route, opset), alike[0].dtype))
+        ops.append(CpuOp(op, len(group), work, _cause(group[0], route, opset), group[0].dtype))
     return sorted(
         ops, key=lambda it: (it.multiply_adds is not None, -(it.multiply_adds or 0), -it.count)
     )
@@ -108,7 +113,7 @@ def _cause(node: NodeWork, route: ResolvedRoute, opset: int | None) -> str | Non
     assert route.spec.provider
     opsets, on_npu = route.spec.provider.opsets, route.device.kind == "npu"
     if node.dtype in _UNUSUAL_TYPES:
-        return "a data type that the device lacks"
+        return "the device does not support this data type"
     if opset and opset not in opsets:
         return f"opset {opset}; export at opset {min(max(opset, opsets[0]), opsets[-1])}"
     if on_npu and not node.is_static:

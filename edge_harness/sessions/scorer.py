@@ -1,4 +1,4 @@
-"""A model in a worker of its own, which parity compares an engine's tokens with."""
+"""A reference model in its own worker. Parity compares an engine's tokens with this model."""
 
 from dataclasses import dataclass
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 class Observable(Enum):
-    """Something that a session can show. A criterion that needs more does not apply to it."""
+    """Something that a session can report. A criterion applies only if it gets all it needs."""
 
     LOADING = auto()
     """The harness plans and loads the model itself."""
@@ -23,7 +23,7 @@ class Observable(Enum):
     TOKEN_IDS = auto()
     """Every token comes with its id, from the tokenizer in the model's own files."""
     TOKEN_TIMES = auto()
-    """The backend stamps each token as it chooses it. Otherwise the client times its arrival."""
+    """The backend timestamps each token as it is generated. Otherwise arrival times are used."""
     SLOTS = auto()
     """The backend counts slots and tokens exactly, and has no other client."""
 
@@ -50,7 +50,10 @@ class Session(ABC):
 
     @asynccontextmanager
     async def _opening(self) -> AsyncIterator[AsyncExitStack]:
-        """Undo what the block started if it fails. Nothing has run yet, so that is a refusal."""
+        """Undo what the block started if it fails.
+
+        A worker error here exits as a refusal, because no test has run yet.
+        """
         async with AsyncExitStack() as undo:
             try:
                 yield undo

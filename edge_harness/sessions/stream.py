@@ -8,20 +8,22 @@ from typing import Self
 
 @dataclass(frozen=True, slots=True)
 class TokenEvent:
+    """One generated token, with its text and timing."""
+
     token_id: int
     text: str
-    """The characters that this token completes. It can be empty."""
+    """The characters that this token completes. The text can be empty."""
     index: int
     time_s: float
-    """When the worker chose it, in seconds since the worker received the request."""
+    """When the worker generated the token, in seconds since the worker received the request."""
     received_s: float
-    """When it reached this process, in seconds since the request was submitted."""
+    """When the token reached this process, in seconds since the request was submitted."""
     epoch: int
 
 
 @dataclass(frozen=True)
 class Usage:
-    """A request's counts and times. A value that the backend does not show is None."""
+    """A request's counts and times. A value that the backend does not report is None."""
 
     prompt_tokens: int | None
     completion_tokens: int
@@ -29,7 +31,7 @@ class Usage:
     finish_reason: str
     ttft_s: float | None
     decode_tok_s: float | None
-    """The tokens after the first chunk, over the time from that chunk to the last."""
+    """The number of tokens after the first chunk, divided by the time from it to the last."""
     round_trip_s: float
     ttfr_s: float | None
     """The time to the backend's first response, which need not contain a token."""
@@ -51,9 +53,9 @@ class TokenStream(ABC):
         self.submitted_at = time.perf_counter()
         self.epoch = 0
         self.dropped_tokens = 0
-        """Tokens that were on their way when the request was cancelled."""
+        """Tokens that were not yet delivered when the request was cancelled."""
         self.late_tokens = 0
-        """Tokens that the backend sent after it had said that the request was over."""
+        """Tokens that the backend sent after it reported the end of the request."""
 
     @property
     @abstractmethod
@@ -81,14 +83,16 @@ class TokenStream(ABC):
 
     @property
     def prefilled_tokens(self) -> int | None:
-        """The prompt tokens that the backend computed, if it is known."""
+        """The number of prompt tokens that the backend computed, if known."""
         return len(self.prompt_ids)
 
     @property
     def usage(self) -> Usage:
-        """The request's counts and times, once it has ended."""
+        """The request's counts and times. Available after the request has ended."""
         if not self.has_ended:
-            raise RuntimeError("A stream has no usage until it is read to its end or cancelled.")
+            raise RuntimeError(
+                "The stream has no usage yet. Read it to its end or cancel it first."
+            )
         return self._usage()
 
     async def __aenter__(self) -> Self:
@@ -111,7 +115,7 @@ class TokenStream(ABC):
 
     @abstractmethod
     async def cancel(self) -> None:
-        """Deliver nothing more, and tell the backend to stop."""
+        """Stop delivering tokens, and tell the backend to stop."""
 
     @abstractmethod
     def _usage(self) -> Usage: ...

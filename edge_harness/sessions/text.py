@@ -19,6 +19,8 @@ from .stream import TokenStream
 
 @dataclass(frozen=True)
 class Sampling:
+    """The options of one request."""
+
     ignore_eos: bool
     with_ids: bool
     max_tokens: int
@@ -32,9 +34,9 @@ class TextEngine(Session):
     preallocates_cache = False
     """Whether every sequence's KV cache is in memory from the start."""
     bars_end_of_text = False
-    """Whether `ignore_eos` forbids that token, instead of generating past it."""
+    """Whether `ignore_eos` forbids the end-of-text token, instead of generating past it."""
     has_exited = holds_reservation = False
-    """Whether its processes were seen to exit, and whether the ledger still counts its memory."""
+    """Whether the engine's processes have exited, and whether its memory is still reserved."""
 
     def __init__(
         self, plan: Plan, tokenizer: TextCodec, context_limit: int | None, max_num_seqs: int | None
@@ -44,7 +46,7 @@ class TextEngine(Session):
         self.max_model_len = context_limit or DEFAULT_CONTEXT
         is_halved = plan.dtype == "float32" and plan.route.float32_runs_as == "fp16"
         self.precision = "float16" if is_halved else plan.dtype
-        """The coarsest type that it really computes in, which sets the parity bounds."""
+        """The least precise type that the engine computes in, which sets the parity bounds."""
         self._unfinished: set[TokenStream] = set()
 
     @property
@@ -67,7 +69,7 @@ class TextEngine(Session):
     ) -> TokenStream:
         """Start a request, or queue it if every slot is taken.
 
-        `with_ids` asks for token ids even from a server that is slower when it gives them.
+        `with_ids` asks for token ids even from a server that is slower when it returns them.
         """
         given = {"max_tokens": max_tokens, "temperature": temperature, "seed": seed}
         chosen = {"max_tokens": self.route.settings.max_tokens, **parse_given(given, str)}
@@ -86,7 +88,10 @@ class TextEngine(Session):
         raise Unverified(f"{self.route.name} does not report its memory.")
 
     async def greedy_ids(self, prompt: list[int], count: int) -> list[int] | None:
-        """Generate the ids another way, for a backend whose stream left some of them out."""
+        """Return greedy token ids without streaming, or None if the backend has no such call.
+
+        This is for backends whose streams leave out some ids.
+        """
         return None
 
     async def raise_if_lost(self) -> None:
@@ -101,9 +106,11 @@ class TextEngine(Session):
 
     def _check_fits(self, ids: list[int], max_tokens: int) -> None:
         if ids and (limit := self.context_limit) and len(ids) + max_tokens > limit:
+            is_server = self.route.spec.backend.is_external
+            remedy = "raise the server's context" if is_server else "raise --max-model-len"
             raise BadInput(
-                f"A prompt of {len(ids)} tokens and {max_tokens} new ones exceed the context of "
-                f"{limit}. Shorten the prompt, lower --max-tokens or raise --max-model-len."
+                f"A prompt of {len(ids)} tokens and {max_tokens} new tokens exceed the context of "
+                f"{limit}. Shorten the prompt, lower --max-tokens or {remedy}."
             )
 
 

@@ -7,23 +7,25 @@ from .placement import Placement, Split, weigh_split
 
 
 def measure_trace(route: ResolvedRoute, trace: Trace, layers: int = 0) -> Placement:
-    """A decoder of `layers` has a product in each. A trace with fewer missed the real work."""
+    """Return the placement that an operator trace shows.
+
+    Each of a decoder's `layers` has at least one matrix product. A trace with fewer products missed
+    the real work, so the placement is then unmeasured.
+    """
     assert route.spec.provider
     name = route.spec.provider.name
-    ours = {name, *route.spec.provider.aliases}
+    names = {name, *route.spec.provider.aliases}
     blank = Placement(name, route.emulated)
     if not trace.operators:
         return blank.unmeasured("the runtime gave no trace of a real step")
     if (products := sum(each.multiply_adds != 0 for each in trace.operators)) < layers:
-        return blank.unmeasured(
-            f"the trace holds only {products} matrix products for {layers} layers"
-        )
+        return blank.unmeasured(f"the trace has {products} matrix products for {layers} layers")
     split = Split([], [])
     for each in trace.operators:
-        there = each.device in ours and each.op not in trace.fallbacks
+        on_device = each.device in names and each.op not in trace.fallbacks
         node = NodeWork(each.op, each.op, each.multiply_adds, each.dtype)
-        (split.on_device if there else split.on_cpu).append(node)
-    # One that ran inside another operator is not in the trace, so its share is unknown.
+        (split.on_device if on_device else split.on_cpu).append(node)
+    # A fallback inside another operator is not in the trace, so its share of the work is unknown.
     for op in trace.fallbacks.keys() - {each.op for each in trace.operators}:
         split.on_cpu.append(NodeWork(op, op, None if trace.fallbacks[op] else 0))
     return weigh_split(blank, split, route)

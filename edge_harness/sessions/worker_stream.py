@@ -13,7 +13,7 @@ from ..worker.wire.messages import Chunk, End
 from ..worker.wire.protocol import MAX_CHUNK_TOKENS, STREAM_WINDOW_CHUNKS, ProtocolError
 from .stream import TokenEvent, TokenStream, Usage
 
-# Each acknowledgement wakes a thread in the worker, which costs the decode loop a moment.
+# Acknowledge in batches: each acknowledgement wakes a worker thread and slows the decode loop.
 _CHUNKS_TO_ACKNOWLEDGE = STREAM_WINDOW_CHUNKS // 2
 
 
@@ -47,7 +47,7 @@ class WorkerStream(TokenStream):
 
     @property
     def token_times(self) -> list[float]:
-        """The worker's stamps keep the true spacing, although it sends tokens in batches."""
+        """The token times from the worker's timestamps, which batched sending does not distort."""
         offset_s = next((first.received_s - first.time_s for first in self._events), 0)
         return [offset_s + event.time_s for event in self._events]
 
@@ -58,9 +58,8 @@ class WorkerStream(TokenStream):
     @property
     def is_paused(self) -> bool:
         """Whether the backend waits for the consumer to catch up."""
-        return (
-            not self.has_ended and len(self._chunks) + self._unacknowledged >= STREAM_WINDOW_CHUNKS
-        )
+        unread = len(self._chunks) + self._unacknowledged
+        return not self.has_ended and unread >= STREAM_WINDOW_CHUNKS
 
     def _usage(self) -> Usage:
         end, round_trip_s = self._end.result()
@@ -105,7 +104,7 @@ class WorkerStream(TokenStream):
         return event
 
     async def cancel(self) -> None:
-        """Deliver nothing more, and wait until the backend says that it has stopped."""
+        """Stop delivering tokens, and wait until the backend confirms that it has stopped."""
         if not self.epoch:
             self.epoch += 1
             self.dropped_tokens += sum(len(tokens) for tokens, _ in self._chunks)
@@ -117,14 +116,14 @@ class WorkerStream(TokenStream):
         self._raise_if_failed()
 
     def receive(self, chunk: Chunk) -> None:
-        """Take a chunk from the worker. This is for the engine, not for consumers."""
+        """Accept a chunk from the worker. Only the engine calls this method."""
         elapsed_s = time.perf_counter() - self.submitted_at
         if self.has_ended:
             self.late_tokens += len(chunk.tokens)
             return
         if chunk.epoch != self.epoch:
             self.dropped_tokens += len(chunk.tokens)
-        elif self.epoch:  # The worker knew of the cancel when it sent these.
+        elif self.epoch:  # The worker sent these tokens after it received the cancel.
             self.late_tokens += len(chunk.tokens)
         elif chunk.tokens:
             # The chunk that ends a stream is sent even when the window is full.

@@ -23,6 +23,8 @@ from .worker_stream import WorkerStream
 
 
 class WorkerEngine(TextEngine):
+    """A text engine whose model runs in a worker process."""
+
     worker: Worker
     loading: Loading
 
@@ -34,10 +36,8 @@ class WorkerEngine(TextEngine):
         self._vocabulary = range(model.architecture.vocabulary)
         self._end_of_text = model.end_of_text()
         self._ids = itertools.count()
-        # An ended stream is kept for as long as someone holds it, to count what comes late.
-        self._streams: weakref.WeakValueDictionary[int, WorkerStream] = (
-            weakref.WeakValueDictionary()
-        )
+        # Keep an ended stream while the caller has a reference to it, to count late tokens.
+        self._streams = weakref.WeakValueDictionary[int, WorkerStream]()
 
     async def load(self, loading: Loading) -> Self:
         """Start the worker, load the model and measure where its warm-up ran."""
@@ -49,11 +49,8 @@ class WorkerEngine(TextEngine):
             undo.push_async_callback(worker.close)
             self.placement = loading.measure(await worker.call(loading.call))
             await worker.memory()  # The worker's own report corrects the reservation.
-        self.versions, worker.on_chunk, self.holds_reservation = (
-            worker.versions,
-            self._deliver,
-            True,
-        )
+        self.versions, self.holds_reservation = worker.versions, True
+        worker.on_chunk = self._deliver
         return self
 
     @property
@@ -89,10 +86,8 @@ class WorkerEngine(TextEngine):
 
     async def close(self) -> None:
         await self.worker.close()
-        self.has_exited, self.holds_reservation = (
-            self.worker.is_gone,
-            self.worker.reservation.is_held,
-        )
+        self.has_exited = self.worker.is_gone
+        self.holds_reservation = self.worker.reservation.is_held
 
     async def _start(self, prompt: Prompt, sampling: Sampling) -> WorkerStream:
         if not (ids := self.tokenizer.encode(prompt)):
@@ -101,11 +96,11 @@ class WorkerEngine(TextEngine):
         if unknown := [token for token in ids if token not in self._vocabulary]:
             raise BadInput(
                 f"Token {unknown[0]} is outside the model's vocabulary of "
-                f"{len(self._vocabulary)}. Check that the tokenizer is the model's own."
+                f"{len(self._vocabulary)}. Check that the tokenizer belongs to this model."
             )
         number, text = next(self._ids), TextStream(self.tokenizer, ids)
         stream = WorkerStream(
-            self.worker, number, ids, sampling.max_tokens, text, self._check_slots_move
+            self.worker, number, ids, sampling.max_tokens, text, self._check_not_starved
         )
         self._streams[number] = stream
         self._unfinished.add(stream)
@@ -113,20 +108,18 @@ class WorkerEngine(TextEngine):
         options = sampling.max_tokens, sampling.temperature, sampling.seed
         try:
             await self.worker.call(Submit(number, 0, ids, stop, *options))
-        except BaseException:  # The caller gets no stream, so nobody else could cancel it.
+        except BaseException:  # The caller gets no stream to cancel, so cancel the request here.
             self.worker.notify(Cancel(number, epoch=1))
             raise
         stream.accepted_s = time.perf_counter() - stream.submitted_at
         return stream
 
-    def _check_slots_move(self) -> None:
-        if (
-            sum(stream.is_paused for stream in self._streams.values())
-            >= self._workload.max_num_seqs
-        ):
+    def _check_not_starved(self) -> None:
+        paused = sum(stream.is_paused for stream in self._streams.values())
+        if paused >= self._workload.max_num_seqs:
             raise BadInput(
                 "This request is queued behind streams that nobody reads. "
-                "Read or cancel those first, or raise --max-num-seqs."
+                "Read or cancel those streams first, or raise --max-num-seqs."
             )
 
     def _deliver(self, chunk: Chunk) -> None:

@@ -80,7 +80,7 @@ def test_a_cell_that_stays_dirty_is_recorded_so_and_fails():
     (record,) = sweeps(ran)
     assert (ran.status, record["outcome"], len(server.requests)) == (3, "failed", 2)
     assert record["window"]["clean"] is False
-    assert record["window"]["reasons"] == ["server: 1 token generated for others"]
+    assert record["window"]["reasons"] == ["server: 1 token generated for other clients"]
 
 
 def test_no_window_is_a_refusal_and_nothing_is_sent():

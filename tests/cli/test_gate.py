@@ -45,7 +45,9 @@ def test_a_clean_window_holds_if_the_command_does(server, code, status, command_
 def test_a_request_during_the_command_spoils_all_but_an_entry(server, options, status):
     ran = gate(server, *options, code=asking(server))
     assert (ran.status, ran.json["command_status"]) == (status, 0)
-    assert ran.json["window"]["reasons"] == ["server: 1 token generated for others"] * bool(status)
+    assert ran.json["window"]["reasons"] == ["server: 1 token generated for other clients"] * bool(
+        status
+    )
     assert ran.json["window"]["entry_only"] == bool(options)
 
 

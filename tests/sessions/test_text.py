@@ -60,7 +60,7 @@ async def test_requests_beyond_the_slots_queue_and_do_not_mix(inject, open_tiny)
     assert streams[2].usage.queued_s > streams[0].usage.ttft_s
 
 
-async def test_a_slow_consumer_holds_back_its_own_request_only(inject, open_tiny):
+async def test_a_slow_consumer_pauses_its_own_request_only(inject, open_tiny):
     inject("chunk_for_each_token")
     async with open_tiny(max_num_seqs=2) as engine:
         unread = await engine.submit("Hello", max_tokens=500, ignore_eos=True)
@@ -78,7 +78,7 @@ async def test_a_request_queued_behind_unread_streams_is_the_callers_fault(injec
         assert len((await unread.finish()).events) == 100
 
 
-async def test_a_worker_that_overruns_the_window_is_retired(inject, open_tiny):
+async def test_a_worker_that_overruns_the_window_is_stopped(inject, open_tiny):
     inject("ignores_the_window")
     async with open_tiny() as engine:
         unread = await engine.submit("Hello", max_tokens=500, ignore_eos=True)

@@ -33,7 +33,7 @@ class OrtBackend(WorkerBackend):
             return None
         return route.refusing(
             "no_exported_graph",
-            "its provider cannot run a decoder that the harness exports.",
+            "this provider cannot run the decoder that the harness exports.",
             "Give an onnxruntime-genai folder that was prepared for this device as --model.",
         )
 
@@ -42,10 +42,9 @@ class OrtBackend(WorkerBackend):
         named = model.weights.prepared_for if isinstance(model.weights, ExportedDecoder) else ()
         for provider, device in sorted(named):
             if provider == own and device != kind.partition("_")[0]:
-                message = (
-                    f"{model.files.name} has {provider} run on {device.upper()}, not on {kind}."
-                )
-                return message, "Choose that --device, or give a folder prepared for this one."
+                problem = f"sets {provider} to run on {device.upper()}, not on {kind}."
+                remedy = f"Choose that device with --device, or give a folder prepared for {kind}."
+                return f"{model.files.name} {problem}", remedy
         return None
 
     def budget(self, job: Job) -> Budget:
@@ -76,5 +75,5 @@ class OrtBackend(WorkerBackend):
 def _uses_genai(plan: Plan) -> bool:
     """Return whether onnxruntime-genai runs the decoder, instead of the harness's own loop."""
     weights = plan.model and plan.model.weights
-    is_vendors = isinstance(weights, ExportedDecoder) and weights.needs_genai
-    return is_vendors or plan.route.settings.genai or not export_target(plan.route)
+    needs_genai = isinstance(weights, ExportedDecoder) and weights.needs_genai
+    return needs_genai or plan.route.settings.genai or not export_target(plan.route)

@@ -29,27 +29,25 @@ _PRECISIONS = {"float32": "fp32", "float16": "fp16", "int4": "int4"}
 
 
 async def prepare_decoder(plan: Plan, route: ResolvedRoute, with_genai: bool) -> Loading:
+    """Export the model if needed, and return how a worker loads the decoder."""
     model, dtype, workload, _ = plan.admission()
-    decoder = await _exported(model, dtype, plan.route)
+    decoder = await _get_decoder(model, dtype, plan.route)
 
     def measure(evidence: Evidence) -> Placement:
         work = [] if with_genai else weigh_nodes(read_graph(decoder.graph), evidence.input_shapes)
         return measure_placement(route, evidence, work)
 
     common, path_to = text_arguments(plan, route), route.python.path_to
-    alone = Job(route, decoder, dtype, replace(workload, max_num_seqs=1), target_of(route))
-    rest = measure, decoder.layout.shares_cache, decoder_budget(alone, growing_cache=True)
+    plain_job = Job(route, decoder, dtype, replace(workload, max_num_seqs=1), target_of(route))
+    rest = measure, decoder.layout.shares_cache, decoder_budget(plain_job, growing_cache=True)
     if with_genai:
-        call = LoadGenai(*common, path_to(decoder.folder), route.uses_cpu_provider)
-        return Loading(("genai-text", "genai-plain"), call, *rest)
-    return Loading(
-        ("ort-text", "ort-plain"),
-        LoadDecoder(*common, path_to(decoder.graph), decoder.layout),
-        *rest,
-    )
+        genai_call = LoadGenai(*common, path_to(decoder.folder), route.uses_cpu_provider)
+        return Loading(("genai-text", "genai-plain"), genai_call, *rest)
+    call = LoadDecoder(*common, path_to(decoder.graph), decoder.layout)
+    return Loading(("ort-text", "ort-plain"), call, *rest)
 
 
-async def _exported(model: Model, dtype: str, route: ResolvedRoute) -> ExportedDecoder:
+async def _get_decoder(model: Model, dtype: str, route: ResolvedRoute) -> ExportedDecoder:
     if not isinstance(model.weights, Checkpoint):
         return model.weights
     target = export_target(route)

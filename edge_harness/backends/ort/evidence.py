@@ -1,4 +1,4 @@
-"""What a runtime recorded of a session, and which of the graph's own nodes it speaks of."""
+"""Match the nodes that ONNX Runtime or VitisAI reports to the nodes of the original graph."""
 
 import re
 
@@ -8,7 +8,8 @@ from ...models.graphs.work import NodeWork, may_be_heavy
 from ...sessions.placement import Split
 from ...worker.wire.evidence import AssignedNode
 
-_NPU_NAMES = ("NPU", "DPU")  # VITIS_EP_CPU is the CPU, though ONNX Runtime credits the provider.
+# VITIS_EP_CPU is left out: it is the CPU, though ONNX Runtime counts it as the provider.
+_NPU_NAMES = ("NPU", "DPU")
 _RENAMED = re.compile(r"(_token_\d+|/[^/]*/?)$")
 
 
@@ -24,7 +25,7 @@ class _ReportedNode(msgspec.Struct, rename="camel"):
 
 
 class VendorReport(msgspec.Struct, rename="camel"):
-    """VitisAI's own account of where it put each node."""
+    """VitisAI's report of the device that runs each node."""
 
     device_stat: list[_DeviceCount]
     node_stat: list[_ReportedNode] = []
@@ -36,7 +37,7 @@ class VendorReport(msgspec.Struct, rename="camel"):
 
 
 def read_vendor_report(document: object) -> VendorReport | None:
-    """Return the report, or None if the document is not one or counts no nodes."""
+    """Parse a VitisAI report. Return None if the document is invalid or counts no nodes."""
     try:
         report = msgspec.convert(document, VendorReport)
     except msgspec.ValidationError:
@@ -44,37 +45,44 @@ def read_vendor_report(document: object) -> VendorReport | None:
     return None if report.npu_share() is None else report
 
 
-def split_by_assignment(work: list[NodeWork], nodes: list[AssignedNode], ours: set[str]) -> Split:
-    """The runtime lists nodes after its first optimisations: some are fused, and some are new."""
+def split_by_assignment(work: list[NodeWork], nodes: list[AssignedNode], names: set[str]) -> Split:
+    """Split the graph's nodes by the provider that ONNX Runtime assigned them to.
+
+    `names` are the names of the route's provider. ONNX Runtime lists nodes after its first
+    optimisations, so some nodes are fused, renamed or new.
+    """
     originals = {node.name for node in work}
-    where = {node.name: node.provider in ours for node in nodes if node.name in originals}
-    strays = []
+    where = {node.name: node.provider in names for node in nodes if node.name in originals}
+    unmatched = []
     for node in nodes:
         name = node.name
         while name not in originals and (shorter := _RENAMED.sub("", name)) != name:
             name = shorter
         if name in originals and name:
-            where.setdefault(name, node.provider in ours)
-        elif node.provider not in ours:
-            strays.append(node.op)
-    return _split(work, where, strays)
+            where.setdefault(name, node.provider in names)
+        elif node.provider not in names:
+            unmatched.append(node.op)
+    return _split(work, where, unmatched)
 
 
 def split_by_report(work: list[NodeWork], report: VendorReport) -> Split:
-    """The report has no names, but a node can be known by a tensor that it makes."""
-    makers = {output: node.name for node in work for output in node.outputs}
-    where, strays = {}, []
+    """Split the graph's nodes by VitisAI's report.
+
+    The report has no node names, so each node is matched by its output tensors.
+    """
+    producers = {output: node.name for node in work for output in node.outputs}
+    where, unmatched = {}, []
     for node in report.node_stat:
-        names = [makers[output] for output in node.output if output in makers]
+        names = [producers[output] for output in node.output if output in producers]
         where.update(dict.fromkeys(names, node.device in _NPU_NAMES))
         if not names and node.device not in _NPU_NAMES:
-            strays.append(node.op_type)
-    return _split(work, where, strays)
+            unmatched.append(node.op_type)
+    return _split(work, where, unmatched)
 
 
-def _split(work: list[NodeWork], where: dict[str, bool], stray_cpu_ops: list[str]) -> Split:
-    # Heavy work on the CPU under an unknown name may be any node that has not been found.
-    if any(map(may_be_heavy, stray_cpu_ops)):
+def _split(work: list[NodeWork], where: dict[str, bool], unmatched_cpu_ops: list[str]) -> Split:
+    # An unmatched heavy CPU node could be any missing heavy node, so count them all as CPU nodes.
+    if any(map(may_be_heavy, unmatched_cpu_ops)):
         where = {node.name: False for node in work if node.multiply_adds != 0} | where
     found = [node for node in work if node.name in where]
     return Split([it for it in found if where[it.name]], [it for it in found if not where[it.name]])

@@ -9,7 +9,6 @@ from pathlib import Path
 
 from ...config.cache import cache_folder
 from ...errors import BadInput, Refused, WorkerError
-from ...models.graphs.graph_file import GraphFile
 from ...models.graphs.rewrite import follow_data_links, read_rewritten
 from ...models.graphs.work import NodeWork, weigh_nodes
 from ...routes.resolve import ResolvedRoute
@@ -26,15 +25,15 @@ class OrtGraphSession(GraphSession):
 
     @contextmanager
     def _load_call(self, threads: int, optimise: bool) -> Iterator[calls.LoadGraph]:
-        route, graph, path = self.route, self.graph, self.route.python.path_to(self.graph.path)
-        compiled = cache_folder() / "compiled" / f"{graph.identity.digest[-16:]}{_suffix(graph)}"
-        source = calls.GraphSource(path, graph.dims)
+        route, graph, path_to = self.route, self.graph, self.route.python.path_to
+        # A provider compiles for one set of shapes, so the shapes are part of the cache key.
+        shapes_key = zlib.crc32(repr(sorted(graph.shapes.items())).encode())
+        compiled = cache_folder() / "compiled" / f"{graph.identity.digest[-16:]}-{shapes_key:08x}"
+        source = calls.GraphSource(path_to(graph.path), graph.dims)
         model, differs = read_rewritten(graph.path, graph.shapes)
         with ExitStack() as stack:
             if differs:
-                source.data_folder = route.python.path_to(
-                    follow_data_links(model, graph.path.parent)
-                )
+                source.data_folder = path_to(follow_data_links(model, graph.path.parent))
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="edge-harness-"))
                 stand_in = Path(folder, "stand-in.onnx")
                 stand_in.write_bytes(model.SerializeToString())
@@ -45,19 +44,18 @@ class OrtGraphSession(GraphSession):
     async def _measure(self) -> Placement:
         self.evidence = await self.link.worker.call(calls.GetEvidence())
         work = self._weigh(self.evidence)
-        seen = measure_placement(self.route, self.evidence, work, self.graph.opset)
-        if seen.fraction is None and any(node.multiply_adds is None for node in work):
-            # A provider hides the shapes inside what it fuses. The plain CPU shows every one.
+        placement = measure_placement(self.route, self.evidence, work, self.graph.opset)
+        if placement.fraction is None and any(node.multiply_adds is None for node in work):
+            # A provider hides the shapes inside fused nodes. An unoptimised CPU run shows them all.
+            on_cpu = self.route.as_reference(on_cpu=True)
             try:
-                async with await self.open(
-                    self.route.as_reference(on_cpu=True), self.graph, optimise=False
-                ) as plain:
+                async with await self.open(on_cpu, self.graph, optimise=False) as plain:
                     assert isinstance(plain, OrtGraphSession)
                     work = self._weigh(plain.evidence)
             except (Refused, WorkerError):
-                return seen
+                return placement
             return measure_placement(self.route, self.evidence, work, self.graph.opset)
-        return seen
+        return placement
 
     def _weigh(self, evidence: Evidence) -> list[NodeWork]:
         model, _ = read_rewritten(self.graph.path, self.graph.shapes)
@@ -66,16 +64,12 @@ class OrtGraphSession(GraphSession):
         return weigh_nodes(model, self.graph.shapes, shapes, Counter(it.name for it in kernels))
 
 
-def _suffix(graph: GraphFile) -> str:
-    """A provider compiles for one set of shapes."""
-    return f"-{zlib.crc32(repr(sorted(graph.shapes.items())).encode()):08x}"
-
-
 def _profile_dir(route: ResolvedRoute) -> str | None:
     if (folder := route.settings.profile_dir) is None:
         return None
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
-        raise BadInput(f"Cannot make --profile-dir {folder} ({error.strerror}).") from None
+        problem = f"Cannot create --profile-dir {folder} ({error.strerror})."
+        raise BadInput(f"{problem} Choose a folder that you can write to.") from None
     return route.python.path_to(folder)

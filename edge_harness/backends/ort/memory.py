@@ -18,7 +18,7 @@ _INT4_PACKING = 0.2  # ONNX Runtime adds a sum beside each scale.
 
 
 def decoder_budget(job: Job, growing_cache: bool = False) -> Budget:
-    """Return the budget of an exported decoder. A checkpoint is sized as its export will be."""
+    """Return the budget of an exported decoder. For a checkpoint, estimate its future export."""
     weights, dtype, workload = job.weights, job.dtype, job.workload
     sizes, context, chunk = weights.architecture, workload.max_model_len, workload.chunk
     weight_bytes = _INT4 if dtype == "int4" else VALUE_BYTES.get(dtype, FLOAT32)
@@ -32,22 +32,22 @@ def decoder_budget(job: Job, growing_cache: bool = False) -> Budget:
         stored, value_bytes = weights.stored_bytes, weights.kv_value_bytes
         logit_rows = chunk if weights.logits_for_every_token else 1
         growing_cache |= not weights.layout.shares_cache
-        copy += weights.graph.stat().st_size  # Weights in this file are held twice as it is parsed.
-    if dtype == "int4":  # The mapped embedding stays, too.
+        # Weights stored inside the graph file are in memory twice while the file is parsed.
+        copy += weights.graph.stat().st_size
+    if dtype == "int4":  # The memory-mapped embedding also stays in memory.
         stored += int(stored * _INT4_PACKING) + embedding
-    # A growing cache is copied at each step, so its past and its present are held together.
+    # A growing KV cache is copied at each step, so the old and new copies exist together.
     caches = workload.max_num_seqs * (2 * SLACK if growing_cache else 1)
-    # Where it was measured, its attention works in tiles and never holds a row of scores.
+    # On the calibrated platform, attention is tiled and never stores the full score matrix.
     is_tiled = job.is_calibrated and not growing_cache
     attention = 0 if is_tiled else attention_bytes(sizes, chunk, context)
-    # The buffers are as long as the context, in sliding layers too.
-    cache = (
-        sizes.kv_bytes_per_token(value_bytes) * context + sizes.linear_layers * sizes.state_bytes
-    )
+    # The KV buffers cover the full context, even in sliding-window layers.
+    per_token = sizes.kv_bytes_per_token(value_bytes)
+    cache = per_token * context + sizes.linear_layers * sizes.state_bytes
     budget = Budget(
-        # A tied embedding is stored once, but the head takes a copy in another order.
+        # A tied embedding is stored once, but the output head makes a reordered copy.
         weights_bytes=stored + (embedding if sizes.tied_embeddings else 0),
-        kv_bytes_per_token=sizes.kv_bytes_per_token(value_bytes),
+        kv_bytes_per_token=per_token,
         kv_bytes=cache * caches,
         activation_bytes=SLACK * (step_bytes(sizes, chunk) + attention),
         logits_bytes=SLACK * logit_rows * sizes.vocabulary * FLOAT32 * workload.max_num_seqs,
@@ -56,6 +56,9 @@ def decoder_budget(job: Job, growing_cache: bool = False) -> Budget:
 
 
 def export_bytes(checkpoint: Checkpoint, dtype: str) -> int:
-    """The builder holds the checkpoint and a float32 graph; quantising takes another copy."""
+    """Return the RAM that an export needs.
+
+    The exporter keeps the checkpoint and a float32 graph in memory. Quantising needs one more copy.
+    """
     copies = 2.5 if dtype == "int4" else 1.5
     return EXPORTER.runtime_reserve + int(checkpoint.bytes_as("float32") * copies)

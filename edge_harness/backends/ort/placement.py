@@ -1,8 +1,9 @@
-"""How much of a graph's work ran on the route's device.
+"""Measure how much of an ONNX graph's work ran on the route's device.
 
-The assignment says which provider took each node, multiply-adds say what each node is worth, and
-the profile of a real run must show that the provider executed. Counting nodes or profile events
-instead would mislead: a provider fuses many nodes into one event, and one MatMul can outweigh all.
+The assignment shows which provider took each node, and multiply-adds give each node's weight. The
+profile of a real run must confirm that the provider executed. Counting nodes or profile events
+would mislead: a provider fuses many nodes into one event, and one MatMul can outweigh all other
+nodes.
 """
 
 from collections import defaultdict
@@ -20,50 +21,49 @@ def measure_placement(
 ) -> Placement:
     provider = route.spec.provider
     assert provider
-    ours, blank = {provider.name, *provider.aliases}, Placement(provider.name, route.emulated)
+    names, blank = {provider.name, *provider.aliases}, Placement(provider.name, route.emulated)
     if not evidence.kernels:
         return blank.unmeasured("the runtime gave no profile of a real run")
-    executed = any(kernel.provider in ours for kernel in evidence.kernels)
+    executed = any(kernel.provider in names for kernel in evidence.kernels)
     nodes, report = evidence.assignment, read_vendor_report(evidence.report)
-    taken = sum(node.provider in ours for node in nodes or ())
+    taken = sum(node.provider in names for node in nodes or ())
     if taken and not executed:
-        return blank.unmeasured(f"it took {taken} nodes, but the profile shows it running none")
+        return blank.unmeasured(f"the provider took {taken} nodes, but ran none of them")
 
-    # A report can outlive the session that wrote it, so it counts only if this one executed.
+    # A report may be cpu_ops from an earlier session, so use it only if the provider ran in this one.
     if report and executed:
         split = split_by_report(work, report)
         if not (split.on_device or split.on_cpu):
-            return replace(
-                blank, fraction=(share := report.npu_share()), basis="nodes", node_fraction=share
-            )
+            share = report.npu_share()
+            return replace(blank, fraction=share, basis="nodes", node_fraction=share)
     elif nodes and work:
         everywhere = taken == len(nodes)
-        split = split_by_assignment(work, nodes, ours)
+        split = split_by_assignment(work, nodes, names)
         if not (split.on_device or split.on_cpu) and (everywhere or not taken):
             split = Split(work, []) if everywhere else Split([], work)
     else:
         split = None
     if split:
-        seen = weigh_split(blank, split, route, opset)
+        placement = weigh_split(blank, split, route, opset)
     else:
-        seen = _by_time(blank, evidence.kernels, ours)
-    if provider.needs_confirmation and seen.fraction and not (report or evidence.submissions):
-        return seen.unmeasured(
-            f"ONNX Runtime credits it with {seen.fraction:.1%} of {seen.basis}, but it can run "
-            "that on the CPU, and neither its own report nor xrt-smi confirms the NPU"
+        placement = _by_time(blank, evidence.kernels, names)
+    if provider.needs_confirmation and placement.fraction and not (report or evidence.submissions):
+        return placement.unmeasured(
+            f"ONNX Runtime assigns {placement.fraction:.1%} of {placement.basis} to the provider, "
+            "which can also use the CPU, and neither its report nor xrt-smi confirms the NPU"
         )
-    return seen
+    return placement
 
 
-def _by_time(blank: Placement, kernels: list[Kernel], ours: set[str]) -> Placement:
+def _by_time(blank: Placement, kernels: list[Kernel], names: set[str]) -> Placement:
     total_s = sum(kernel.seconds for kernel in kernels)
     if not total_s:
-        return blank.unmeasured("the runtime's profile holds no times")
-    device_s = sum(kernel.seconds for kernel in kernels if kernel.provider in ours)
+        return blank.unmeasured("the runtime's profile contains no timings")
+    device_s = sum(kernel.seconds for kernel in kernels if kernel.provider in names)
     by_op: dict[str, list[Kernel]] = defaultdict(list)
     for kernel in kernels:
-        if kernel.provider not in ours:
+        if kernel.provider not in names:
             by_op[kernel.op].append(kernel)
     slowest = sorted(by_op, key=lambda op: -sum(kernel.seconds for kernel in by_op[op]))
-    left = [CpuOp(op, len({kernel.name for kernel in by_op[op]})) for op in slowest]
-    return replace(blank, fraction=device_s / total_s, basis="time", cpu_ops=left)
+    cpu_ops = [CpuOp(op, len({kernel.name for kernel in by_op[op]})) for op in slowest]
+    return replace(blank, fraction=device_s / total_s, basis="time", cpu_ops=cpu_ops)

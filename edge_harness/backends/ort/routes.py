@@ -13,12 +13,16 @@ class OrtRoute(Route):
     modules: tuple[str, ...] = ("onnxruntime", "numpy")
     dtypes: tuple[str, ...] = ("float32", "int4")
     export_target: str | None = None
-    """The exporter's name for the provider. None if the provider cannot run an exported decoder."""
+    """The exporter's name for the provider.
+
+    None if the provider cannot run an exported decoder.
+    """
 
 
 _provider = partial(ProviderSpec, lister="ort.vendors:list_devices")
 CPU_PROVIDER = _provider("CPUExecutionProvider", is_always_present=True)
 _ONNXRUNTIME = "onnxruntime==1.32.0"
+_RYZEN_AI_PROVIDERS = ("RyzenAIExecutionProvider", "RyzenAILightExecutionProvider")
 _CONDA_FOLDERS = ("miniforge3", "miniconda3", "anaconda3", ".conda")
 
 ROUTES = (
@@ -38,12 +42,7 @@ ROUTES = (
         "the Windows ML catalogue, or in a folder given as --provider-dir)",
         provider=_provider(
             "VitisAIExecutionProvider",
-            aliases=(
-                "vitisai",
-                "RyzenAI",
-                "RyzenAIExecutionProvider",
-                "RyzenAILightExecutionProvider",
-            ),
+            aliases=("vitisai", "RyzenAI", *_RYZEN_AI_PROVIDERS),
             needs_confirmation=True,
             float32_runs_as="bf16",
             opsets=range(17, 1000),
@@ -67,7 +66,7 @@ ROUTES = (
         "ort-qnn",
         {"npu": "a16w8"},
         (_ONNXRUNTIME, "onnxruntime-qnn==2.7.0"),
-        beyond_setup="a Snapdragon's NPU driver and an Arm64 Python; elsewhere it is emulated",
+        beyond_setup="a Snapdragon's NPU driver and an Arm64 Python; other hosts emulate the NPU",
         provider=_provider("QNNExecutionProvider", aliases=("QNN",), float32_runs_as="fp16"),
         systems=("Windows", "Linux"),
         vendor=QUALCOMM,
@@ -111,7 +110,7 @@ ROUTES = (
 def export_target(route: ResolvedRoute) -> str | None:
     """Return the exporter's name for the route's provider, or None if it cannot run an export.
 
-    No NPU takes the dynamic shapes of an exported decoder.
+    No NPU supports the dynamic shapes of an exported decoder.
     """
     assert isinstance(route.spec, OrtRoute)
     return None if route.device.kind == "npu" else route.spec.export_target

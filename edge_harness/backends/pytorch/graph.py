@@ -12,10 +12,8 @@ class PyTorchGraphSession(GraphSession):
     service = "torch-graph"
 
     def _load_call(self, threads: int, optimise: bool) -> nullcontext[LoadGraph]:
-        provider, path = (
-            self.route.provider_for_worker(),
-            self.route.python.path_to(self.graph.path),
-        )
+        provider = self.route.provider_for_worker()
+        path = self.route.python.path_to(self.graph.path)
         return nullcontext(LoadTorchGraph(provider, threads, path, self.graph.is_script))
 
     async def _measure(self) -> Placement:

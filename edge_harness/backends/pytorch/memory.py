@@ -11,9 +11,10 @@ _CUDA_LIBRARY_BYTES = 1 << 30
 
 def transformers_budget(job: Job, checkpoint: Checkpoint) -> Budget:
     budget, stored = model_budget(job), checkpoint.stored_bytes
-    # Each step copies the cache into longer tensors, and malloc keeps some of the old ones.
+    # Each step copies the KV cache into longer tensors, and malloc keeps some old tensors.
     budget = replace(budget, activation_bytes=budget.activation_bytes + budget.kv_bytes // 2)
-    # It runs on the mapped file itself, unless it has to convert weights or to fuse experts.
+    # transformers uses the memory-mapped file directly, unless it converts weights or fuses
+    # experts.
     is_as_stored = (job.float_type, budget.weights_bytes) == (checkpoint.dtype, stored)
     copy = 0 if is_as_stored and not checkpoint.architecture.has_experts else stored
     return with_overheads(job, budget, copy, cuda_library_bytes(job))

@@ -25,7 +25,7 @@ class ServerBackend(Backend):
     def resolve(self, spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:
         route = ResolvedRoute(spec, settings, Device("server"))
         if not settings.url:
-            return route.missing("no server was named.", "Give its address as --url.")
+            return route.missing("no server was given.", "Give the server's address as --url.")
         from .discovery import ServerMissing, ServerRoute, find_server
 
         try:

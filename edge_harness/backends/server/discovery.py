@@ -1,4 +1,4 @@
-"""What a server says of itself. Nothing here changes it."""
+"""Find out a server's type, model and limits, using read-only requests."""
 
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,19 +10,21 @@ from ...config.settings import UNNAMED_MODEL, Settings
 from ...routes.resolve import ResolvedRoute
 from .http import KEY_VARIABLE, ask, quoted
 
-_PATIENCE_S = 30.0
+_TIMEOUT_S = 30.0
 _FAMILIES = ("vllm", "llamacpp", "sglang")
 
 
 class ServerMissing(Exception):
-    """Its arguments are a message and a remedy."""
+    """An unusable or unreachable server. The arguments are a message and a remedy."""
 
 
 @dataclass(frozen=True)
 class Server:
+    """A server's address, model and limits. A value that it does not report is None."""
+
     root: URL = field(repr=False)
     api: URL = field(repr=False)
-    """What `completions` is under."""
+    """The base URL of the `completions` endpoint."""
     model: str
     family: str | None = None
     version: str | None = None
@@ -48,15 +50,16 @@ class ServerRoute(ResolvedRoute):
 
 
 def find_server(url: str, settings: Settings) -> Server:
-    root, patience_s = server_root(url), min(settings.start_timeout, _PATIENCE_S)
-    api, listed = _list_models(root, patience_s)
+    """Query the server at `url` and return its description, or raise ServerMissing."""
+    root, timeout_s = server_root(url), min(settings.start_timeout, _TIMEOUT_S)
+    api, listed = _list_models(root, timeout_s)
     model = _choose_model(settings, listed, shown(root))
     card = listed.get(model) or next(iter(listed.values()), {})
     family = card.get("owned_by") if card.get("owned_by") in _FAMILIES else None
 
     page = {"llamacpp": "props", "sglang": "get_server_info"}.get(str(family), "version")
     try:
-        status, facts = ask(under(root, page), patience_s)
+        status, facts = ask(under(root, page), timeout_s)
     except OSError:
         status, facts = 0, None
     facts = facts if status == 200 and isinstance(facts, dict) else {}
@@ -64,52 +67,46 @@ def find_server(url: str, settings: Settings) -> Server:
     per_slot = facts.get("default_generation_settings")
     context = per_slot.get("n_ctx") if isinstance(per_slot, dict) else card.get("max_model_len")
     slots = facts.get("total_slots")
-    return Server(root, api, model, family, version, _count(context), _count(slots))
+    return Server(root, api, model, family, version, _positive_int(context), _positive_int(slots))
 
 
-def _list_models(root: URL, patience_s: float) -> tuple[URL, dict[str, dict[str, Any]]]:
+def _list_models(root: URL, timeout_s: float) -> tuple[URL, dict[str, dict[str, Any]]]:
     address = shown(root)
     for api in (under(root, "v1"), root):  # A gateway's base need not end in /v1.
         try:
-            status, answer = ask(under(api, "models"), patience_s)
+            status, answer = ask(under(api, "models"), timeout_s)
         except OSError as error:
-            raise ServerMissing(
-                f"nothing answers at {address} ({error}).",
-                "Start the server, or correct --url.",
-            ) from None
+            problem = f"nothing answers at {address} ({error})."
+            raise ServerMissing(problem, "Start the server, or correct --url.") from None
         cards = answer.get("data") if isinstance(answer, dict) else None
         if status == 200 and isinstance(cards, list):
             named = [it for it in cards if isinstance(it, dict) and isinstance(it.get("id"), str)]
             return api, {card["id"]: card for card in named}
         problem = f"{address} answers HTTP {status} ({quoted(answer):.200})."
         if status in (401, 403):
-            raise ServerMissing(problem, f"Set {KEY_VARIABLE} to its key.")
+            raise ServerMissing(problem, f"Set {KEY_VARIABLE} to the server's API key.")
         if 300 <= status < 400:
             raise ServerMissing(f"{address} redirects.", "Give the final address as --url.")
         if status >= 500:
-            raise ServerMissing(problem, "Wait until it is ready, or see its log.")
+            raise ServerMissing(problem, "Wait until the server is ready, or check its log.")
     return under(root, "v1"), {}
 
 
 def _choose_model(settings: Settings, listed: dict[str, dict[str, Any]], address: str) -> str:
     asked = settings.model
-    # Beside other routes, --model names their files, which a server may know by another name.
-    is_for_others = len(settings.route) > 1 or "all" in settings.route
-    if asked == UNNAMED_MODEL or (is_for_others and listed and asked not in listed):
+    # With several routes, --model names local files, which the server may list under another name.
+    has_other_routes = len(settings.route) > 1 or "all" in settings.route
+    if asked == UNNAMED_MODEL or (has_other_routes and listed and asked not in listed):
         if not listed:
-            raise ServerMissing(
-                f"{address} lists no model under /v1/models.",
-                "Check --url, or name the model with --model.",
-            )
+            problem = f"{address} lists no model under /v1/models."
+            raise ServerMissing(problem, "Check --url, or name the model with --model.")
         return next(iter(listed))
-    # Others take names that they do not list.
+    # Only vLLM rejects a model name that it does not list.
     if asked not in listed and any(card.get("owned_by") == "vllm" for card in listed.values()):
-        raise ServerMissing(
-            f"{address} does not serve {asked}, only {quoted(', '.join(listed))}.",
-            "Correct --model, or leave it out.",
-        )
+        problem = f"{address} does not serve {asked}, only {quoted(', '.join(listed))}."
+        raise ServerMissing(problem, "Correct --model, or leave it out.")
     return asked
 
 
-def _count(value: object) -> int | None:
+def _positive_int(value: object) -> int | None:
     return value if type(value) is int and value > 0 else None

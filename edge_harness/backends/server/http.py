@@ -14,7 +14,7 @@ from ...errors import BadInput, WorkerError
 from ..threads import in_daemon_thread
 
 KEY_VARIABLE = "OPENAI_API_KEY"
-MOST_BYTES = 16 << 20
+MAX_BYTES = 16 << 20
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
 
@@ -26,27 +26,29 @@ class ServerError(WorkerError):
 
 
 def new_session() -> aiohttp.ClientSession:
-    """With no limit on connections, since a queue in the client would be timed as the server's.
+    """Return an HTTP session that neither limits nor reuses connections.
 
-    None is reused: a server may close an idle one just as a request goes out on it.
+    With a limit, time spent queued in the client would be measured as server latency. With reuse, a
+    server could close an idle connection just as a request is sent on it.
     """
     connector = aiohttp.TCPConnector(limit=0, force_close=True)
     return aiohttp.ClientSession(connector=connector, timeout=aiohttp.ClientTimeout())
 
 
 async def read_bounded(response: aiohttp.ClientResponse) -> bytes:
+    """Read the response body. Raise ClientPayloadError if it is larger than MAX_BYTES."""
     body = bytearray()
     async for part in response.content.iter_any():
         body += part
-        if len(body) > MOST_BYTES:
-            raise aiohttp.ClientPayloadError(f"the answer is over {MOST_BYTES >> 20} MiB")
+        if len(body) > MAX_BYTES:
+            raise aiohttp.ClientPayloadError(f"the response is over {MAX_BYTES >> 20} MiB")
     return bytes(body)
 
 
 def describe_failure(error: BaseException) -> str:
-    if isinstance(error, aiohttp.ClientResponseError):  # Its own text has the whole address.
-        return quoted(f"the answer is not HTTP: {error.message:.100}")
-    return quoted(str(error) or "no answer in time")
+    if isinstance(error, aiohttp.ClientResponseError):  # str(error) would show the full URL.
+        return quoted(f"the response is not HTTP: {error.message:.100}")
+    return quoted(str(error) or "the request timed out")
 
 
 async def fetch(
@@ -77,7 +79,10 @@ def ask(url: URL, timeout_s: float, body: object = None) -> tuple[int, Any]:
 
 
 def credentials(target: URL, server: URL | None) -> dict[str, str]:
-    """The key is for the server under test alone. A password in the address takes its place."""
+    """Return the Authorization header for a request to `target`, if one applies.
+
+    The API key is sent only to `server`. A user or password in the URL replaces the key.
+    """
     if target.user or target.password:
         pair = f"{target.user or ''}:{target.password or ''}".encode()
         return {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
@@ -85,22 +90,27 @@ def credentials(target: URL, server: URL | None) -> dict[str, str]:
     if not key or server is None or _origin(target) != _origin(server):
         return {}
     if not (key.isascii() and key.isprintable()):
-        raise BadInput(f"{KEY_VARIABLE} has a character that no key has. Set it again.")
+        raise BadInput(f"{KEY_VARIABLE} has an invalid character. Use only printable ASCII.")
     return {"Authorization": f"Bearer {key}"}
 
 
-def quoted(said: object) -> str:
-    """A server's words, fit for a message. Some servers repeat the key that they reject."""
-    if isinstance(said, dict):
-        said = next((said[key] for key in ("error", "message", "detail") if said.get(key)), "")
-        return quoted(said)
-    text, key = str(said or ""), os.environ.get(KEY_VARIABLE, "").strip()
+def quoted(message: object) -> str:
+    """Return a server's message as one short, printable line.
+
+    The API key is hidden, because some servers repeat a key that they reject.
+    """
+    if isinstance(message, dict):
+        message = next(
+            (message[key] for key in ("error", "message", "detail") if message.get(key)), ""
+        )
+        return quoted(message)
+    text, key = str(message or ""), os.environ.get(KEY_VARIABLE, "").strip()
     text = " ".join((text.replace(key, HIDDEN) if key else text).split())
     return "".join(filter(str.isprintable, text[:400]))
 
 
 def as_json(body: bytes) -> Any:
-    """Or as text, where it is not JSON."""
+    """Parse the body as JSON. Return it as text if it is not JSON."""
     try:
         return json.loads(body)
     except (ValueError, RecursionError):

@@ -1,4 +1,4 @@
-"""A server's load, from its Prometheus page: vLLM's, llama.cpp's or SGLang's."""
+"""Read the load of a vLLM, llama.cpp or SGLang server from its Prometheus page."""
 
 import math
 import re
@@ -40,14 +40,14 @@ _NAMES = {
     },
 }
 _GAUGES = ("running", "waiting")
-# vLLM's page has 66 kB, and the library's parser is slow: it gets only the lines that matter.
+# vLLM's page is 66 kB and the Prometheus parser is slow, so only the needed lines are parsed.
 # Some exporters write "_" for the ":" in a name.
 _ANY_NAME = "|".join(f"{family}[:_](?:{'|'.join(names)})" for family, names in _NAMES.items())
 _LINE = re.compile(rf"\n[ \t]*((?:{_ANY_NAME})[{{ \t][^\r\n]*)")
 
 
 class UnknownMetrics(ActivityUnreadable, BadInput):
-    """The page is not that of a server whose gauges are known."""
+    """A metrics page that has none of the known gauges."""
 
     code = BadInput.code
 
@@ -65,6 +65,7 @@ class MetricsPage:
             self._url = under(self._root, "metrics")
 
     async def read(self, timeout_s: float = 10.0) -> Activity:
+        """Fetch and parse the page, or raise ActivityUnreadable."""
         url, address = self._url, shown(self._url)
         try:
             status, page = await fetch(url, timeout_s, key_for=self._root)
@@ -76,8 +77,8 @@ class MetricsPage:
         except OSError as error:
             raise ActivityUnreadable(
                 f"{address} cannot be read ({error})",
-                "llama-server needs --metrics and SGLang --enable-metrics; if the page is "
-                "elsewhere, give it as --metrics-url.",
+                "Start llama-server with --metrics, or SGLang with --enable-metrics. If the page "
+                "has another address, give it as --metrics-url.",
             ) from None
         return parse_load(page.decode(errors="replace"), address)
 
@@ -92,10 +93,11 @@ def parse_load(page: str, source: str = "The metrics page") -> Activity:
             family, meaning, labels, count = _read_line(line)
             if meaning == "accepted_by_position":
                 by_position[int(labels["position"])] += count
-            elif not (meaning in _GAUGES and labels.get("priority")):  # SGLang's parts of a total.
+            # SGLang also lists each gauge by priority. Skip those lines, so nothing counts twice.
+            elif not (meaning in _GAUGES and labels.get("priority")):
                 totals[meaning] += count
         except (ValueError, LookupError):
-            raise ActivityUnreadable(f"{source} has a line that is no count: {line:.200}") from None
+            raise ActivityUnreadable(f"{source} has an invalid count: {line:.200}") from None
         families.add(family)
     if "running" not in totals:
         raise UnknownMetrics(

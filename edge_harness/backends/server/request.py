@@ -1,4 +1,4 @@
-"""Ask for a completion in the most exact form that the server takes."""
+"""Send a completion request in the most exact form that the server accepts."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -14,7 +14,8 @@ from .http import KEY_VARIABLE, as_json, credentials, new_session, quoted, read_
 from .streaming.events import BrokenStream
 from .tokenizer import ServerTokenizer
 
-# Counts or ids with each chunk; and no penalty, since a server's default one is not greedy.
+# Ask for token counts or ids in each chunk. Turn off the repetition penalty, because a server's
+# default penalty changes greedy output.
 _EXTENSIONS: dict[str | None, dict[str, object]] = {
     "vllm": {"return_token_ids": True, "repetition_penalty": 1.0},
     "llamacpp": {"timings_per_token": True, "repeat_penalty": 1.0},
@@ -27,6 +28,8 @@ _NOT_UNDERSTOOD = (400, 404, 405, 415, 422, 501)
 
 
 class Requester:
+    """A sender of streaming requests, which remembers what the server accepts."""
+
     def __init__(self, server: Server, tokenizer: ServerTokenizer) -> None:
         self._server, self._tokenizer = server, tokenizer
         self._headers = {"Content-Type": "application/json", **credentials(server.api, server.api)}
@@ -37,7 +40,11 @@ class Requester:
     async def stream(
         self, prompt: Prompt, options: dict[str, Any], on_send: Callable[[], None]
     ) -> aiohttp.ClientResponse:
-        """What an unknown server turns out not to take is left out, then and afterwards."""
+        """Send a streaming request and return the response, or raise BrokenStream.
+
+        If a server of unknown type rejects an option or a form of prompt, retry without it, and
+        leave it out of later requests too.
+        """
         options = {
             "stream": True,
             "stream_options": {"include_usage": True},
@@ -47,7 +54,7 @@ class Requester:
         forms = list(_FORMS[_FORMS.index(self._form) :])
         first_refusal = None
         while True:
-            path, body = self._in_form(prompt, forms[0])
+            path, body = self._build_request(prompt, forms[0])
             body |= {key: value for key, value in options.items() if key not in self._rejected}
             response = await self._post(under(self._server.api, path), body, on_send)
             if response.status == 200:
@@ -82,7 +89,7 @@ class Requester:
     async def close(self) -> None:
         await self._session.close()
 
-    def _in_form(self, prompt: Prompt, form: str) -> tuple[str, dict[str, Any]]:
+    def _build_request(self, prompt: Prompt, form: str) -> tuple[str, dict[str, Any]]:
         source = as_source(prompt)
         if source is None:
             ids: Sequence[Any] = prompt
@@ -98,12 +105,12 @@ class Requester:
 
 async def _describe_refusal(response: aiohttp.ClientResponse) -> str:
     async with response:
-        words = quoted(as_json(await read_bounded(response)))
+        message = quoted(as_json(await read_bounded(response)))
     remedy = f" Set {KEY_VARIABLE} to the server's key." if response.status in (401, 403) else ""
-    return f"HTTP {response.status} ({words}).{remedy}"
+    return f"HTTP {response.status} ({message}).{remedy}"
 
 
 async def _as_stream(response: aiohttp.ClientResponse) -> aiohttp.ClientResponse:
     if response.content_type in ("application/json", "text/html"):
-        raise BrokenStream(f"it did not stream, but answered {await _describe_refusal(response)}")
+        raise BrokenStream(f"the response is not a stream: {await _describe_refusal(response)}")
     return response

@@ -25,6 +25,8 @@ log = logging.getLogger(__name__)
 
 
 class ServerEngine(TextEngine):
+    """A text engine that sends its requests to a server."""
+
     def __init__(self, plan: Plan, server: Server, tokenizer: ServerTokenizer) -> None:
         settings = plan.route.settings
         context = min(filter(None, [server.context, settings.max_model_len]), default=None)
@@ -32,10 +34,11 @@ class ServerEngine(TextEngine):
         self.server, self.versions = server, plan.route.versions
         self.bars_end_of_text = self._is_llama_cpp = server.family == "llamacpp"
         if self._is_llama_cpp and plan.dtype == "float32":
-            self.precision = "float16"  # That is its KV cache by default, and it does not say.
+            # llama.cpp's KV cache is float16 by default, and the server does not report its type.
+            self.precision = "float16"
         self._counter = TrafficCounter()
         self.observers = {self._counter.add}
-        """Each is called as a request starts."""
+        """Callbacks that receive each request's stream when the request starts."""
         self.metrics = MetricsPage(settings.url, settings.metrics_url)
         self._requester = Requester(server, tokenizer)
         self._is_open = True
@@ -71,7 +74,10 @@ class ServerEngine(TextEngine):
         return await self.metrics.read()
 
     async def greedy_ids(self, prompt: list[int], count: int) -> list[int] | None:
-        """Ask llama.cpp's own endpoint, because its streams drop the ids of partial characters."""
+        """Return greedy token ids from llama.cpp's /completion endpoint, or None.
+
+        llama.cpp's streams leave out the ids of tokens that are part of a character.
+        """
         if not self._is_llama_cpp:
             return None
         body = {"model": self.server.model, "prompt": list(prompt), "n_predict": count}
@@ -80,38 +86,45 @@ class ServerEngine(TextEngine):
         try:
             status, data = await fetch(url, timeout_s, body, key_for=url)
         except OSError as error:
-            raise ServerError(f"/completion failed: {error}") from None
+            raise ServerError(f"The request to the server's /completion failed: {error}") from None
         answer = as_json(data)
         if status != 200:
             log.info("/completion: HTTP %d (%s)", status, quoted(answer))
         ids = answer.get("tokens") if isinstance(answer, dict) else None
-        is_whole = isinstance(ids, list) and [type(token) for token in ids] == [int] * count
-        return ids if is_whole else None
+        is_complete = isinstance(ids, list) and [type(token) for token in ids] == [int] * count
+        return ids if is_complete else None
+
+    async def cancel_unfinished(self) -> None:
+        # Cancel all at once, or the server starts a queued request each time a slot is freed.
+        await asyncio.gather(*(stream.cancel() for stream in self._unfinished))
 
     async def close(self) -> None:
-        await self.cancel_unfinished()
         self._is_open = False
+        await self.cancel_unfinished()
         await self._requester.close()
 
     async def _start(self, prompt: Prompt, sampling: Sampling) -> ServerStream:
-        """Send text and chats as they are, so that the server applies its own template."""
+        """Start a request.
+
+        Text and chats are sent unchanged, so the server applies its template.
+        """
         if not self._is_open:
-            raise ServerError(f"{self.route.name}: the engine is closed.")
+            raise ServerError(f"{self.route.name}: the engine is closed. Open a new one.")
         source, max_tokens = as_source(prompt), sampling.max_tokens
         options: dict[str, Any] = {"max_tokens": max_tokens, "temperature": sampling.temperature}
         if sampling.seed is not None:
             options["seed"] = sampling.seed
         if sampling.ignore_eos:
             options["ignore_eos"] = True
-        if sampling.with_ids and self._is_llama_cpp:  # It gives ids only with probabilities.
+        # llama.cpp returns token ids only together with log probabilities.
+        if sampling.with_ids and self._is_llama_cpp:
             is_chat = not isinstance(source, str | None)
             options |= {"logprobs": True, "top_logprobs": 1} if is_chat else {"logprobs": 1}
         ids = self.tokenizer.encode(prompt) if source is None and self.tokenizer.is_exact else []
         self._check_fits(ids, max_tokens)
         send = partial(self._requester.stream, prompt, options)
-        stream = ServerStream(
-            self.route.name, send, ids, max_tokens, self.route.settings.call_timeout
-        )
+        timeout_s = self.route.settings.call_timeout
+        stream = ServerStream(self.route.name, send, ids, max_tokens, timeout_s)
         self._unfinished.add(stream)
         stream.task.add_done_callback(lambda _: self._unfinished.discard(stream))
         for observer in self.observers:

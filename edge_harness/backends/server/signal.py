@@ -1,4 +1,4 @@
-"""Requests to a server that are not ours, from its gauges and its counters."""
+"""Detect other clients' requests to a server, from its gauges and counters."""
 
 import asyncio
 import time
@@ -14,30 +14,34 @@ from .metrics import MetricsPage
 from .session import ServerEngine
 from .traffic import Traffic, TrafficCounter
 
-_SECOND_LOOKS_S = (0.05, 0.25, 0.5)  # A page can trail our own requests by a moment.
+_RETRY_DELAYS_S = (0.05, 0.25, 0.5)  # The metrics can lag behind the harness's requests.
 _SGLANG_STALE_S = 35.0
-_PATIENCE_S, _PATIENCE_UNDER_LOAD_S = 10.0, 120.0  # llama.cpp answers between two prefill steps.
+_TIMEOUT_S, _TIMEOUT_UNDER_LOAD_S = 10.0, 120.0  # llama.cpp answers only between prefill steps.
 
 
 @dataclass(frozen=True)
 class _Reading:
     load: Activity
-    ours: Traffic
-    """Just after the page came."""
-    our_requests: int
-    """The most that can have been there while the page was made."""
+    own: Traffic
+    """The harness's own traffic, just after the page arrived."""
+    own_requests: int
+    """The most requests that the harness can have had in flight while the page was read."""
 
 
 class ServerSignal(Signal):
-    """The gauges show a request that is there. The counters show one that came and went."""
+    """The gate's signal for other clients of a server.
+
+    The gauges show requests that are in flight. The counters also show requests that started and
+    ended between two polls.
+    """
 
     def __init__(self, url: str | None, metrics_url: str | None = None) -> None:
         if not (url or metrics_url):
             raise Unreadable("neither --url nor --metrics-url was given")
-        self._ours = TrafficCounter()
+        self._own = TrafficCounter()
         self._page = MetricsPage(url, metrics_url)
-        self._lately: deque[tuple[float, int]] = deque()
-        self._at_rest = self._last = self._read()
+        self._recent: deque[tuple[float, int]] = deque()
+        self._last_idle = self._last = self._read()
 
     @property
     def activity(self) -> Activity:
@@ -45,88 +49,93 @@ class ServerSignal(Signal):
 
     def count_as_ours(self, session: Session) -> None:
         if isinstance(session, ServerEngine):
-            session.observers.add(self._ours.add)
+            session.observers.add(self._own.add)
 
     def gaps(self) -> dict[str, str]:
-        # SGLang shows a counter only once it has counted.
+        # SGLang shows a counter only after its first increase.
         if self.activity.generated is not None or self.activity.is_lazy:
             return {}
-        return {"server counters": "the page has none, so a request between two polls goes unseen"}
+        return {"server counters": "the page has no counters, so requests between polls are missed"}
 
     def sample(self) -> list[str]:
         try:
             now = self._read()
-            for pause_s in _SECOND_LOOKS_S:
-                if now.ours.started == self._at_rest.ours.started or not self._may_trail(now):
+            for pause_s in _RETRY_DELAYS_S:
+                if now.own.started == self._last_idle.own.started or not self._may_lag(now):
                     break
                 time.sleep(pause_s)
                 now = self._read()
         except ActivityUnreadable as error:
             raise Unreadable(error.problem) from None
         complaints = [*self._from_gauges(now), *self._from_counters(now)]
-        if ours_since := self._our_requests_since(now):
-            self._lately.append((time.monotonic(), ours_since))
-        while self._lately and self._lately[0][0] < time.monotonic() - _SGLANG_STALE_S:
-            self._lately.popleft()
+        if own_since := self._own_requests_since(now):
+            self._recent.append((time.monotonic(), own_since))
+        while self._recent and self._recent[0][0] < time.monotonic() - _SGLANG_STALE_S:
+            self._recent.popleft()
         self._last = now
-        if not now.our_requests:
-            self._at_rest = now
+        if not now.own_requests:
+            self._last_idle = now
         return complaints
 
     def _read(self) -> _Reading:
-        before = self._ours.total
-        reading = self._page.read(_PATIENCE_UNDER_LOAD_S if before.in_flight else _PATIENCE_S)
-        # In a thread of its own, because the caller's thread may be running an event loop.
-        load, after = in_daemon_thread(lambda: asyncio.run(reading)).result(), self._ours.total
+        before = self._own.total
+        reading = self._page.read(_TIMEOUT_UNDER_LOAD_S if before.in_flight else _TIMEOUT_S)
+        # Use a new thread, because the caller's thread may be running an event loop.
+        load, after = in_daemon_thread(lambda: asyncio.run(reading)).result(), self._own.total
         return _Reading(load, after, before.in_flight + after.started - before.started)
 
-    def _our_requests_since(self, now: _Reading) -> int:
-        return self._last.ours.in_flight + now.ours.started - self._last.ours.started
+    def _own_requests_since(self, now: _Reading) -> int:
+        return self._last.own.in_flight + now.own.started - self._last.own.started
 
-    def _may_trail(self, now: _Reading) -> bool:
+    def _may_lag(self, now: _Reading) -> bool:
         return bool(self._from_gauges(now) or self._from_counters(now) or self._uncounted(now))
 
     def _from_gauges(self, now: _Reading) -> list[str]:
-        load, ours = now.load, now.our_requests
-        if load.is_lazy:  # Its gauges can keep their last values for half a minute.
-            ours = max(self._our_requests_since(now), *(count for _, count in self._lately), 0)
-        if load.requests <= ours:
+        load, own = now.load, now.own_requests
+        if load.is_lazy:  # SGLang's gauges can keep old values for half a minute.
+            own = max(self._own_requests_since(now), *(count for _, count in self._recent), 0)
+        if load.requests <= own:
             return []
-        among = f", of which {ours} ours" if ours else ""
+        among = f", of which the harness sent {own}" if own else ""
         return [f"{load.running} running, {load.waiting} waiting{among}"]
 
     def _from_counters(self, now: _Reading) -> list[str]:
-        """Since we last had no request there. One of ours that is running counts in full."""
-        then = self._at_rest
-        if fallen := now.load.fell_since(self._last.load):
-            return [f"its counters fell ({', '.join(fallen)}), as at a restart"]
-        made, read, steps = (
+        """Return the signs of other clients in the counters, since the harness was last idle.
+
+        A running request of the harness counts as its full `max_tokens`.
+        """
+        then = self._last_idle
+        if decreased := now.load.fell_since(self._last.load):
+            return [
+                f"counters decreased ({', '.join(decreased)}), so the server may have restarted"
+            ]
+        generated, prefilled, steps = (
             now.load.gain_since(then.load, counter) or 0
             for counter in ("generated", "prompt_tokens", "steps")
         )
-        if (extra := made - (now.ours.most_tokens - then.ours.most_tokens)) > 0:
-            return [f"{_count(extra, 'token')} generated for others"]
-        extra = read - (now.ours.prompt_tokens - then.ours.prompt_tokens)
+        if (extra := generated - (now.own.most_tokens - then.own.most_tokens)) > 0:
+            return [f"{_count(extra, 'token')} generated for other clients"]
+        extra = prefilled - (now.own.prompt_tokens - then.own.prompt_tokens)
         if extra > 0 and self._is_settled(now):
-            return [f"{_count(extra, 'prompt token')} read for others"]
-        if steps and now.ours.started == then.ours.started:
-            return [f"{_count(steps, 'decode step')} for others"]
+            return [f"{_count(extra, 'prompt token')} processed for other clients"]
+        if steps and now.own.started == then.own.started:
+            return [f"{_count(steps, 'decode step')} for other clients"]
         if missing := self._uncounted(now):
             return [
-                f"its counter misses {_count(missing, 'token')} of ours, so it can hide others'; "
-                "the page must be that of the server at --url, and not cached"
+                f"the counter misses {_count(missing, 'token')} of the harness, so it may miss "
+                "other clients too; the page must belong to the server at --url and not be cached"
             ]
         return []
 
     def _is_settled(self, now: _Reading) -> bool:
-        """Whether we know exactly what the server has done for us."""
-        return not now.our_requests and now.ours.abandoned == self._at_rest.ours.abandoned
+        """Return whether the harness knows exactly how much work its own requests caused."""
+        return not now.own_requests and now.own.abandoned == self._last_idle.own.abandoned
 
     def _uncounted(self, now: _Reading) -> int:
-        made = now.load.gain_since(self._at_rest.load, "generated") or 0
+        generated = now.load.gain_since(self._last_idle.load, "generated") or 0
         if self.gaps() or not self._is_settled(now):
             return 0
-        return max(0, now.ours.finished_tokens - self._at_rest.ours.finished_tokens - made)
+        return max(0, now.own.finished_tokens - self._last_idle.own.finished_tokens - generated)
 
 
 def _count(number: int, noun: str) -> str:

@@ -20,23 +20,24 @@ _WORD = re.compile(r"\s*\w+|\s*\S|\s+")
 
 
 class _NoChatTemplate(ServerError):
-    """The served model is a base model."""
+    """The served model has no chat template, because it is a base model."""
 
 
 class Encoded(list[int]):
-    """Ids that remember their text or chat, for a server that takes no ids."""
+    """Token ids with their source text or chat, for a server that does not accept ids."""
 
     source: str | Chat
 
 
 class ServerTokenizer:
-    def __init__(self, codec: "Tokenizer | _RemoteTokenizer | _Words", origin: str) -> None:
+    def __init__(self, codec: "Tokenizer | _RemoteTokenizer | _WordTokenizer", origin: str) -> None:
         self._codec, self.origin = codec, origin
-        self.is_exact = not isinstance(codec, _Words)
-        """False if words stand in for tokens. Prompts then go as text."""
+        self.is_exact = not isinstance(codec, _WordTokenizer)
+        """False if words are counted as tokens. Prompts are then sent as text."""
 
     @classmethod
     def find(cls, server: Server, settings: Settings) -> "ServerTokenizer":
+        """Return the first that works: --tokenizer, the server's, local files, or words."""
         if settings.tokenizer:
             return cls(_from_files(settings.tokenizer), settings.tokenizer)
         with suppress(HarnessError):
@@ -47,17 +48,21 @@ class ServerTokenizer:
         for name in filter(None, [settings.reference, local]):
             with suppress(HarnessError):
                 return cls(_from_files(name), name)
-        return cls(_Words(), "words")
+        return cls(_WordTokenizer(), "words")
 
     def encode(self, prompt: Prompt) -> list[int]:
-        """With the server's own tokenizer, this blocks for a request: not while timing others."""
+        """Return the prompt's token ids.
+
+        The server's tokenizer makes a blocking request, so do not call this while other requests
+        are being timed.
+        """
         source = as_source(prompt)
         if source is None:
             return [token for token in prompt if isinstance(token, int)]
         try:
             ids = Encoded(self._codec.encode(source))
         except _NoChatTemplate:
-            return self.encode(jinja2.Template(PLAIN_CHAT).render(messages=source))  # A base model.
+            return self.encode(jinja2.Template(PLAIN_CHAT).render(messages=source))
         ids.source = source
         return ids
 
@@ -70,10 +75,10 @@ def _from_files(name: str) -> Tokenizer:
 
 
 class _RemoteTokenizer:
-    """The `/tokenize` of vLLM and SGLang, or llama.cpp's."""
+    """A tokenizer that calls the `/tokenize` endpoint of vLLM, SGLang or llama.cpp."""
 
-    def __init__(self, server: Server, patience_s: float) -> None:
-        self._server, self._patience_s = server, patience_s
+    def __init__(self, server: Server, timeout_s: float) -> None:
+        self._server, self._timeout_s = server, timeout_s
         self._is_llama = server.family == "llamacpp"
 
     def encode(self, prompt: str | Chat) -> list[int]:
@@ -84,10 +89,10 @@ class _RemoteTokenizer:
         else:
             if not is_text:
                 prompt = self._ask("apply-template", {"messages": prompt}, str, "prompt")
-            # It strips a template's own start token, and adds one here.
+            # llama.cpp removes the start token from a rendered template, and adds it back here.
             ids = self._ask("tokenize", {"content": prompt, "add_special": True}, list, "tokens")
         if not all(type(token) is int for token in ids):
-            raise ServerError("The server's /tokenize gave no ids. Name a --tokenizer.")
+            raise ServerError("The server's /tokenize returned no ids. Give --tokenizer.")
         return list(ids)
 
     def decode(self, ids: Sequence[int]) -> str:
@@ -96,21 +101,24 @@ class _RemoteTokenizer:
     def _ask(self, path: str, body: dict[str, Any], kind: type, *keys: str) -> Any:
         url = under(self._server.root, path)
         try:
-            status, answer = ask(url, self._patience_s, {"model": self._server.model, **body})
+            status, answer = ask(url, self._timeout_s, {"model": self._server.model, **body})
         except OSError as error:
             status, answer = 0, str(error)
         for key in keys if status == 200 and isinstance(answer, dict) else ():
             if isinstance(answer.get(key), kind):
                 return answer[key]
-        # Servers give this refusal no code of its own.
+        # Servers have no error code for a missing chat template, so check the message.
         is_base_model = "messages" in body and "chat template" in quoted(answer)
         raise (_NoChatTemplate if is_base_model else ServerError)(
-            f"The server's /{path} failed ({quoted(answer)}). Name a --tokenizer."
+            f"The server's /{path} failed ({quoted(answer)}). Give a tokenizer with --tokenizer."
         )
 
 
-class _Words:
-    """A word or a mark is at least one token, nearly always, so lengths come out no shorter."""
+class _WordTokenizer:
+    """A fallback that counts each word or punctuation mark as one token.
+
+    A real tokenizer nearly always gives at least as many tokens, so prompts are not too short.
+    """
 
     def __init__(self) -> None:
         self._ids: dict[str, int] = {}

@@ -1,4 +1,4 @@
-"""Count our own requests to a server, to tell them from the load of other clients."""
+"""Count the harness's requests to a server, to tell them from other clients' load."""
 
 from dataclasses import dataclass
 
@@ -7,18 +7,18 @@ from .streaming.stream import ServerStream
 
 @dataclass(frozen=True)
 class Traffic:
-    """Our requests so far. It is immutable, because the gate's thread reads it."""
+    """The harness's requests so far. Immutable, because the gate's thread reads the counts."""
 
     started: int = 0
     in_flight: int = 0
     abandoned: int = 0
-    """Requests that were cancelled or failed. The server may have made more tokens than came."""
+    """Cancelled or failed requests. The server may have generated more tokens than arrived."""
     tokens: int = 0
     """All the tokens that have arrived."""
     finished_tokens: int = 0
     """The tokens of the requests that ran to their end."""
     most_tokens: int = 0
-    """The most that the server can have generated for us. An unfinished request counts in full."""
+    """An upper bound on the generated tokens. An unfinished request counts as its `max_tokens`."""
     prompt_tokens: int = 0
     """The prompt tokens of the ended requests, as the server counts them."""
 
@@ -26,24 +26,23 @@ class Traffic:
 class TrafficCounter:
     def __init__(self) -> None:
         self.total = Traffic()
-        """It leaves out the tokens of the requests in flight."""
+        """The totals. `tokens` leaves out the requests that are in flight."""
 
     def add(self, stream: ServerStream) -> None:
         self._increase(started=1, in_flight=1, most_tokens=stream.max_tokens)
-        stream.task.add_done_callback(lambda _: self._note_end(stream))
+        stream.task.add_done_callback(lambda _: self._count_end(stream))
 
-    def _note_end(self, stream: ServerStream) -> None:
-        finished = stream.usage.completion_tokens if stream.is_whole else 0
+    def _count_end(self, stream: ServerStream) -> None:
+        finished = stream.usage.completion_tokens if stream.is_complete else 0
         self._increase(
             in_flight=-1,
-            abandoned=not stream.is_whole,
+            abandoned=not stream.is_complete,
             tokens=finished or stream.transcript.live_tokens,
             finished_tokens=finished,
-            most_tokens=finished - stream.max_tokens if stream.is_whole else 0,
+            most_tokens=finished - stream.max_tokens if stream.is_complete else 0,
             prompt_tokens=stream.prefilled_tokens or len(stream.prompt_ids),
         )
 
     def _increase(self, **steps: int) -> None:
-        self.total = Traffic(
-            **{name: count + steps.get(name, 0) for name, count in vars(self.total).items()}
-        )
+        counts = {name: count + steps.get(name, 0) for name, count in vars(self.total).items()}
+        self.total = Traffic(**counts)

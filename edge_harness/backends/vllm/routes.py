@@ -25,7 +25,7 @@ _VLLM_CUDA = Route(
         "compressed-tensors": 7.5,
         "fp8": 8.0,
         "mxfp4": 8.0,
-        "nvfp4": 7.5,  # Before 10.0, its weights are unpacked at each step.
+        "nvfp4": 7.5,  # Below compute capability 10.0, weights are unpacked at each step.
     },
     features=ENGINE_FEATURES,
     uv_options=("--torch-backend=auto",),

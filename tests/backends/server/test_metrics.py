@@ -45,7 +45,7 @@ def test_a_busy_page(family, page):
     assert (load.is_lazy, load.running, load.waiting) == (family == "sglang", 2, 3)
 
 
-def test_counters_show_what_came_and_went():
+def test_counters_show_requests_between_two_readings():
     before, after = parse_load(vllm_page()), parse_load(vllm_page(generated=348, drafts=8))
     seen = after.speculation_since(before)
 
@@ -72,8 +72,8 @@ def test_a_restart_shows_as_counters_that_fell():
 
 
 @pytest.mark.parametrize("value", ["NaN", "+Inf", "-1", "many", ""])
-def test_a_figure_that_is_no_count_is_never_idle(value):
-    with pytest.raises(ActivityUnreadable, match="no count"):
+def test_an_invalid_count_is_never_read_as_idle(value):
+    with pytest.raises(ActivityUnreadable, match="invalid count"):
         parse_load(IDLE.replace("running 0", f"running {value}"))
 
 

@@ -35,7 +35,7 @@ def test_run_needs_only_an_address(suffix):
     assert ran.json["placement"] is None
 
 
-async def test_times_are_taken_as_chunks_come_not_as_they_are_read():
+async def test_times_are_taken_as_chunks_arrive_not_as_they_are_read():
     async with served("role_null", first_token_s=0.2, tok_s=200, chunk_tokens=4) as (_, engine):
         stream = await engine.submit(CHAT, max_tokens=16)
         await asyncio.wait([stream.task])

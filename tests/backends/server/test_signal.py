@@ -36,12 +36,15 @@ def watch(server):
     [
         (vllm_page(), []),
         (vllm_page(running=2, waiting=3), ["2 running, 3 waiting"]),
-        (vllm_page(generated=348, drafts=8), ["316 tokens generated for others"]),
+        (vllm_page(generated=348, drafts=8), ["316 tokens generated for other clients"]),
         (vllm_page(running=3) + vllm_page(engine=1, generated=0), ["3 running, 0 waiting"]),
         (vllm_page().replace("} 0.0\n", "} 0 1758801600000\n"), []),
-        (vllm_page(generated=31), ["its counters fell (generated), as at a restart"]),
+        (
+            vllm_page(generated=31),
+            ["counters decreased (generated), so the server may have restarted"],
+        ),
     ],
-    ids=["idle", "busy", "came-and-went", "two-engines", "timestamp", "restart"],
+    ids=["idle", "busy", "arrived-and-went", "two-engines", "timestamp", "restart"],
 )
 def test_what_a_page_means_after_an_idle_one(server, watch, page, complaints):
     server.page = vllm_page()
@@ -59,29 +62,31 @@ def test_a_page_that_stops_making_sense_has_dropped_out(server, watch, page):
 
 
 @pytest.mark.parametrize("server", FAMILIES, indirect=True)
-@pytest.mark.parametrize("stranger", [False, True])
-async def test_our_requests_are_subtracted_and_one_token_among_them_is_not(server, watch, stranger):
+@pytest.mark.parametrize("other_client", [False, True])
+async def test_our_requests_are_subtracted_and_one_token_among_them_is_not(
+    server, watch, other_client
+):
     async with open_engine(url=server.url) as engine:
         signal, complaints = watch(engine), []
         streams = [await engine.submit([1, 2, 3], max_tokens=40) for _ in range(3)]
         await anext(streams[0])
         complaints += await asyncio.to_thread(signal.sample)
-        if stranger:
+        if other_client:
             ask_as_a_stranger(server.url, 1).read()
         await asyncio.gather(*(stream.finish() for stream in streams))
         complaints += signal.sample()
 
-        assert complaints == ["1 token generated for others"] * stranger
+        assert complaints == ["1 token generated for other clients"] * other_client
         assert signal.sample() == []
 
 
-async def test_a_stranger_who_stays_is_seen_while_we_still_run(server, watch):
+async def test_another_client_is_seen_while_the_harness_has_a_request(server, watch):
     async with open_engine(url=server.url) as engine:
         signal = watch(engine)
         await anext(await engine.submit([1], max_tokens=4000))
         with ask_as_a_stranger(server.url, 4000):
             assert eventually(lambda: server.running == 2, 10)
-            assert signal.sample() == ["2 running, 0 waiting, of which 1 ours"]
+            assert signal.sample() == ["2 running, 0 waiting, of which the harness sent 1"]
 
 
 @pytest.mark.parametrize("server", ["llamacpp"], indirect=True)
@@ -94,10 +99,10 @@ async def test_an_abandoned_request_to_llama_cpp_is_seen(server, watch, beside_o
         if beside_ours:
             await (await engine.submit([1], max_tokens=4)).finish()
         assert eventually(lambda: not server.running, 10)
-        assert signal.sample() == ["11 prompt tokens read for others"]
+        assert signal.sample() == ["11 prompt tokens processed for other clients"]
 
 
-async def test_a_request_that_we_cancelled_is_no_cover_for_later_strangers(server, watch):
+async def test_a_cancelled_request_does_not_hide_later_clients(server, watch):
     async with open_engine(url=server.url) as engine:
         signal = watch(engine)
         async with await engine.submit([1], max_tokens=4000) as stream:
@@ -105,7 +110,7 @@ async def test_a_request_that_we_cancelled_is_no_cover_for_later_strangers(serve
         assert eventually(lambda: not server.running, 10)
         assert signal.sample() == []
         ask_as_a_stranger(server.url, 1).read()
-        assert signal.sample() == ["1 token generated for others"]
+        assert signal.sample() == ["1 token generated for other clients"]
 
 
 @pytest.mark.parametrize("missed", [5, 8])
@@ -114,7 +119,7 @@ async def test_a_counter_that_misses_our_tokens_cannot_vouch_for_the_window(serv
         signal = watch(engine)
         await (await engine.submit([1], max_tokens=8)).finish()
         server.generated -= missed
-        assert f"misses {missed} tokens of ours" in signal.sample()[0]
+        assert f"misses {missed} tokens of the harness" in signal.sample()[0]
 
 
 async def test_sglangs_counter_must_appear_once_our_request_has_ended(server, watch):
@@ -123,4 +128,4 @@ async def test_sglangs_counter_must_appear_once_our_request_has_ended(server, wa
         signal = watch(engine)
         assert signal.sample() == []
         await (await engine.submit([1], max_tokens=8)).finish()
-        assert "misses 8 tokens of ours" in signal.sample()[0]
+        assert "misses 8 tokens of the harness" in signal.sample()[0]

@@ -49,16 +49,16 @@ def heard(sent, total, goodbye_after_s=0.0):
     ],
 )
 @pytest.mark.parametrize("size", [1, 4])
-def test_a_greeting_is_the_first_response_but_no_token(greeting, size):
-    transcript, came = heard([(0.01, greeting), *chunks([1] + [size] * 10)], 1 + 10 * size)
-    assert (transcript.first_response_s, came[0][0]) == (0.01, 0.2)
-    assert decode_rate(came) == pytest.approx(50)
+def test_an_opening_chunk_is_the_first_response_but_no_token(greeting, size):
+    transcript, arrived = heard([(0.01, greeting), *chunks([1] + [size] * 10)], 1 + 10 * size)
+    assert (transcript.first_response_s, arrived[0][0]) == (0.01, 0.2)
+    assert decode_rate(arrived) == pytest.approx(50)
 
 
 @pytest.mark.parametrize("key", ["reasoning", "reasoning_content"])
 def test_reasoning_is_tokens(key):
-    _, came = heard(chunks([1] * 8, key=key) + chunks([1] * 16)[8:], 16)
-    assert came == [(due(at), 1) for at in range(16)]
+    _, arrived = heard(chunks([1] * 8, key=key) + chunks([1] * 16)[8:], 16)
+    assert arrived == [(due(at), 1) for at in range(16)]
 
 
 @pytest.mark.parametrize("goodbye_after_s", [0, 0.02, 0.08])
@@ -74,15 +74,15 @@ def test_reasoning_is_tokens(key):
     ],
 )
 def test_the_rate_is_of_tokens_not_of_chunks(sent, goodbye_after_s):
-    _, came = heard(sent, 32, goodbye_after_s)
-    times = token_times(came)
+    _, arrived = heard(sent, 32, goodbye_after_s)
+    times = token_times(arrived)
 
-    assert decode_rate(came) == pytest.approx(50)
+    assert decode_rate(arrived) == pytest.approx(50)
     assert len(times) == 32
     assert times[4:] == pytest.approx([due(at) for at in range(4, 32)])
 
 
-def test_a_first_token_without_text_is_told_from_a_greeting():
+def test_a_first_token_without_text_is_told_from_an_opening_chunk():
     sent = [(0.01, event(text="")), *chunks([1] * 16, empty={0, 1})]
     assert heard(sent, 16)[1] == [(due(at), 1) for at in range(16)]
 
@@ -128,10 +128,10 @@ def test_bytes_may_be_cut_anywhere(size):
         ('data: {"error": {"message": "out of memory"}}', "out of memory"),
         ('data: {"object": "error", "message": "out of memory"}', "out of memory"),
         ('error: {"message": "out of memory"}', "out of memory"),
-        ('data: {"choices": [{"finish_reason": "abort"}]}', "gave up"),
+        ('data: {"choices": [{"finish_reason": "abort"}]}', 'finish reason "abort"'),
         ('data: {"choices": [{"text": "a"}]}\n\ndata: [DONE]', "no finish reason"),
         ('data: {"choices": [{"te', "not JSON"),
-        ('data: {"choices": 3}', "no completion"),
+        ('data: {"choices": 3}', "not a completion"),
         ('data: {"choices": [{"text": "a"}]}\n\n' * 1100, "far past max_tokens"),
     ],
     ids=lambda it: it[:30],

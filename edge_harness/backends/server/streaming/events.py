@@ -1,23 +1,23 @@
-"""The bytes of a server's event stream, read into pieces of text. There is no I/O here."""
+"""Parse the bytes of a server's event stream into pieces of text. This module does no I/O."""
 
 from typing import Any, NamedTuple
 
 import msgspec
 
-from ..http import MOST_BYTES, as_json, quoted
+from ..http import MAX_BYTES, as_json, quoted
 
 
 class BrokenStream(Exception):
-    """The server reported an error, or sent what is no completion."""
+    """The server reported an error, or sent data that is not a completion."""
 
 
 class Piece(NamedTuple):
-    """One chunk of the stream that holds tokens, or may."""
+    """One chunk of the stream that may contain tokens."""
 
     time_s: float
     text: str
     tokens: int | None
-    """None unless the chunk itself says."""
+    """The number of tokens, or None if the chunk does not give it."""
     ids: list[int] | None = None
     is_last: bool = False
 
@@ -75,7 +75,7 @@ _NOT_FINISHED = ("error", "abort")
 
 
 class Transcript:
-    """All that a server has said of one request."""
+    """Everything that a server has sent for one request."""
 
     def __init__(self, max_tokens: int) -> None:
         self.pieces: list[Piece] = []
@@ -85,26 +85,25 @@ class Transcript:
         self.usage = _Usage()
         self.evaluated_prompt_tokens: int | None = None
         self.live_tokens = 0
-        """Those that are certain to have come."""
-        self._most_pieces = 4 * max_tokens + 1024
+        """The number of tokens that have certainly arrived."""
+        self._max_pieces = 4 * max_tokens + 1024
         self._partial_line = b""
         self._partial_event = b""
 
     def feed(self, data: bytes, time_s: float) -> None:
+        """Parse bytes that arrived at `time_s`. Raise BrokenStream if they are invalid."""
         *lines, self._partial_line = (self._partial_line + data).split(b"\n")
         for line in lines:
             if line.startswith(b"data:"):
                 self._take(line[5:], time_s)
             elif self._partial_event and not line.strip():
-                raise BrokenStream(
-                    f"it sent an event that is not JSON: {_words(self._partial_event)}"
-                )
-            elif line.startswith(b"error:"):  # As older builds of llama.cpp write it.
-                raise BrokenStream(_words(line[6:]))
-        if len(self._partial_line) + len(self._partial_event) > MOST_BYTES:
-            raise BrokenStream(f"it sent an event of over {MOST_BYTES >> 20} MiB")
-        if len(self.pieces) > self._most_pieces:
-            raise BrokenStream("it goes on far past max_tokens")
+                raise BrokenStream(f"an event is not JSON: {_quote(self._partial_event)}")
+            elif line.startswith(b"error:"):  # The error format of older llama.cpp builds.
+                raise BrokenStream(_quote(line[6:]))
+        if len(self._partial_line) + len(self._partial_event) > MAX_BYTES:
+            raise BrokenStream(f"the server sent an event of over {MAX_BYTES >> 20} MiB")
+        if len(self.pieces) > self._max_pieces:
+            raise BrokenStream("the server continued far past max_tokens")
 
     def end(self, time_s: float) -> None:
         self.feed(b"\n\n", time_s)
@@ -118,14 +117,14 @@ class Transcript:
             chunk = _decode(data)
         except (msgspec.ValidationError, UnicodeError, RecursionError):
             if data.strip() != b"[DONE]":
-                raise BrokenStream(f"it sent what is no completion: {_words(data)}") from None
+                raise BrokenStream(f"an event is not a completion: {_quote(data)}") from None
             self.is_done = True
             return
         except msgspec.DecodeError:  # An event's data may take several lines.
             self._partial_event = data.strip()
             return
         if chunk.error or chunk.object == "error":
-            raise BrokenStream(_words(data))
+            raise BrokenStream(_quote(data))
         if self.first_response_s is None:
             self.first_response_s = time_s
         so_far = None
@@ -140,7 +139,7 @@ class Transcript:
         text, ids, delta = choice.text, choice.token_ids, choice.delta
         if finish := choice.finish_reason or None:
             if finish in _NOT_FINISHED:
-                raise BrokenStream(f'it gave up, with the finish reason "{finish}"')
+                raise BrokenStream(f'the server stopped with the finish reason "{finish}"')
             self.finish_reason = finish
         if delta:
             text = (delta.reasoning or delta.reasoning_content or "") + (delta.content or "")
@@ -153,10 +152,10 @@ class Transcript:
             ids = [each.id for each in choice.logprobs.content if each.id is not None]
         if text or tokens != 0:
             self.live_tokens += bool(text) if tokens is None else tokens
-            if self.live_tokens > self._most_pieces:
-                raise BrokenStream("it goes on far past max_tokens")
+            if self.live_tokens > self._max_pieces:
+                raise BrokenStream("the server continued far past max_tokens")
             self.pieces.append(Piece(time_s, text or "", tokens, ids, finish is not None))
 
 
-def _words(data: bytes) -> str:
+def _quote(data: bytes) -> str:
     return quoted(as_json(data)) or quoted(data.decode(errors="replace"))

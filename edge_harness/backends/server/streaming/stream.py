@@ -1,4 +1,4 @@
-"""One request to a server, with the interface of a worker's TokenStream."""
+"""A request's token stream from a server."""
 
 import asyncio
 import time
@@ -17,23 +17,23 @@ from .timing import Arrival, arrivals, decode_rate, spread, token_times
 UNKNOWN_TOKEN = -1
 
 Send = Callable[[Callable[[], None]], Coroutine[Any, Any, aiohttp.ClientResponse]]
-"""Makes the request, and calls its argument as each attempt goes out."""
+"""A function that sends the request, and calls its argument just before each attempt."""
 
 
 class ServerStream(TokenStream):
-    """An async iterator of TokenEvent. Leaving `async with` early cancels the request.
+    """The tokens of one request to a server.
 
-    A chunk that does not say how many tokens it holds is one event, with the id UNKNOWN_TOKEN.
-    `usage` and `token_times` count tokens, whatever the events were.
+    A chunk without a token count becomes one event, with the id UNKNOWN_TOKEN. `usage` and
+    `token_times` always count tokens, not events.
     """
 
     def __init__(
-        self, name: str, send: Send, prompt_ids: list[int], max_tokens: int, patience_s: float
+        self, name: str, send: Send, prompt_ids: list[int], max_tokens: int, timeout_s: float
     ) -> None:
         super().__init__(prompt_ids, max_tokens)
         self._transcript = Transcript(max_tokens)
         self.failure: str | None = None
-        self._name, self._patience_s = name, patience_s
+        self._name, self._timeout_s = name, timeout_s
         self._events: list[TokenEvent] = []
         self._pieces_taken = self._delivered = 0
         self._is_read = False
@@ -41,29 +41,28 @@ class ServerStream(TokenStream):
         self._arrival: asyncio.Future[None] | None = None
         self._tap: Tap | None = None
         self._loop = asyncio.get_running_loop()
-        self._watchdog = self._loop.call_later(patience_s, self._check_progress)
+        self._watchdog = self._loop.call_later(timeout_s, self._check_progress)
         self.task = self._loop.create_task(self._read(send))
         self.task.add_done_callback(self._end)
 
     @property
     def transcript(self) -> Transcript:
-        """What has come so far, whether or not the consumer has read it."""
+        """Everything that has arrived so far, whether or not the consumer has read it."""
         if self._tap:
             self._tap.flush()
         return self._transcript
 
     @property
     def events(self) -> list[TokenEvent]:
-        """What the consumer has received so far."""
         if self._is_read:
             self._delivered = self._make_events()
         return self._events[: self._delivered]
 
     @property
     def token_ids(self) -> list[int] | None:
-        """None unless the server gave the id of every token that it counted."""
+        """The token ids, or None unless the server gave an id for every token that it counted."""
         ids = [event.token_id for event in self.events]
-        is_short = self.is_whole and len(ids) != self._reported_tokens(len(ids))
+        is_short = self.is_complete and len(ids) != self._reported_tokens(len(ids))
         return None if is_short or UNKNOWN_TOKEN in ids else ids
 
     @property
@@ -71,7 +70,7 @@ class ServerStream(TokenStream):
         return self._round_trip_s is not None
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return self.has_ended and not self.failure and not self.task.cancelled()
 
     @property
@@ -83,21 +82,25 @@ class ServerStream(TokenStream):
         return self.transcript.evaluated_prompt_tokens or self.transcript.usage.prompt_tokens
 
     def _usage(self) -> Usage:
-        came, said = self._arrivals, self.transcript
-        tokens = sum(count for _, count in came)
-        if all(piece.tokens is not None for piece in said.pieces if piece.text):
-            is_exact = not self.is_whole or tokens == self._reported_tokens(tokens)
+        arrived, sent = self._arrivals, self.transcript
+        tokens = sum(count for _, count in arrived)
+        if all(piece.tokens is not None for piece in sent.pieces if piece.text):
+            is_exact = not self.is_complete or tokens == self._reported_tokens(tokens)
         else:
-            is_exact = said.usage.completion_tokens is not None or tokens == self.max_tokens
-        reason = said.finish_reason if self.is_whole else "error" if self.failure else "cancelled"
-        details, timed = said.usage.prompt_tokens_details, [] if self.failure else came
+            is_exact = sent.usage.completion_tokens is not None or tokens == self.max_tokens
+        reason = (
+            sent.finish_reason if self.is_complete else "error" if self.failure else "cancelled"
+        )
+        details, timed = sent.usage.prompt_tokens_details, [] if self.failure else arrived
         return Usage(
-            prompt_tokens=said.usage.prompt_tokens or len(self.prompt_ids) or None,
-            completion_tokens=self._reported_tokens(tokens) if came and self.is_whole else tokens,
+            prompt_tokens=sent.usage.prompt_tokens or len(self.prompt_ids) or None,
+            completion_tokens=self._reported_tokens(tokens)
+            if arrived and self.is_complete
+            else tokens,
             finish_reason=str(reason),
             ttft_s=timed[0][0] if timed else None,
             decode_tok_s=decode_rate(timed) if is_exact else None,
-            ttfr_s=None if self.failure else said.first_response_s,
+            ttfr_s=None if self.failure else sent.first_response_s,
             round_trip_s=self._round_trip_s or 0.0,
             cached_tokens=details.cached_tokens if details else None,
             count_is_exact=is_exact,
@@ -123,7 +126,7 @@ class ServerStream(TokenStream):
         raise StopAsyncIteration
 
     async def finish(self) -> Self:
-        """Read the stream to its end. This costs less than a loop, which wakes for each token."""
+        """Read the stream to its end. This uses less CPU than iterating over each token."""
         if self._tap:
             self._tap.is_urgent = False
         await asyncio.wait([self.task])
@@ -133,7 +136,7 @@ class ServerStream(TokenStream):
         return self
 
     async def cancel(self) -> None:
-        """Deliver nothing more, and hang up. Only its metrics show whether the server stops."""
+        """Stop delivering tokens and disconnect. Only the server's metrics show if it stops."""
         if not (self.epoch or self._is_read):
             self.dropped_tokens = self._make_events() - self._delivered
             self.epoch += 1
@@ -144,11 +147,12 @@ class ServerStream(TokenStream):
     def _arrivals(self) -> list[Arrival]:
         return arrivals(self.transcript.pieces, self.transcript.usage.completion_tokens)
 
-    def _reported_tokens(self, otherwise: int) -> int:
+    def _reported_tokens(self, default: int) -> int:
         reported = self.transcript.usage.completion_tokens
-        return otherwise if reported is None else reported
+        return default if reported is None else reported
 
     def _make_events(self) -> int:
+        """Convert newly arrived pieces to events, and return the total number of events."""
         events, pieces = self._events, self.transcript.pieces
         for time_s, text, tokens, ids, is_last in pieces[self._pieces_taken :]:
             if not (text or tokens) and (is_last or not events):
@@ -187,10 +191,10 @@ class ServerStream(TokenStream):
     def _check_progress(self) -> None:
         pieces = self.transcript.pieces
         quiet_s = time.perf_counter() - self.submitted_at - (pieces[-1].time_s if pieces else 0)
-        if quiet_s < self._patience_s:
-            self._watchdog = self._loop.call_later(self._patience_s - quiet_s, self._check_progress)
+        if quiet_s < self._timeout_s:
+            self._watchdog = self._loop.call_later(self._timeout_s - quiet_s, self._check_progress)
         else:
-            self.failure = f"no token came within --call-timeout ({self._patience_s:g} s)"
+            self.failure = f"no token arrived within --call-timeout ({self._timeout_s:g} s)"
             self.task.cancel()
 
     def _end(self, task: "asyncio.Task[None]") -> None:

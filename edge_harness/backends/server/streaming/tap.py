@@ -1,7 +1,7 @@
-"""Stamp a response's bytes as they come, and parse them later, in batches.
+"""Timestamp a response's bytes as they arrive, and parse them later in batches.
 
-A client that wakes for each token finds its caches cold, so parsing there and then costs several
-times as much. The stamps lose nothing by the wait.
+Parsing after each token costs several times more, because the CPU caches are cold each time the
+client wakes. The delay does not affect the timestamps.
 """
 
 import asyncio
@@ -12,24 +12,26 @@ from collections.abc import Callable
 import aiohttp
 
 _BATCH = 16
+_BODY_END = b"\n0\r\n\r\n"  # The last chunk of a chunked HTTP body.
 _BUFFER_BYTES = 1 << 14
-_PHASES = itertools.count()  # Streams that run in step must not all parse at the same token.
+# Staggers the batches, so that concurrent streams do not all parse at the same token.
+_PHASES = itertools.count()
 
 
 class Tap(asyncio.BufferedProtocol):
-    """Stands between the socket and aiohttp, which still does all the HTTP."""
+    """A protocol between the socket and aiohttp. All HTTP parsing stays in aiohttp."""
 
     def __init__(
         self, response: aiohttp.ClientResponse, take: Callable[[bytes, float], bool]
     ) -> None:
-        """`take` gets each part of the body with its time, and says whether that was the last."""
+        """Pass each part of the body and its time to `take`, which returns True at the end."""
         self.is_urgent = False
-        """Whether someone waits for the very next token."""
+        """Whether a consumer is waiting for the next token, so parsing must not be delayed."""
         self.ended: asyncio.Future[None] = asyncio.Future()
         self._body, self._take = response.content, take
         self._buffer = memoryview(bytearray(_BUFFER_BYTES))
         self._stamped: list[tuple[bytes, float]] = [(b"", time.perf_counter())]
-        self._room = 1 + next(_PHASES) % _BATCH
+        self._reads_left = 1 + next(_PHASES) % _BATCH
         transport = response.connection and response.connection.transport
         self._http = transport.get_protocol() if transport else None
         if transport:
@@ -41,10 +43,11 @@ class Tap(asyncio.BufferedProtocol):
     def buffer_updated(self, nbytes: int) -> None:
         data = self._buffer[:nbytes].tobytes()
         self._stamped.append((data, time.perf_counter()))
-        self._room -= 1
-        if not self._room or self.is_urgent or b"[DONE]" in data or data.endswith(b"\n0\r\n\r\n"):
-            self._room = _BATCH
-            self.ended.get_loop().call_soon(self.flush)  # Other streams get their stamps first.
+        self._reads_left -= 1
+        if not self._reads_left or self.is_urgent or b"[DONE]" in data or data.endswith(_BODY_END):
+            self._reads_left = _BATCH
+            # Let other streams take their timestamps first.
+            self.ended.get_loop().call_soon(self.flush)
 
     def connection_lost(self, exc: Exception | None) -> None:
         self.flush()
@@ -61,7 +64,8 @@ class Tap(asyncio.BufferedProtocol):
             is_over = any(self._parse(data, at) for data, at in stamped)
         except Exception as error:
             self.ended.set_exception(error)
-            self.ended.exception()  # A cancel may come first, and then nobody asks.
+            # Mark the exception as retrieved, because a cancelled request never reads it.
+            self.ended.exception()
         else:
             if is_over:
                 self.ended.set_result(None)

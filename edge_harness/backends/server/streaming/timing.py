@@ -1,4 +1,4 @@
-"""When a server's tokens came, where its chunks do not say how many each holds."""
+"""Estimate when each token arrived, even if a server's chunks have no token counts."""
 
 import statistics
 from collections.abc import Sequence
@@ -7,42 +7,49 @@ from itertools import accumulate, pairwise
 from .events import Piece
 
 Arrival = tuple[float, int]
-"""A time, and how many tokens came at it."""
+"""A time, and the number of tokens that arrived at that time."""
 
 
 def arrivals(pieces: Sequence[Piece], total: int | None) -> list[Arrival]:
-    """`total` is the count in the server's final usage."""
+    """Return when the tokens arrived. `total` is the token count in the server's final usage."""
     counted = [(piece.time_s, piece.tokens) for piece in pieces if piece.tokens]
     if len(counted) == len(pieces) or sum(tokens for _, tokens in counted) == total:
         return counted
     kept = _with_tokens(pieces, total)
     if total is None or total == len(kept) or not kept:
         return [(piece.time_s, piece.tokens or 1) for piece in kept]
-    shares = zip(kept, _share_out(total, [len(piece.text) for piece in kept]), strict=True)
+    shares = zip(kept, _distribute(total, [len(piece.text) for piece in kept]), strict=True)
     return [(piece.time_s, tokens) for piece, tokens in shares if tokens]
 
 
-def decode_rate(came: Sequence[Arrival]) -> float | None:
-    """The first chunk's tokens were made before the clock started, so they are left out."""
-    span_s = came[-1][0] - came[0][0] if came else 0
-    return sum(tokens for _, tokens in came[1:]) / span_s if span_s > 0 else None
+def decode_rate(arrived: Sequence[Arrival]) -> float | None:
+    """Return the tokens per second after the first chunk.
+
+    The first chunk's tokens are left out, because they were generated before the clock started.
+    """
+    span_s = arrived[-1][0] - arrived[0][0] if arrived else 0
+    return sum(tokens for _, tokens in arrived[1:]) / span_s if span_s > 0 else None
 
 
 def spread(since_s: float, until_s: float, tokens: int) -> list[float]:
-    """A chunk's tokens, placed evenly over the wait for it."""
+    """Return a time for each token of a chunk, evenly spaced from `since_s` to `until_s`."""
     step_s = (until_s - since_s) / tokens
     return [until_s - step_s * back for back in range(tokens - 1, -1, -1)]
 
 
-def token_times(came: Sequence[Arrival]) -> list[float]:
-    times = [came[0][0]] * came[0][1] if came else []
-    for (since_s, _), (until_s, tokens) in pairwise(came):
+def token_times(arrived: Sequence[Arrival]) -> list[float]:
+    times = [arrived[0][0]] * arrived[0][1] if arrived else []
+    for (since_s, _), (until_s, tokens) in pairwise(arrived):
         times += (until_s,) if tokens == 1 else spread(since_s, until_s, tokens)
     return times
 
 
 def _with_tokens(pieces: Sequence[Piece], total: int | None) -> list[Piece]:
-    """A chunk without text is half a character, or else no token: a greeting or a goodbye."""
+    """Return the pieces that contain tokens.
+
+    A piece without text is either part of a character, or an opening or closing chunk with no
+    token.
+    """
     certain = [at for at, piece in enumerate(pieces) if piece.text or piece.tokens]
     if total is None or total <= len(certain):
         return [pieces[at] for at in certain]
@@ -50,7 +57,7 @@ def _with_tokens(pieces: Sequence[Piece], total: int | None) -> list[Piece]:
     end = len(pieces) - (pieces[-1].is_last and len(pieces) - 1 not in certain[-1:])
     inner, edges = range(first, end), [*range(first), *range(end, len(pieces))]
     missing = total - len(inner)
-    if missing < 0:  # Some keep the connection alive, and there is no telling which.
+    if missing < 0:  # Some empty pieces are keep-alives, and they cannot be identified.
         return [pieces[at] for at in certain]
     if not 0 < missing <= len(edges):
         return [pieces[at] for at in inner]
@@ -60,8 +67,11 @@ def _with_tokens(pieces: Sequence[Piece], total: int | None) -> list[Piece]:
     return [pieces[at] for at in sorted([*inner, *edges[:missing]])]
 
 
-def _share_out(total: int, lengths: list[int]) -> list[int]:
-    """Evenly where that comes out whole. Otherwise the longer texts take the extra tokens."""
+def _distribute(total: int, lengths: list[int]) -> list[int]:
+    """Divide `total` tokens among texts of these lengths.
+
+    The split is even if possible. Otherwise the longer texts get the extra tokens.
+    """
     if total % len(lengths) == 0:
         return [total // len(lengths)] * len(lengths)
     each = int(total > len(lengths))
