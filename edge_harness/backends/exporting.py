@@ -5,7 +5,7 @@ import logging
 import shutil
 import time
 from collections.abc import AsyncIterator, Callable
-from contextlib import asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -122,7 +122,7 @@ async def _report_progress(worker: Worker) -> None:
         log.info("  %.0f s: %.90s", time.monotonic() - started, line, extra={"progress": (0, None)})
 
 
-async def _acquire_lock(path: Path, timeout_s: float) -> filelock.AsyncAcquireReturnProxy:
+async def _acquire_lock(path: Path, timeout_s: float) -> AbstractAsyncContextManager[object]:
     """Take a file lock. The OS releases it if this process dies, so no other run is blocked."""
     lock = filelock.AsyncFileLock(path, run_in_executor=False)
     try:

@@ -35,9 +35,9 @@ class OrtGraphSession(GraphSession):
             if differs:
                 source.data_folder = path_to(follow_data_links(model, graph.path.parent))
                 folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="edge-harness-"))
-                stand_in = Path(folder, "stand-in.onnx")
-                stand_in.write_bytes(model.SerializeToString())
-                source.stand_in = route.python.path_to(stand_in)
+                rewritten = Path(folder, "rewritten.onnx")
+                rewritten.write_bytes(model.SerializeToString())
+                source.stand_in = path_to(rewritten)
             provider = route.provider_for_worker(compiled)
             yield calls.LoadOrtGraph(provider, threads, source, optimise, _profile_dir(route))
 

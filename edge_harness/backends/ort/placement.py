@@ -30,7 +30,7 @@ def measure_placement(
     if taken and not executed:
         return blank.unmeasured(f"the provider took {taken} nodes, but ran none of them")
 
-    # A report may be cpu_ops from an earlier session, so use it only if the provider ran in this one.
+    # A report may be left from an earlier session, so use it only if the provider ran in this one.
     if report and executed:
         split = split_by_report(work, report)
         if not (split.on_device or split.on_cpu):

@@ -106,9 +106,7 @@ class ServerSignal(Signal):
         """
         then = self._last_idle
         if decreased := now.load.fell_since(self._last.load):
-            return [
-                f"counters decreased ({', '.join(decreased)}), so the server may have restarted"
-            ]
+            return [f"counters decreased ({', '.join(decreased)}), as after a server restart"]
         generated, prefilled, steps = (
             now.load.gain_since(then.load, counter) or 0
             for counter in ("generated", "prompt_tokens", "steps")

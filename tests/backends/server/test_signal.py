@@ -41,7 +41,7 @@ def watch(server):
         (vllm_page().replace("} 0.0\n", "} 0 1758801600000\n"), []),
         (
             vllm_page(generated=31),
-            ["counters decreased (generated), so the server may have restarted"],
+            ["counters decreased (generated), as after a server restart"],
         ),
     ],
     ids=["idle", "busy", "arrived-and-went", "two-engines", "timestamp", "restart"],
