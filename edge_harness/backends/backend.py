@@ -52,7 +52,7 @@ class Backend(ABC):
     def resolve(self, spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:
         """Find out whether the route can run on this host, and on which device."""
 
-    def text_obstacle(self, route: ResolvedRoute) -> "Refusal | None":
+    def text_refusal(self, route: ResolvedRoute) -> "Refusal | None":
         """Return a refusal if the route cannot generate text. The route may still run graphs."""
         return None
 

@@ -66,7 +66,7 @@ def make_plan(route: ResolvedRoute, default_sequences: int = 1) -> Plan:
 
 def text_obstacle(route: ResolvedRoute) -> Refusal | None:
     """Why a route that is here is not asked to generate text. That is no fault of the route."""
-    if refusal := route.spec.backend.text_obstacle(route):
+    if refusal := route.spec.backend.text_refusal(route):
         return refusal
     if route.emulated and not route.settings.emulated_text:
         return route.refusing(

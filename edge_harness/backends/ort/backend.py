@@ -27,7 +27,7 @@ class OrtBackend(WorkerBackend):
     cpu_provider, graph_family = CPU_PROVIDER, "onnx"
     keeps_dtype = False
 
-    def text_obstacle(self, route: ResolvedRoute) -> Refusal | None:
+    def text_refusal(self, route: ResolvedRoute) -> Refusal | None:
         genai_config = Path(os.path.expanduser(route.settings.model), GENAI_CONFIG)
         if export_target(route) or os.path.isfile(genai_config):
             return None
