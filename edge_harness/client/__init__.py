@@ -1,1 +1,1 @@
-"""Start a worker, talk to it, and retire it."""
+"""Start a worker, communicate with it, and stop it."""

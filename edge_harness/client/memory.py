@@ -1,4 +1,4 @@
-"""A worker's memory: its own report, put together with what is seen of it from outside."""
+"""A worker's memory use, from its own report and from the controller's samples."""
 
 from dataclasses import dataclass
 
@@ -12,48 +12,48 @@ from ..worker.wire.calls import Peaks
 @dataclass(frozen=True)
 class MemoryUse:
     peak_bytes: int | None
-    """In RAM, the worker and its children together. None if the worker could not be measured."""
+    """The peak RAM of the worker and its children. None if the worker could not be measured."""
     reported_peak_bytes: int | None
     sampled_peak_bytes: int | None
     device_peak_bytes: int | None = None
-    """What its GPU holds for it, where the runtime's allocator or the OS counts that."""
+    """The worker's peak GPU memory, if the runtime's allocator or the OS reports it."""
 
     def by_pool(self, target: Target) -> dict[str, int]:
-        """As far as it was measured. An integrated GPU's buffers are RAM that RSS leaves out."""
+        """Return the measured peak per pool. RSS omits an integrated GPU's buffers, so add them."""
         ram, gpu = self.peak_bytes or 0, self.device_peak_bytes or 0
         by_kind = {"gpu_discrete": gpu, "gpu_integrated": ram + gpu}
         return target.needs(by_kind.get(target.device.kind, ram), ram)
 
 
 class TreeMemory:
-    """The most that a process and its descendants have been seen to hold."""
+    """The sampled peak memory of a process and its descendants."""
 
     def __init__(self, tree: ProcessTree, on_gpu: bool) -> None:
         self._tree, self._on_gpu = tree, on_gpu
         self.worker_pid: int | None = None
-        """From its hello. What was started may be only a launcher, as a venv's python.exe is."""
+        """The pid from the worker's hello. The started process may be only a launcher."""
         self.peak_bytes = self.gpu_peak_bytes = 0
         self.others_peak_bytes = 0
-        """Of the whole tree but the worker itself."""
+        """The peak RAM of all processes in the tree except the worker."""
 
     def sample(self) -> None:
         resident = self._tree.resident_by_pid()
         self.peak_bytes = max(self.peak_bytes, sum(resident.values()))
         if self._on_gpu:
-            held = vram_of(resident) or drm_bytes(resident) or 0
-            self.gpu_peak_bytes = max(self.gpu_peak_bytes, held)
+            gpu_bytes = vram_of(resident) or drm_bytes(resident) or 0
+            self.gpu_peak_bytes = max(self.gpu_peak_bytes, gpu_bytes)
         if self.worker_pid is not None:
             resident.pop(self.worker_pid, None)
             self.others_peak_bytes = max(self.others_peak_bytes, sum(resident.values()))
 
 
-def measure_use(peaks: Peaks, seen: TreeMemory | None) -> MemoryUse:
+def measure_use(peaks: Peaks, sampled: TreeMemory | None) -> MemoryUse:
     reported = peaks.own and peaks.own + peaks.children
-    if seen is None:
+    if sampled is None:
         return MemoryUse(reported, reported, None, peaks.device)
-    seen.sample()
-    # The worker's figures catch a spike between two samples; ours catch every child.
-    others = max(peaks.children, seen.others_peak_bytes)
-    peak = peaks.own and max(peaks.own + others, seen.peak_bytes)
-    device = max(peaks.device or 0, seen.gpu_peak_bytes)
-    return MemoryUse(peak or None, reported, seen.peak_bytes, device or None)
+    sampled.sample()
+    # The worker's report includes spikes between samples. The samples include every child.
+    children = max(peaks.children, sampled.others_peak_bytes)
+    peak = peaks.own and max(peaks.own + children, sampled.peak_bytes)
+    device = max(peaks.device or 0, sampled.gpu_peak_bytes)
+    return MemoryUse(peak or None, reported, sampled.peak_bytes, device or None)

@@ -1,4 +1,4 @@
-"""A worker as the OS sees it: its output, its process tree, its memory and its end."""
+"""A worker's OS process: its output, process tree, memory and exit."""
 
 import asyncio
 import contextlib
@@ -20,15 +20,15 @@ from .memory import TreeMemory
 _TAIL_BYTES = 16 << 10
 _TAIL_LINES = 20
 _COLOURS = re.compile(r"\x1b\[[0-9;]*m|\x00")  # On Windows, ONNX Runtime logs in UTF-16.
-_SAMPLE_INTERVAL_S = 2.0  # A sample reads the whole process table, which the decode loop feels.
-_GUARD_PATIENCE_S = 2.0
+_SAMPLE_INTERVAL_S = 2.0  # A sample reads the whole process table, which slows decoding.
+_GUARD_TIMEOUT_S = 2.0
 
 
 class WorkerProcess:
-    """Threads do the watching, so it goes on while the event loop is busy or not running."""
+    """A worker process, monitored by threads so that a busy event loop does not matter."""
 
     def __init__(
-        self, command: list[str], env: dict[str, str], ticket: dict[str, Any], on_gpu: bool = False
+        self, command: list[str], env: dict[str, str], startup: dict[str, Any], on_gpu: bool = False
     ) -> None:
         self._popen = subprocess.Popen(
             command,
@@ -37,13 +37,13 @@ class WorkerProcess:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
-            # A group of its own: Ctrl-C is ours to handle, and its children can be killed with it.
+            # A separate process group does not get Ctrl-C, and can be killed as a whole.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         self.pid = self._popen.pid
         self.exited: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self.was_killed = self.was_late = False
+        self.was_killed = self.exit_timed_out = False
         self._tree = ProcessTree([self.pid])
         self.memory = TreeMemory(self._tree, on_gpu)
         self._tail = b""
@@ -53,10 +53,11 @@ class WorkerProcess:
         threading.Thread(target=self._await_exit, daemon=True).start()
         threading.Thread(target=self._keep_sampling, daemon=True).start()
         assert self._popen.stdin
-        self._lifeline = self._popen.stdin
-        # Not an argument, which other users could read. If it is dead already, `exited` tells.
+        self._stdin = self._popen.stdin
+        # Send the token on stdin, because other users can read command-line arguments.
+        # If the process has already died, `exited` reports that.
         with contextlib.suppress(OSError):
-            self._lifeline.write(json.dumps({**ticket, "launched_pid": self.pid}).encode() + b"\n")
+            self._stdin.write(json.dumps({**startup, "launched_pid": self.pid}).encode() + b"\n")
 
     @property
     def has_exited(self) -> bool:
@@ -73,24 +74,24 @@ class WorkerProcess:
         return f"exited with status {status if status < 256 else hex(status)}"
 
     def tail(self) -> list[str]:
-        """The last lines that it printed."""
+        """Return the last lines of the process's output."""
         lines = _COLOURS.sub("", self._tail.decode(errors="replace")).splitlines()
         return [line[-400:] for line in lines if line.strip()][-_TAIL_LINES:]
 
-    async def end(self, patience_s: float, by_guard: bool = False) -> bool:
-        """Wait `patience_s` for it to exit, then kill what is left. True once all of it is gone.
+    async def end(self, timeout_s: float, by_guard: bool = False) -> bool:
+        """Wait `timeout_s` for an exit, then kill the process tree. Return whether all exited.
 
-        `by_guard` is for a worker on another OS, which only the guard beside it can kill.
+        Set `by_guard` for a worker on another OS, which only its guard process can kill.
         """
         self._tree.rescan()
-        await asyncio.wait([self.exited], timeout=patience_s)
-        # Noted first, since its guard may kill it before we do.
-        self.was_late = not self.has_exited
-        self.cut_lifeline()
+        await asyncio.wait([self.exited], timeout=timeout_s)
+        # Record this before closing stdin, which makes the guard kill the worker.
+        self.exit_timed_out = not self.has_exited
+        self.close_stdin()
         if by_guard:
-            await asyncio.wait([self.exited], timeout=_GUARD_PATIENCE_S)
+            await asyncio.wait([self.exited], timeout=_GUARD_TIMEOUT_S)
         self._kill()
-        deadline = time.monotonic() + _GUARD_PATIENCE_S + patience_s
+        deadline = time.monotonic() + _GUARD_TIMEOUT_S + timeout_s
         while not self.exited.done() or self._tree.living():
             if time.monotonic() > deadline:
                 return False
@@ -98,18 +99,18 @@ class WorkerProcess:
         await asyncio.to_thread(self._drainer.join, 0.5)
         return True
 
-    def wait_blocking(self, patience_s: float) -> bool:
-        ended = self._ended.wait(patience_s)
+    def wait_blocking(self, timeout_s: float) -> bool:
+        ended = self._ended.wait(timeout_s)
         self._drainer.join(0.5 if ended else 0)
         return ended
 
     def tell_guard(self, path: str) -> None:
         with contextlib.suppress(OSError, ValueError):
-            self._lifeline.write(path.encode() + b"\n")
+            self._stdin.write(path.encode() + b"\n")
 
-    def cut_lifeline(self) -> None:
-        """Its guard then kills it, on whichever OS it runs."""
-        self._lifeline.close()
+    def close_stdin(self) -> None:
+        """Close stdin. The guard then kills the worker, on any OS."""
+        self._stdin.close()
 
     def _kill(self) -> None:
         if self._popen.poll() is None:
@@ -120,7 +121,7 @@ class WorkerProcess:
                 else:
                     os.killpg(self.pid, signal.SIGKILL)
         for process in self._tree.living():
-            with contextlib.suppress(psutil.Error):  # It checks that the pid was not reused.
+            with contextlib.suppress(psutil.Error):  # psutil checks that the pid was not reused.
                 process.kill()
 
     def _drain(self) -> None:

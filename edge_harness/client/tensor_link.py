@@ -17,7 +17,7 @@ from ..errors import BadInput, HarnessError, WorkerError
 from ..worker.wire.calls import Share, Unshare
 from ..worker.wire.protocol import Message, ProtocolError
 from ..worker.wire.tensors import Array, TensorChannel, Tensors
-from .listener import invite
+from .listener import listen
 from .worker import Worker
 
 _SHARED_MEMORY = Path("/dev/shm")
@@ -32,22 +32,22 @@ class RunTimes:
 
 
 class TensorLink:
-    """Its calls block: an event loop would cost a small graph more than the graph itself."""
+    """A blocking tensor connection. An event loop would take longer than a small graph does."""
 
     def __init__(self, worker: Worker, channel: TensorChannel) -> None:
         self.worker, self._channel = worker, channel
         self.buffer: Path | None = None
         self.times = RunTimes(0, 0)
-        """Of the latest run."""
+        """The times of the latest run."""
         self._failure: WorkerError | None = None
         self.limit_calls("load_timeout")  # Some providers compile in the first run.
 
     @classmethod
     async def open(cls, worker: Worker) -> Self:
-        async with invite(worker.route.settings.worker_address) as invitation:
-            await worker.call(invitation.ticket)
-            arrival = await worker.wait(invitation.accepted, "connect", "start_timeout")
-        return cls(worker, TensorChannel(arrival.socket))
+        async with listen(worker.route.settings.worker_address) as listener:
+            await worker.call(listener.connect)
+            connection = await worker.wait(listener.accepted, "connect", "start_timeout")
+        return cls(worker, TensorChannel(connection.socket))
 
     @property
     def transport(self) -> str:
@@ -77,7 +77,7 @@ class TensorLink:
         return outputs
 
     async def share(self, request_bytes: int, reply_bytes: int) -> None:
-        """Use a shared buffer from now on, if both sides are shown to see the same bytes."""
+        """Switch to a shared buffer, if a check shows that both processes see the same bytes."""
         split = max(request_bytes, _CHECK_BYTES)
         try:
             self.buffer = _make_buffer(split + max(reply_bytes, _CHECK_BYTES))
@@ -85,7 +85,7 @@ class TensorLink:
             self._channel.share(self.buffer, split, sends_first_part=True)
             path = self.worker.route.python.path_to(self.buffer)
             await self.worker.call(Share(path, split))
-            # Twice, since a file system that only caches, as across WSL, gets the first right.
+            # Check twice: a caching file system, as between WSL and Windows, passes once.
             if self._echoes() and self._echoes():
                 return
         except (OSError, HarnessError):
@@ -94,7 +94,9 @@ class TensorLink:
         await self.worker.call(Unshare())
 
     async def close(self) -> None:
-        self._failure = self._failure or WorkerError(f"{self.worker.route.name}: it was closed.")
+        self._failure = self._failure or WorkerError(
+            f"{self.worker.route.name}: the link is closed."
+        )
         self._channel.socket.close()
         self._channel.unshare()
         await asyncio.shield(self._remove_buffer_after_worker())
@@ -119,13 +121,13 @@ class TensorLink:
         except TimeoutError:
             limit = self._channel.socket.gettimeout()
             why = f"did not finish a run within --{dashed(self._timeout)} ({limit:g} s)"
-            self._failure = self.worker.retire_now(why)
+            self._failure = self.worker.kill_blocking(why)
         except ProtocolError as error:
-            self._failure = self.worker.retire_now(f"broke the protocol: {error}")
+            self._failure = self.worker.kill_blocking(f"broke the protocol: {error}")
         except OSError:
-            self._failure = self.worker.retire_now(None)
-        except BaseException:  # Its reply would be taken for the next run's.
-            self._failure = self.worker.retire_now("was interrupted in a run")
+            self._failure = self.worker.kill_blocking(None)
+        except BaseException:  # The late reply would be mistaken for the next run's reply.
+            self._failure = self.worker.kill_blocking("was interrupted in a run")
             raise
         raise self._failure
 
@@ -136,7 +138,7 @@ def _make_buffer(size: int) -> Path:
     try:
         with os.fdopen(descriptor, "wb") as file:
             file.truncate(size)
-            if hasattr(os, "posix_fallocate"):  # Or a full /dev/shm would be a bus error later.
+            if hasattr(os, "posix_fallocate"):  # Otherwise a full /dev/shm causes SIGBUS later.
                 os.posix_fallocate(descriptor, 0, size)
     except OSError:
         Path(name).unlink()

@@ -23,17 +23,17 @@ _NO_LOAD_SIGNAL = "none of the load signals (server, cpu, gpu) could be watched"
 
 
 class Gate:
-    """A thread samples for as long as the gate lives, so quiet carries over between windows."""
+    """The gate. A thread samples all the time, so quiet samples carry over between windows."""
 
     def __init__(
         self, settings: Settings, signals: Mapping[str, Signal], unwatched: Mapping[str, str]
     ) -> None:
         self.signals = signals
         self.window: Window | None = None
-        """The latest, which may never have opened."""
+        """The latest window, which may never have opened."""
         self.settings, self._unwatched = settings, unwatched
         self.waited_s = 0.0
-        """For all windows so far."""
+        """The total time spent waiting, for all windows so far."""
         self._quiet_samples = 0
         self._busy: dict[str, str] = {}
         self._is_open = False
@@ -44,7 +44,7 @@ class Gate:
 
     @classmethod
     def start(cls, settings: Settings, loads_server: bool | None = None) -> Self:
-        """`loads_server` says whether the work sends requests to `settings.url`, if known."""
+        """Start a gate. `loads_server` is whether the work uses `settings.url`, if known."""
         return cls(settings, *open_signals(settings, loads_server))
 
     def __enter__(self) -> Self:
@@ -55,25 +55,20 @@ class Gate:
 
     @contextmanager
     def open(self, tolerated: tuple[str, ...] = (), entry_only: bool = False) -> Iterator[Window]:
-        """Wait, then watch the block. Raises NoWindow once --window-timeout is used up."""
+        """Wait for a quiet machine and watch the block. Raises NoWindow at --window-timeout."""
         blind = {} if entry_only else {n: it.blind for n, it in self.signals.items() if it.blind}
         watched = [name for name in self.signals if name not in blind]
-        unwatched = {name: f"watched only while waiting: {why}" for name, why in blind.items()}
+        unwatched = dict(self._unwatched)
+        unwatched |= {name: f"watched only while waiting: {why}" for name, why in blind.items()}
         for signal in self.signals.values():
             unwatched |= signal.gaps()
         settings = self.settings
-        window = self.window = Window(
-            settings.poll,
-            settings.confirm,
-            watched,
-            {**self._unwatched, **unwatched},
-            tolerated,
-            entry_only,
-        )
+        window = Window(settings.poll, settings.confirm, watched, unwatched, tolerated, entry_only)
+        self.window = window
         if not any(self.signals[name].shows_load for name in watched):
             window.reasons.append(_NO_LOAD_SIGNAL)
         with self._sampled:
-            if not window.reasons:  # Otherwise no wait could make it clean.
+            if not window.reasons:  # Without a load signal, waiting cannot make the window clean.
                 self._wait(window)
             window.begin()
             self._is_open = not entry_only
@@ -110,18 +105,19 @@ class Gate:
         try:
             while True:
                 if self._quiet_samples >= needed:
-                    self._sample(on_schedule=False)  # Up to a poll has passed unseen.
+                    self._sample(on_schedule=False)  # The last sample may be a poll interval old.
                     if self._quiet_samples >= needed:
                         return
                 now = time.monotonic()
                 if now >= deadline:
-                    window.reasons += self._obstacles() or ["too few quiet samples"]
+                    window.reasons += self._busy_reasons() or ["too few quiet samples"]
                     raise NoWindow(
                         f"No clean window within --window-timeout "
                         f"({self.settings.window_timeout:g} s): {self._describe_wait()}."
                     )
-                if shown[0] != set(self._obstacle_names()) or now - shown[1] >= _REMIND_S:
-                    shown = (set(self._obstacle_names()), now)
+                busy_names = set(self._busy if self._quiet_samples < 2 else ())
+                if shown[0] != busy_names or now - shown[1] >= _REMIND_S:
+                    shown = (busy_names, now)
                     _log.info("Waiting for a clean window: %s", self._describe_wait())
                 # On Windows, Ctrl-C does not end a wait.
                 self._sampled.wait(min(0.5, deadline - now))
@@ -129,19 +125,15 @@ class Gate:
             window.waited_s = round(time.monotonic() - started, 3)
             self.waited_s += window.waited_s
 
-    def _obstacle_names(self) -> list[str]:
-        return list(self._busy) if self._quiet_samples < 2 else []
-
-    def _obstacles(self) -> list[str]:
+    def _busy_reasons(self) -> list[str]:
         return [f"{name}: {why}" for name, why in self._busy.items()]
 
     def _describe_wait(self) -> str:
-        settings, last_busy = self.settings, "; ".join(self._obstacles())
+        settings, last_busy = self.settings, "; ".join(self._busy_reasons())
         if last_busy and not self._quiet_samples:
             return last_busy
-        count = (
-            f"{self._quiet_samples} of {settings.confirm} quiet samples, {settings.poll:g} s apart"
-        )
+        count = f"{self._quiet_samples} of {settings.confirm} quiet samples"
+        count += f", {settings.poll:g} s apart"
         return f"{count}, since {last_busy}" if last_busy else count
 
     def _watch(self) -> None:
@@ -151,17 +143,17 @@ class Gate:
                 self._sampled.notify_all()
 
     def _sample(self, on_schedule: bool) -> None:
-        """One that is out of turn can spoil a window, but does not count towards the next."""
+        """Sample every signal. An unscheduled sample can count as busy, but never as quiet."""
         busy = {}
         for name, signal in self.signals.items():
             try:
-                complaints = signal.sample()
+                reasons = signal.sample()
             except Exception as error:  # If this thread died, the window would stay clean.
                 why = error if isinstance(error, Unreadable) else repr(error)
-                complaints = [f"dropped out ({why})"]
-            may_be_ours = signal.blind and (self._is_open or not on_schedule)
-            if complaints and not may_be_ours:
-                busy[name] = ", ".join(complaints)
+                reasons = [f"dropped out ({why})"]
+            may_be_own_load = signal.blind and (self._is_open or not on_schedule)
+            if reasons and not may_be_own_load:
+                busy[name] = ", ".join(reasons)
         self._quiet_samples = 0 if busy else self._quiet_samples + on_schedule
         self._busy = busy or self._busy
         if self._is_open and self.window:
@@ -172,7 +164,7 @@ class Gate:
 def clean_window(engine: Session | None = None, /, **settings: object) -> Iterator[Window]:
     """Wait for a quiet machine and watch the block. Keywords are settings, as in `confirm=3`.
 
-    A server's `engine` is watched, less its own requests. Raises NoWindow before the block, or
+    A server's `engine` is watched, excluding its own requests. Raises NoWindow before the block, or
     DirtyWindow after it.
     """
     served = engine.route.settings if engine and engine.route.spec.backend.is_external else None

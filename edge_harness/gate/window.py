@@ -1,4 +1,4 @@
-"""The stretch of time that a measurement ran in, and what disturbed it."""
+"""The period in which a measurement ran, and what disturbed it."""
 
 import time
 from collections.abc import Callable
@@ -27,29 +27,29 @@ class DirtyWindow(HarnessError):
 
 @dataclass(eq=False)
 class Window:
-    """It fills in while it is open."""
+    """The record of one watched period. The gate updates it while the window is open."""
 
     poll_s: float
     confirm: int
     watched: list[str]
     unwatched: dict[str, str]
-    """With the reason for each."""
+    """The signals that could not be watched, each with the reason."""
     tolerated: tuple[str, ...] = ()
-    """Signals that are noted and spoil nothing, because the measurement is of their effect."""
+    """Signals that are recorded but keep the window clean, because their effect is measured."""
     entry_only: bool = False
-    """Whether the watching ended as it opened."""
+    """Whether the gate stopped watching when the window opened."""
     opened_at: str | None = None
     waited_s: float = 0.0
     duration_s: float = 0.0
     samples: int = 0
     reasons: list[str] = field(default_factory=list)
-    """Why it is not clean: the first complaint of each signal."""
+    """The reasons why the window is not clean: the first reason from each busy signal."""
     dirty_samples: list[dict[str, Any]] = field(default_factory=list)
     on_dirty: Callable[[], object] = lambda: None
-    """Called on the watcher's thread, when a sample spoils the window."""
+    """A callback, run on the watcher thread when a sample makes the window dirty."""
     _opened_s: float = 0.0
     busy_signals: list[str] = field(default_factory=list)
-    """The names of the signals that spoiled the window while it was open."""
+    """The names of the signals that made the open window dirty."""
 
     @property
     def clean(self) -> bool:
@@ -57,7 +57,7 @@ class Window:
 
     @property
     def was_disturbed(self) -> bool:
-        """Whether a sample spoiled it, so that another attempt might fare better."""
+        """Whether a watched signal was busy, in which case another attempt may succeed."""
         return any(signal in self.watched for signal in self.busy_signals)
 
     def begin(self) -> None:
@@ -65,7 +65,7 @@ class Window:
         self._opened_s = time.monotonic()
 
     def add_sample(self, busy: dict[str, str]) -> None:
-        """`busy` has a complaint for each signal that was not quiet."""
+        """Record a sample. `busy` has a reason for each signal that was not quiet."""
         self.samples += 1
         self.duration_s = round(time.monotonic() - self._opened_s, 3)
         if busy and len(self.dirty_samples) < _SAMPLES_KEPT:

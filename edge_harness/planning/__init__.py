@@ -1,1 +1,1 @@
-"""Models on disk, what they will cost in memory, and whether that fits."""
+"""Estimate the memory that a model needs, check that it fits, and reserve it."""

@@ -1,4 +1,4 @@
-"""How much memory a job can take at its peak. docs/planning.md says how these were fitted."""
+"""Estimates of a job's peak memory. docs/planning.md says how the formulas were fitted."""
 
 from dataclasses import dataclass, field, replace
 
@@ -11,10 +11,10 @@ from .kv_cache import trimmed_cache
 from .target import Target
 
 FLOAT32 = 4
-_BYTES_A_THREAD = 1 << 20
+_BYTES_PER_THREAD = 1 << 20
 # ONNX Runtime's arena grows by doubling, and malloc keeps blocks too small for the next tensor.
 SLACK = 2
-_ROUNDING = 0.02  # Allocators round up, to huge pages where those are on.
+_ROUNDING = 0.02  # Allocators round sizes up, to huge pages if those are enabled.
 _CUDA_GRAPH_BYTES = 2 << 30
 
 
@@ -32,7 +32,7 @@ class Workload:
 
 @dataclass
 class Budget:
-    """Its terms add up to `peak_bytes`, which is taken from the device's pool."""
+    """A job's estimated memory. The terms add up to `peak_bytes`, taken from the device's pool."""
 
     weights_bytes: int
     kv_bytes_per_token: int
@@ -41,10 +41,10 @@ class Budget:
     logits_bytes: int
     runtime_bytes: int = 0
     load_bytes: int = 0
-    """What loading needs beyond the room that running takes later."""
+    """The memory that loading needs beyond the memory that running needs later."""
     peak_bytes: int = field(init=False)
     host_bytes: int = 0
-    """With a discrete GPU, what its worker takes in RAM besides."""
+    """The RAM that the worker also needs when the model is on a discrete GPU."""
 
     def __post_init__(self) -> None:
         self.peak_bytes = self.runtime_bytes + self.weights_bytes + self.load_bytes + self.running
@@ -66,12 +66,12 @@ class Job:
 
     @property
     def float_type(self) -> str:
-        """The type of its floating-point values. A quantised model has some too."""
+        """The type of the job's floating-point values. A quantised model also has such values."""
         return self.dtype if self.dtype in VALUE_BYTES else self.weights.float_type
 
     @property
     def is_calibrated(self) -> bool:
-        """Whether it runs where the budgets were fitted to measurements: on an x86 Linux CPU."""
+        """Whether the job runs on an x86 Linux CPU, where the budgets were fitted."""
         route, settings = self.route, self.route.settings
         is_foreign = route.interpreter and route.interpreter.is_foreign
         is_linux = self.target.is_x86_linux and not is_foreign
@@ -109,7 +109,7 @@ def with_overheads(
     reserve = route.spec.runtime_reserve + library_bytes
     if route.uses_cpu_provider and not job.is_calibrated:
         reserve *= 2  # The CPU routes' reserves have little margin.
-    runtime = reserve + job.workload.threads * _BYTES_A_THREAD
+    runtime = reserve + job.workload.threads * _BYTES_PER_THREAD
     runtime += int(_ROUNDING * (budget.weights_bytes + budget.kv_bytes))
     graphs = _CUDA_GRAPH_BYTES if route.settings.cuda_graphs else 0
     if kind != "cpu" and loads_through_ram:
@@ -127,25 +127,25 @@ def with_overheads(
 
 
 def graph_bytes(stored: int, inputs: int, runtime_reserve: int) -> int:
-    """A graph's activations are not known before it runs, so this is a floor, not a bound."""
+    """Return a lower bound for a graph's memory. Activations are unknown before it runs."""
     return runtime_reserve + 2 * stored + 4 * inputs
 
 
-def reference_bytes(checkpoint: Checkpoint, tokens: int, judged_tokens: int) -> int:
-    """One float32 pass in transformers, whose weights are converted from a mapped copy."""
+def reference_bytes(checkpoint: Checkpoint, tokens: int, scored_tokens: int) -> int:
+    """Return the memory for one float32 pass in transformers, with the mapped checkpoint."""
     sizes = checkpoint.architecture
     weights = checkpoint.bytes_as("float32") + checkpoint.stored_bytes
     step = step_bytes(sizes, tokens) + attention_bytes(sizes, tokens, tokens)
-    return REFERENCE.runtime_reserve + weights + step + judged_tokens * sizes.vocabulary * FLOAT32
+    return REFERENCE.runtime_reserve + weights + step + scored_tokens * sizes.vocabulary * FLOAT32
 
 
 def step_bytes(sizes: Architecture, tokens: int) -> int:
-    """One layer's values for a chunk; the layers reuse that room in turn."""
+    """Return the size of one layer's activations for a chunk. All layers reuse this memory."""
     width = max(sizes.hidden_size, sizes.heads * sizes.head_dim)
     return tokens * (3 * sizes.intermediate_size + 6 * width) * FLOAT32
 
 
 def attention_bytes(sizes: Architecture, tokens: int, context: int) -> int:
-    """One layer's scores, and a copy of its keys and values."""
+    """Return the size of one layer's attention scores plus a copy of its keys and values."""
     copied = max((layer.expanded_values for layer in sizes.attention), default=0)
     return context * (sizes.heads * tokens + copied) * FLOAT32

@@ -14,7 +14,7 @@ from ..worker.wire.device import Device
 from .target import Target, recorded_target, target_of
 
 Choice = tuple[ResolvedRoute, Target] | Refusal
-"""A refusal stands for a whole kind of device, on which no route is worth trying."""
+"""A route and its target, or a refusal that rules out a whole kind of device."""
 
 
 def names_routes(config: Config) -> bool:
@@ -22,7 +22,7 @@ def names_routes(config: Config) -> bool:
 
 
 def choices_here(config: Config, quick: bool) -> Iterator[Choice]:
-    """No runtime is started to look for a kind of device that the host does not have."""
+    """Yield the choices on this host. No runtime is started for a device kind that is absent."""
     settings = config.settings
     if names_routes(config) or settings.device or settings.prefer:
         routes = candidates(config, DEVICE_KINDS, for_text=True, quick=quick)
@@ -42,22 +42,22 @@ def choices_here(config: Config, quick: bool) -> Iterator[Choice]:
 
 
 def recorded_choices(config: Config, host: Inventory) -> Iterator[Choice]:
+    """Yield the choices on the host that a --hardware file describes."""
     settings, named = config.settings, names_routes(config)
     names = config.selected_routes() if named else tuple(config.routes)
-    ordered = sorted(host.devices, key=lambda it: not _is(it, settings.prefer))
+    ordered = sorted(host.devices, key=lambda it: not _matches(it, settings.prefer))
     if named:
         for name in names:
             kinds = list(config.routes[name].devices)
-            usable = [it for it in ordered if _takes(config, name, it)]
-            usable.sort(key=lambda it: (not _is(it, settings.prefer), kinds.index(it.kind)))
+            usable = [it for it in ordered if _supports(config, name, it)]
+            usable.sort(key=lambda it: (not _matches(it, settings.prefer), kinds.index(it.kind)))
             absent = ListedDevice(kinds[0], "", reason="That host has no such device.")
             yield from (_recorded(config, host, name, it) for it in usable or [absent])
         return
     preferred = [it.partition(":")[0] for it in (settings.device, settings.prefer) if it]
     for kind in preferred[:1] if settings.device else dict.fromkeys([*preferred, *DEVICE_KINDS]):
-        pairs = [
-            (n, it) for it in ordered if it.kind == kind for n in names if _takes(config, n, it)
-        ]
+        devices = [it for it in ordered if it.kind == kind]
+        pairs = [(name, it) for it in devices for name in names if _supports(config, name, it)]
         if refusal := _ruled_out(config, kind, bool(pairs)):
             yield refusal
         else:
@@ -66,21 +66,21 @@ def recorded_choices(config: Config, host: Inventory) -> Iterator[Choice]:
 
 def _ruled_out(config: Config, kind: str, is_present: bool) -> Refusal | None:
     if kind in config.settings.mask:
-        said = f"Every {KIND_NAMES[kind]} is masked.", f"Take {kind} out of --mask."
+        texts = f"Every {KIND_NAMES[kind]} is masked.", f"Remove {kind} from --mask."
     elif not is_present:
-        said = f"The host has no {KIND_NAMES[kind]}.", 'See "edge-harness devices".'
+        texts = f"The host has no {KIND_NAMES[kind]}.", 'See "edge-harness devices".'
     else:
         return None
-    return Refusal("no_runnable_device", *said, kind)
+    return Refusal("no_runnable_device", *texts, kind)
 
 
-def _is(device: ListedDevice, wanted: str | None) -> bool:
+def _matches(device: ListedDevice, wanted: str | None) -> bool:
     return wanted in (device.kind, device.id)
 
 
-def _takes(config: Config, name: str, device: ListedDevice) -> bool:
+def _supports(config: Config, name: str, device: ListedDevice) -> bool:
     spec, wanted = config.routes[name], config.route_settings[name].device
-    is_wanted = wanted is None or _is(device, wanted)
+    is_wanted = wanted is None or _matches(device, wanted)
     return device.kind in spec.devices and device.suits(spec.vendor) and is_wanted
 
 
@@ -88,9 +88,11 @@ def _recorded(config: Config, host: Inventory, name: str, device: ListedDevice) 
     seen = Device(device.kind, name=device.name or None, emulated=device.emulated)
     route = ResolvedRoute(config.routes[name], config.route_settings[name], seen)
     if not device.runnable or (device.routes is not None and name not in device.routes):
-        why = device.missing_routes.get(name) or device.reason or "it is not set up."
-        remedy = "Put that right there, and make the --hardware file again."
+        why = device.missing_routes.get(name) or device.reason or "the route is not set up."
+        remedy = "Fix the problem on that host, and create the --hardware file again."
         route = route.missing(f"it does not run on that host's {device.kind}: {why}", remedy)
     elif device.emulated and not route.settings.allow_emulated:
-        route = route.missing("it is emulated.", "Pass --allow-emulated.", "emulated_device")
+        route = route.missing(
+            "the device is emulated.", "Pass --allow-emulated.", "emulated_device"
+        )
     return route, recorded_target(host, device, name)

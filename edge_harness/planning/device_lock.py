@@ -1,4 +1,4 @@
-"""Runs that share a cache take turns on a device, so that none spoils another's figures."""
+"""Device locks, so that runs that share a cache do not disturb each other's measurements."""
 
 import asyncio
 import contextlib
@@ -22,44 +22,44 @@ _POLL_S = 0.1
 
 
 class DeviceLocks:
-    """A turn is the whole process's. The OS frees it if the process dies."""
+    """The device locks of this process. The OS releases them if the process dies."""
 
     def __init__(self) -> None:
         self._users: Counter[Path] = Counter()
         self._locks: dict[Path, filelock.BaseFileLock] = {}
-        self._guard = threading.Lock()
+        self._mutex = threading.Lock()
 
-    async def take(self, device: str, patience_s: float) -> Callable[[], None]:
-        """Wait for the device. Call the result, once, to give it back."""
+    async def take(self, device: str, timeout_s: float) -> Callable[[], None]:
+        """Wait for the device lock. Return a function that releases it; call that function once."""
         path = _path_of(device)
         self._count(path, +1)
         try:
-            for pause in self._pauses(device, patience_s):
+            for pause in self._pauses(device, timeout_s):
                 await asyncio.sleep(pause)
         except BaseException:
             self._count(path, -1)
             raise
         return lambda: self._count(path, -1)
 
-    def wait_if_busy(self, device: str, patience_s: float) -> bool:
-        """Block until no other run has the device. True if one had it."""
+    def wait_if_busy(self, device: str, timeout_s: float) -> bool:
+        """Block until no other run has the device lock. Return whether there was a wait."""
         path, waited = _path_of(device), False
         self._count(path, +1)
         try:
-            for pause in self._pauses(device, patience_s):
+            for pause in self._pauses(device, timeout_s):
                 time.sleep(pause)
                 waited = True
         finally:
             self._count(path, -1)
         return waited
 
-    def _pauses(self, device: str, patience_s: float) -> Iterator[float]:
-        deadline, announced = time.monotonic() + patience_s, False
-        while busy := self._settle():
+    def _pauses(self, device: str, timeout_s: float) -> Iterator[float]:
+        deadline, announced = time.monotonic() + timeout_s, False
+        while busy := self._update_locks():
             holder = f"edge-harness run (pid {_holder(busy).partition(' ')[0] or 'unknown'})"
             if time.monotonic() > deadline:
-                message = f"Another {holder} has held the {device} for {patience_s:g} s."
-                remedy = "Let it finish, or raise --load-timeout."
+                message = f"Another {holder} has held the {device} for {timeout_s:g} s."
+                remedy = "Wait for that run to finish, or raise --load-timeout."
                 raise Refused(Refusal("device_unreachable", message, remedy, device.split(":")[0]))
             if not announced:
                 log.warning("Waiting for another %s to finish with the %s", holder, device)
@@ -67,18 +67,18 @@ class DeviceLocks:
             yield _POLL_S
 
     def _count(self, path: Path, change: int) -> None:
-        with self._guard:
+        with self._mutex:
             self._users[path] += change
-        self._settle()
+        self._update_locks()
 
-    def _settle(self) -> Path | None:
-        """Hold what is wanted, up to the first device that is busy, and return that one.
+    def _update_locks(self) -> Path | None:
+        """Acquire the wanted locks in order, release the rest, and return the first busy lock.
 
-        All runs go in one order and hold nothing past the device that they wait for, so no two
-        can wait for each other. The CPU is last, as an accelerator's run needs it for references.
+        All runs use the same order and keep no lock after the one that they wait for, which
+        prevents deadlock. The CPU is last, because an accelerator run needs it for references.
         """
         busy = None
-        with self._guard:
+        with self._mutex:
             for path in sorted(self._users, key=lambda it: (it.stem == "cpu", it)):
                 if busy or not self._users[path]:
                     if lock := self._locks.pop(path, None):
@@ -95,11 +95,9 @@ class DeviceLocks:
             self._locks[path] = lock
             path.with_suffix(".holder").write_text(_identity(psutil.Process()))
         except filelock.Timeout:
-            return _holder(path) in _ancestors()  # A run inside another shares its turn.
+            return _holder(path) in _ancestors()  # A child run shares its parent's lock.
         except OSError as error:
-            log.info(
-                "Not taking turns on the device: %s is not writable (%s)", path, error.strerror
-            )
+            log.info("Running without a device lock: cannot write %s (%s)", path, error.strerror)
         return True
 
 
@@ -115,15 +113,13 @@ def _holder(path: Path) -> str:
 
 
 def _ancestors() -> set[str]:
-    found = set()
     with contextlib.suppress(psutil.Error, OSError):
-        for process in psutil.Process(os.getpid()).parents():
-            found.add(_identity(process))
-    return found
+        return set(map(_identity, psutil.Process(os.getpid()).parents()))
+    return set()
 
 
 def _identity(process: psutil.Process) -> str:
-    """Containers that share a cache reuse each other's pids, so the namespace is a part of it."""
+    """Return the pid and its namespace, since containers that share a cache can reuse pids."""
     namespace = Path("/proc/self/ns/pid")
     return f"{process.pid} {namespace.readlink() if namespace.is_symlink() else ''}"
 

@@ -1,4 +1,4 @@
-"""Whether a plan fits its pools, and the least change of options with which it would."""
+"""Check that a plan fits in memory. If not, find the smallest change of options that fits."""
 
 from bisect import bisect_left
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from ..models.model import Model
 from ..routes.resolve import resolve_helper
 from ..routes.route import EXPORTER
 from .budget import Budget, Job
-from .ledger import shortfall
+from .ledger import memory_refusal
 from .plan import Demand
 from .precision import dtypes_on
 
@@ -23,6 +23,8 @@ _ELSEWHERE = "export it on another host and give that folder as --model."
 
 @dataclass(frozen=True)
 class Fit(Job):
+    """A job compared with the free memory of its pools."""
+
     model: Model
 
     @cached_property
@@ -42,7 +44,7 @@ class Fit(Job):
         for short in (demand for demand in self.demands if demand.is_short):
             purpose = f"{name} in {self.dtype} on {self.route.name}"
             free = short.free_bytes or 0
-            yield shortfall(purpose, short.name, short.needed_bytes, free, self._remedy)
+            yield memory_refusal(purpose, short.name, short.needed_bytes, free, self._remedy)
         if (export := self._export()) is None:
             return
         if missing := resolve_helper(EXPORTER, self.route.settings, quick=True).refusal:
@@ -50,13 +52,15 @@ class Fit(Job):
             yield Refusal("no_exported_graph", message, f"{missing.remedy} Or {_ELSEWHERE}")
         elif export.is_short:
             remedy, free = f"Free some memory, or {_ELSEWHERE}", export.free_bytes or 0
-            yield shortfall(f"Exporting {name}", export.name, export.needed_bytes, free, remedy)
+            yield memory_refusal(
+                f"Exporting {name}", export.name, export.needed_bytes, free, remedy
+            )
 
     def _free(self, pool: str) -> int | None:
         return self.target.ledger.free(pool, self.route.settings.memory_limit)
 
     def _export(self) -> Demand | None:
-        """What exporting would take, if that is still to be done on this host."""
+        """Return the memory needed to export the model, if this host still has to export it."""
         backend = self.route.spec.backend
         needed = self.target.is_here and backend.export_bytes(self, self.model.files)
         return Demand(HOST_RAM, needed, self._free(HOST_RAM)) if needed else None
@@ -64,9 +68,9 @@ class Fit(Job):
     @cached_property
     def _remedy(self) -> str:
         room = {it.name: self._room(it) for it in self.demands if it.free_bytes is not None}
-        for lighter, options in self._lighter():
-            context = lighter._longest_context(room)
-            if context and not ((export := lighter._export()) and export.is_short):
+        for variant, options in self._variants():
+            context = variant._longest_context(room)
+            if context and not ((export := variant._export()) and export.is_short):
                 options += [f"--max-model-len {context}"] * (context < self.workload.max_model_len)
                 return f"Pass {' '.join(options)}."
         needs = {**self.needs}
@@ -77,14 +81,14 @@ class Fit(Job):
         return f"Free {format_size(lacking)}{limited}, or choose a smaller model."
 
     def _room(self, demand: Demand) -> int:
-        """A limit or a recorded figure is exact. A live one needs a margin."""
+        """Return the usable memory. Only a live reading gets a margin; a limit is exact."""
         free = demand.free_bytes or 0
         if not self.target.is_here or (live := self.target.ledger.free(demand.name)) is None:
             return free
         return min(free, int(live * _MARGIN))
 
-    def _lighter(self) -> Iterator[tuple["Fit", list[str]]]:
-        """Itself, then with one sequence, then in each other type. Each with its options."""
+    def _variants(self) -> Iterator[tuple["Fit", list[str]]]:
+        """Yield this job and its variants (one sequence, other dtypes), each with its options."""
         dtypes = [self.dtype]
         if self.model.is_source:
             dtypes += dtypes_on(self.route.spec, self.target.device)

@@ -4,7 +4,7 @@ from ..models.architecture import Architecture, Attention
 
 
 def trimmed_cache(sizes: Architecture, value_bytes: int, context: int, chunk: int) -> int:
-    """transformers keeps a sliding layer's window and the latest chunk."""
+    """Return the cache size in bytes. A sliding layer keeps its window and the latest chunk."""
     values = sum(layer.values * kept_tokens(layer, context, chunk) for layer in sizes.attention)
     return values * value_bytes + sizes.linear_layers * sizes.state_bytes
 

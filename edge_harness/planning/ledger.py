@@ -1,4 +1,4 @@
-"""Memory that this process has promised to its workers."""
+"""The memory that this process has reserved for its workers."""
 
 import threading
 from collections.abc import Callable, Mapping
@@ -10,7 +10,7 @@ from ..machine.devices.survey import read_pool
 from ..machine.hardware import HOST_RAM, RAM_POOLS, WINDOWS_RAM, Pool
 
 _INSIDE = {WINDOWS_RAM: HOST_RAM}
-"""What a worker in WSL takes, Windows loses too."""
+"""Pools that contain another pool: RAM that a WSL worker uses is also taken from Windows."""
 
 
 @dataclass(eq=False)
@@ -24,13 +24,13 @@ class Reservation:
         return self in self.ledger.reservations
 
     def correct(self, pool: str, peak_bytes: int) -> None:
-        """Take in the worker's own report. It never lowers a promise, since the worker may grow."""
+        """Record the worker's measured peak. The reservation never shrinks: usage may grow."""
         if pool in self.pools:
             self.reported[pool] = peak_bytes
             self.pools[pool] = max(self.pools[pool], peak_bytes)
 
     def release(self) -> None:
-        """Only for one who has proof that nothing uses the memory any more."""
+        """Release the memory. Call this only when nothing can be using the memory any more."""
         self.ledger.reservations.discard(self)
 
 
@@ -42,35 +42,37 @@ class Ledger:
         self._lock = threading.RLock()
 
     def free(self, pool: str, limit: int | None = None) -> int | None:
-        """What a new reservation could take, or None if nothing says. `limit` caps a RAM pool."""
+        """Return the bytes left to reserve, or None if unknown. `limit` caps a RAM pool."""
         limit = limit if pool in RAM_POOLS else None
         with self._lock:
             available = self._measure(pool).available_bytes
             if available is None and limit is None:
                 return None
-            held, inner = list(self.reservations), _INSIDE.get(pool, pool)
-            promised = sum(it.pools.get(name, 0) for it in held for name in {pool, inner})
-            room = [] if limit is None else [limit - promised]
+            active, inner = list(self.reservations), _INSIDE.get(pool, pool)
+            reserved = sum(it.pools.get(name, 0) for it in active for name in {pool, inner})
+            room = [] if limit is None else [limit - reserved]
             if available is not None:
-                # Later readings already count a part of what was promised.
-                if pool not in self._capacity or not any(pool in it.pools for it in held):
-                    self._capacity[pool] = available + sum(it.reported.get(inner, 0) for it in held)
-                room += [self._capacity[pool] - promised, available]
+                # Measure capacity only while nothing is reserved, to avoid counting usage twice.
+                if pool not in self._capacity or not any(pool in it.pools for it in active):
+                    self._capacity[pool] = available + sum(
+                        it.reported.get(inner, 0) for it in active
+                    )
+                room += [self._capacity[pool] - reserved, available]
             return max(0, min(room))
 
     def reserve(self, purpose: str, pools: Mapping[str, int], limit: int | None) -> Reservation:
-        """Take from all of the pools, or from none."""
+        """Reserve memory in all of the pools, or raise Refused and reserve nothing."""
         with self._lock:
             for pool, needed in pools.items():
                 free = self.free(pool, limit)
                 if free is not None and needed > free:
-                    raise Refused(shortfall(purpose, pool, needed, free))
+                    raise Refused(memory_refusal(purpose, pool, needed, free))
             reservation = Reservation(self, dict(pools))
             self.reservations.add(reservation)
             return reservation
 
 
-def shortfall(purpose: str, pool: str, needed: int, free: int, remedy: str = "") -> Refusal:
+def memory_refusal(purpose: str, pool: str, needed: int, free: int, remedy: str = "") -> Refusal:
     return Refusal(
         "budget_exceeds_device",
         f"{purpose} needs {format_size(needed)} of {pool}, and {format_size(free)} is free.",

@@ -12,12 +12,12 @@ from .target import Target
 
 @dataclass(frozen=True)
 class Demand:
-    """What a plan asks of one pool."""
+    """The memory that a plan needs from one pool."""
 
     name: str
     needed_bytes: int
     free_bytes: int | None
-    """None if nothing says, so that the plan could not be checked against it."""
+    """The pool's free memory. None if unknown, in which case the demand was not checked."""
 
     @property
     def is_short(self) -> bool:
@@ -28,7 +28,7 @@ class Demand:
 class Plan:
     route: ResolvedRoute
     refusals: tuple[Refusal, ...]
-    """Why it was refused. In an admitted plan, why other routes were passed over."""
+    """The reasons for refusing the plan or, in an admitted plan, for skipping other routes."""
     admitted: bool = False
     model: Model | None = None
     dtype: str | None = None
@@ -40,7 +40,7 @@ class Plan:
     """Each weight file's SHA-256, with --digest-weights."""
 
     def admission(self) -> tuple[Model, str, Workload, Budget]:
-        """The parts that an admitted plan always has. Raises Refused for any other."""
+        """Return the model, dtype, workload and budget. Raises Refused if not admitted."""
         if not self.admitted:
             raise Refused(*self.refusals)
         assert self.model and self.dtype and self.workload and self.budget  # noqa: PT018

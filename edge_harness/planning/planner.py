@@ -26,17 +26,17 @@ _Reader = Callable[[str], Model | Refused]
 
 
 def choose_plan(config: Config, to_run: bool = True) -> Plan:
-    """The plan of the first route that admits the model: by default, on the fastest device.
+    """Return the plan of the first route that admits the model, trying fast devices first.
 
-    A plan that is not `to_run` waits neither for a runtime nor for another run, and may be for
-    the host in --hardware.
+    With `to_run=False`, planning waits neither for a runtime to load nor for another run, and
+    uses the host in --hardware if that option is given.
     """
     hardware = None if to_run else config.settings.hardware
     if hardware:
         choices = recorded_choices(config, read_inventory(hardware))
     else:
         choices = choices_here(config, quick=not to_run)
-    read, make = cache(_read), _plan_in_turn if to_run else _plan
+    read, make = cache(_read), _plan_or_wait if to_run else _plan
     plans: list[Plan] = []
     refusals: list[Refusal] = []
     for choice in choices:
@@ -52,79 +52,70 @@ def choose_plan(config: Config, to_run: bool = True) -> Plan:
         refusals += plan.refusals
     if not plans:
         raise Refused(*refusals)
-    # The refusal of a route that is here and could run the model says the most, so it comes last.
-    nearest = max(plans, key=_nearness)
+    # The most useful refusal is from an available route that supports the model. Put it last.
+    nearest = max(plans, key=_closeness_to_running)
     if nearest.route.refusal and nearest.target and (names_routes(config) or hardware):
-        nearest = _plan(nearest.route, nearest.target, read)  # For its budget.
+        nearest = _plan(nearest.route, nearest.target, read)  # Adds the budget.
     others = [it for it in dict.fromkeys(refusals) if it not in nearest.refusals]
     return _with_digests(replace(nearest, refusals=(*others, *nearest.refusals)))
 
 
 def make_plan(route: ResolvedRoute, default_sequences: int = 1) -> Plan:
-    return _with_digests(_plan_in_turn(route, target_of(route), _read, default_sequences))
+    return _with_digests(_plan_or_wait(route, target_of(route), _read, default_sequences))
 
 
-def text_obstacle(route: ResolvedRoute) -> Refusal | None:
-    """Why a route that is here is not asked to generate text. That is no fault of the route."""
+def text_refusal(route: ResolvedRoute) -> Refusal | None:
+    """Return why an available route must not generate text. This is not a route failure."""
     if refusal := route.spec.backend.text_refusal(route):
         return refusal
     if route.emulated and not route.settings.emulated_text:
-        return route.refusing(
-            "emulated_device",
-            "text on an emulator can take hours.",
-            "Use a real device, or pass --emulated-text.",
-        )
+        remedy = "Use a real device, or pass --emulated-text."
+        return route.refusing("emulated_device", "text on an emulator can take hours.", remedy)
     return None
 
 
 def _lacking_features(route: ResolvedRoute) -> Iterator[Refusal]:
-    """Ignoring such an option would record a run as what it was not."""
+    """Refuse each unsupported engine option. Ignoring one would make the record wrong."""
     for name in ENGINE_FEATURES:
         if getattr(route.settings, name) and name not in route.spec.features:
-            able = " or ".join(
-                each.name for each in installed_routes().values() if name in each.features
-            )
+            supporting = [it.name for it in installed_routes().values() if name in it.features]
             yield route.refusing(
                 "no_runnable_device",
-                f"its runtime cannot do --{dashed(name)} on {route.device.kind}.",
-                f"Leave that out, or choose --route {able}.",
+                f"its runtime does not support --{dashed(name)} on {route.device.kind}.",
+                f"Remove that option, or choose --route {' or '.join(supporting)}.",
             )
 
 
-def _plan_in_turn(route: ResolvedRoute, target: Target, read: _Reader, sequences: int = 1) -> Plan:
-    """Memory that another run holds on the device will come back, so it is worth waiting for."""
+def _plan_or_wait(route: ResolvedRoute, target: Target, read: _Reader, sequences: int = 1) -> Plan:
+    """Make a plan. If memory is short and another run has the device, wait and plan again."""
     plan = _plan(route, target, read, sequences)
     is_short = any(it.code == "budget_exceeds_device" for it in plan.refusals)
     limit = route.settings.memory_limit
-    is_hopeless = limit and any(it.needed_bytes > limit for it in plan.demands[-1:])
-    if (
-        is_short
-        and not is_hopeless
-        and DEVICE_LOCKS.wait_if_busy(target.turn, route.settings.load_timeout)
-    ):
+    exceeds_limit = limit and any(it.needed_bytes > limit for it in plan.demands[-1:])
+    timeout_s = route.settings.load_timeout
+    if is_short and not exceeds_limit and DEVICE_LOCKS.wait_if_busy(target.lock_name, timeout_s):
         return _plan(route, target, read, sequences)
     return plan
 
 
 def _plan(route: ResolvedRoute, target: Target, read: _Reader, sequences: int = 1) -> Plan:
-    if route.spec.backend.is_external:  # It has loaded its model, so there is nothing to budget.
+    if route.spec.backend.is_external:  # A server has loaded its model, so it needs no budget.
         stated = None if route.settings.dtype == "auto" else route.settings.dtype
         return Plan(route, tuple(filter(None, [route.refusal])), route.available, dtype=stated)
-    obstacle = route.refusal or masked(route) or text_obstacle(route)
-    refusals = [obstacle] if obstacle else list(_lacking_features(route))
+    refusal = route.refusal or masked(route) or text_refusal(route)
+    refusals = [refusal] if refusal else list(_lacking_features(route))
     plan, model = Plan(route, (), target=target), read(route.settings.model)
     if isinstance(model, Refused):
-        # No fault of this device's, so it is said once however many are tried.
-        return replace(plan, refusals=(*_placed(route, refusals), *model.refusals))
+        # A model's refusal gets no device, so it is reported once for all devices.
+        return replace(plan, refusals=(*_with_device(route, refusals), *model.refusals))
     dtype = choose_dtype(route, model, target.device)
-    fit = Fit(
-        route, model.weights, dtype, _workload(route, model, target, sequences), target, model
-    )
+    workload = _workload(route, model, target, sequences)
+    fit = Fit(route, model.weights, dtype, workload, target, model)
     refusals += filter(None, [format_refusal(route, model, target.device)])
     refusals = refusals or list(fit.refusals())
     return replace(
         plan,
-        refusals=_placed(route, refusals),
+        refusals=_with_device(route, refusals),
         admitted=not refusals,
         model=model,
         dtype=dtype,
@@ -156,11 +147,11 @@ def _workload(route: ResolvedRoute, model: Model, target: Target, sequences: int
     )
 
 
-def _placed(route: ResolvedRoute, refusals: list[Refusal]) -> tuple[Refusal, ...]:
+def _with_device(route: ResolvedRoute, refusals: list[Refusal]) -> tuple[Refusal, ...]:
     return tuple(replace(refusal, device=route.device.kind) for refusal in refusals)
 
 
-def _nearness(plan: Plan) -> tuple[bool, ...]:
+def _closeness_to_running(plan: Plan) -> tuple[bool, ...]:
     only_lacks_room = all(it.code == "budget_exceeds_device" for it in plan.refusals)
     return plan.route.available, only_lacks_room, plan.route.uses_cpu_provider
 

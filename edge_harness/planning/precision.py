@@ -1,4 +1,4 @@
-"""The type in which a route would run a model, and whether its device takes that."""
+"""The data type in which a route would run a model, and whether the device supports it."""
 
 from ..errors import Refusal
 from ..machine.hardware import HostDevice
@@ -13,7 +13,7 @@ _OLDEST_FOR_BFLOAT16 = 8.0
 
 
 def choose_dtype(route: ResolvedRoute, model: Model, device: HostDevice) -> str:
-    """A quantised checkpoint keeps its format, and an export its type."""
+    """Return the dtype to run in. Quantised checkpoints and exported models keep their own."""
     asked, weights = route.settings.dtype, model.weights
     if not isinstance(weights, Checkpoint):
         return asked if weights.dtype == UNKNOWN_DTYPE and asked != "auto" else weights.dtype
@@ -56,8 +56,8 @@ def _quantisation_problem(
     route: ResolvedRoute, name: str, weights: Checkpoint, device: HostDevice
 ) -> tuple[str, str] | None:
     scheme, needs, asked = weights.quantisation, route.spec.quantisations, route.settings.dtype
-    taken = [each for each, need in needs.items() if _has(device, need)]
-    if scheme in taken:
+    supported = [each for each, need in needs.items() if _has(device, need)]
+    if scheme in supported:
         if asked in ("auto", weights.dtype):
             return None
         return f"{name} keeps its format ({scheme}), and cannot be {asked}.", "Leave out --dtype."
@@ -65,20 +65,17 @@ def _quantisation_problem(
         what = need if isinstance(need, str) else f"compute capability {need}"
         message = f"{name} is quantised ({scheme}), which needs {what}, and {device.name} lacks it."
     else:
-        message = f"{name} is quantised ({scheme}), which {route.name} does not take."
+        message = f"{name} is quantised ({scheme}), which {route.name} does not support."
     floats = [it for it in dtypes_on(route.spec, device) if it in VALUE_BYTES]
     remedy = f"Give the unquantised checkpoint as --model, which it runs in {' or '.join(floats)}"
-    remedy += f"; or one in {' or '.join(taken)}." if taken else "."
-    able = [
-        it.name
-        for it in installed_routes().values()
-        if scheme in it.quantisations and it.name != route.name
-    ]
-    return message, remedy + (f" {' and '.join(able)} can take {scheme}." if able else "")
+    remedy += f"; or one in {' or '.join(supported)}." if supported else "."
+    others = [it for it in installed_routes().values() if it.name != route.name]
+    able = [it.name for it in others if scheme in it.quantisations]
+    return message, remedy + (f" {' and '.join(able)} can run {scheme}." if able else "")
 
 
 def _has(device: HostDevice, need: float | str) -> bool:
-    """A capability that is not known is left for the runtime to judge."""
+    """Return whether the device meets the need. An unknown compute capability is accepted."""
     if isinstance(need, str):
         return need in device.instruction_sets
     return (device.compute_capability or need) >= need

@@ -24,12 +24,12 @@ class Target:
         return self.ledger is LEDGER
 
     @property
-    def turn(self) -> str:
-        """What two runs must not use at once."""
+    def lock_name(self) -> str:
+        """The name of the device lock that a run on this target takes."""
         return self.device.id if self.device.kind == "gpu_discrete" else self.device.kind
 
     def needs(self, device_bytes: int, host_bytes: int) -> dict[str, int]:
-        """By pool. `host_bytes` is what the worker of a discrete GPU takes in RAM besides."""
+        """Return the bytes needed per pool. `host_bytes` is the RAM of a discrete GPU's worker."""
         if self.device.kind == "gpu_discrete":
             return {self.device.pool: device_bytes, self.ram: host_bytes}
         return {self.ram: device_bytes}
@@ -58,6 +58,6 @@ def recorded_target(host: Inventory, device: ListedDevice, route: str) -> Target
 
 
 def reserve(route: ResolvedRoute, purpose: str, size: int, host_bytes: int = 0) -> Reservation:
-    """Promise `size` on the route's device. Raises Refused if a pool cannot give its part."""
+    """Reserve `size` bytes on the route's device. Raises Refused if a pool has too little."""
     needs = target_of(route).needs(size, host_bytes or size)
     return LEDGER.reserve(purpose, needs, route.settings.memory_limit)

@@ -1,4 +1,4 @@
-"""The routes and devices to try, in order, when the user has not settled on one."""
+"""The routes and devices to try, in order, when the user has not chosen exactly one."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -11,10 +11,10 @@ from .table import Config
 def candidates(
     config: Config, kinds: Sequence[str], for_text: bool = False, quick: bool = False
 ) -> Iterator[ResolvedRoute]:
-    """`--device` is the only one tried, and `--prefer` goes first.
+    """Yield the routes to try: only on `--device` if given, otherwise on `--prefer` first.
 
-    Routes that were named come in their own order, each on its own best device. Otherwise every
-    route is tried on each of `kinds` in turn. A missing route comes once, to show its reason.
+    Named routes keep their order, each on its best device. Otherwise every route is tried on each
+    of `kinds`. An unavailable route is yielded once, so that the caller can show the reason.
     """
     settings = config.settings
     named = bool(settings.route or (for_text and settings.url)) and not config.all_routes_selected
@@ -28,7 +28,7 @@ def candidates(
             if not named and str(device).partition(":")[0] not in spec.devices:
                 continue
             if spec.backend.is_external and not for_text:
-                raise BadInput(f"{name} generates text, and runs no graph. Choose another --route.")
+                raise BadInput(f"{name} cannot run an ONNX graph. Choose another --route.")
             route = resolve(spec, replace(own, device=device or own.device), quick)
             if (attempt := (name, route.reason or route.device)) not in seen:
                 seen.add(attempt)

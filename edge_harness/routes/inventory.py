@@ -1,4 +1,4 @@
-"""What `devices` reports: each device with the routes that reach it, and each pool."""
+"""The report of the `devices` command: the devices, their routes, and the memory pools."""
 
 import itertools
 import platform
@@ -25,9 +25,9 @@ class ListedDevice(HostDevice):
     runnable: bool = False
     reason: str | None = None
     routes: tuple[str, ...] | None = None
-    """Those that run on it now. A file written by hand may leave this out, to allow any."""
+    """The routes that can use the device now. None, in a hand-written file, allows any route."""
     missing_routes: dict[str, str] = field(default_factory=dict)
-    """Those that could, each with why it does not."""
+    """The routes that support the device but cannot use it now, each with the reason."""
     emulated: bool = False
 
 
@@ -36,7 +36,7 @@ class Inventory:
     devices: tuple[ListedDevice, ...]
     pools: tuple[Pool, ...]
     absent: tuple[str, ...] = ()
-    """The kinds of which the host has no device."""
+    """The device kinds that the host does not have."""
     windows_routes: tuple[str, ...] = ()
     """Under WSL, the routes whose workers run on Windows and take its RAM."""
     runtime: Any = None
@@ -47,12 +47,11 @@ def take_inventory(config: Config) -> Inventory:
 
     with ThreadPoolExecutor() as pool:
         surveying = pool.submit(survey, all_npus=True)
-        attempts = [
-            it for each in pool.map(lambda n: _attempts(config, n), config.routes) for it in each
-        ]
+        per_route = pool.map(lambda name: _attempts(config, name), config.routes)
+        attempts = list(itertools.chain.from_iterable(per_route))
     host = surveying.result()
-    devices = [_list(device, host, attempts, config.settings.mask) for device in host.devices]
-    devices += _unsurveyed(host, attempts, config.settings.mask)
+    devices = [_listed_device(it, host, attempts, config.settings.mask) for it in host.devices]
+    devices += _runtime_only_devices(host, attempts, config.settings.mask)
     ram = [HOST_RAM, WINDOWS_RAM] if windows.in_wsl() else [HOST_RAM]
     return Inventory(
         devices=tuple(devices),
@@ -84,19 +83,19 @@ def read_inventory(path: Path) -> Inventory:
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise BadInput(
             f"--hardware {path} is not usable: {error}. "
-            'Make it with "edge-harness devices --json FILE" on the other host.'
+            'Create the file with "edge-harness devices --json FILE" on the other host.'
         ) from None
     return inventory
 
 
 def ram_pool(route: ResolvedRoute) -> str:
-    """Wine's Windows programs take this host's RAM like any other. WSL's do not."""
+    """Return the route's RAM pool. Windows workers use Windows' RAM under WSL, but not Wine."""
     is_foreign = route.interpreter and route.interpreter.is_foreign
     return WINDOWS_RAM if is_foreign and windows.in_wsl() else HOST_RAM
 
 
 def _attempts(config: Config, name: str) -> list[ResolvedRoute]:
-    """The route on each device that it finds, or once for a kind on which it is missing."""
+    """Resolve the route on each device. A kind with no device gives one unavailable route."""
     spec, settings, found = config.routes[name], config.route_settings[name], []
     for kind in filter(KIND_NAMES.__contains__, spec.devices):
         for number in itertools.count():
@@ -108,34 +107,31 @@ def _attempts(config: Config, name: str) -> list[ResolvedRoute]:
     return found
 
 
-def _list(
+def _listed_device(
     device: HostDevice, host: Survey, attempts: list[ResolvedRoute], mask: tuple[str, ...]
 ) -> ListedDevice:
-    tried = [
-        it for it in attempts if it.device.kind == device.kind and device.suits(it.spec.vendor)
-    ]
+    same_kind = [it for it in attempts if it.device.kind == device.kind]
+    tried = [it for it in same_kind if device.suits(it.spec.vendor)]
     routes = {
         it.name: None
         for it in tried
         if it.available and host.identify(it.device, it.spec.vendor) == device
     }
     missing = {
-        it.name: (it.reason or "it does not find this device.").removeprefix(f"{it.name}: ")
+        it.name: (it.reason or "the runtime does not find this device.").removeprefix(
+            f"{it.name}: "
+        )
         for it in tried
         if it.name not in routes
     }
     reason = None
     if device.kind in mask:
-        reason = f"It is masked. Take {device.kind} out of --mask."
+        reason = f"The device is masked. Remove {device.kind} from --mask."
     elif not routes:
-        # The route made for the vendor's devices is the one most worth setting up.
+        # Suggest the vendor's own route, which is the most useful one to set up.
         best = max(tried, key=lambda it: bool(it.spec.vendor), default=None)
-        said = (
-            f"It is here, but no route reaches it. {best.name}: {missing[best.name]}"
-            if best
-            else None
-        )
-        reason = device.problem or said or "It is here, but no route takes such a device."
+        detail = f" {best.name}: {missing[best.name]}" if best else ""
+        reason = device.problem or f"The device is present, but no route can use it.{detail}"
     return ListedDevice(
         **asdict(device),
         runnable=not reason,
@@ -145,10 +141,10 @@ def _list(
     )
 
 
-def _unsurveyed(
+def _runtime_only_devices(
     host: Survey, attempts: list[ResolvedRoute], mask: tuple[str, ...]
 ) -> list[ListedDevice]:
-    """What only a runtime sees: an emulator, or a device of a kind that the OS does not list."""
+    """List the devices that only a runtime finds: emulators, and kinds that the OS omits."""
     seen = [it for it in attempts if it.available and not host.identify(it.device, it.spec.vendor)]
     devices: list[ListedDevice] = []
     for kind, emulated in dict.fromkeys((it.device.kind, it.emulated) for it in seen):
@@ -161,7 +157,9 @@ def _unsurveyed(
                 ram_pool(routes[0]),
                 id=f"{kind}:{number}",
                 runnable=kind not in mask,
-                reason=f"It is masked. Take {kind} out of --mask." if kind in mask else None,
+                reason=f"The device is masked. Remove {kind} from --mask."
+                if kind in mask
+                else None,
                 routes=tuple({it.name: None for it in routes}),
                 emulated=emulated,
             )

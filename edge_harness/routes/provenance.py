@@ -20,7 +20,7 @@ def harness_version() -> str:
 
 
 def describe_environment(route: ResolvedRoute, worker: Mapping[str, str]) -> dict[str, Any]:
-    """`worker` holds the versions that the route's worker reported, if one has started."""
+    """Describe the run's environment. `worker` has the versions that a worker reported, if any."""
     provider = route.spec.provider
     plugged_in, battery_percent = read_battery()
     return {

@@ -1,4 +1,4 @@
-"""Find out whether a route can run on this host and on which device, or what would make it."""
+"""Find out whether a route can run on this host and on which device, or why it cannot."""
 
 import os
 from dataclasses import dataclass, field, replace
@@ -11,22 +11,23 @@ from ..machine.hardware import NVIDIA
 from ..worker.wire.device import Device, ProviderChoice
 from .interpreters.inspections import inspect
 from .interpreters.interpreter import WORKER_SCRIPT, Interpreter
-from .interpreters.locate import locate, system_obstacle, unsuitable, usual_interpreters
+from .interpreters.locate import interpreter_problem, locate, system_problem, usual_interpreters
 from .route import Route
 from .setup import built_interpreter
 from .table import Config
 
-_NO_GPUS = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}  # Windows drops "".
+# The value is "-1" because Windows drops a variable whose value is empty.
+_NO_GPUS = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1"}
 
 
 @dataclass(frozen=True)
 class ResolvedRoute:
-    """A route on this host: ready to start workers, or missing, with the reason."""
+    """A route on this host: either ready to start workers, or unavailable with a reason."""
 
     spec: Route = field(repr=False)
     settings: Settings = field(repr=False)
     device: Device
-    """For a missing route, only the kind that it would have used."""
+    """The chosen device. For an unavailable route, only the kind is set."""
     interpreter: Interpreter | None = None
     worker_script: Path = WORKER_SCRIPT
     refusal: Refusal | None = None
@@ -49,17 +50,22 @@ class ResolvedRoute:
 
     @property
     def python(self) -> Interpreter:
-        """The interpreter of a route that has to be available."""
+        """The route's interpreter. Raises Refused if the route is unavailable or has no worker."""
         if self.refusal:
             raise Refused(self.refusal)
         if not self.interpreter:
             remedy = "Choose another --route."
-            raise Refused(self.refusing("route_unavailable", "it only generates text.", remedy))
+            raise Refused(
+                self.refusing("route_unavailable", "this route only generates text.", remedy)
+            )
         return self.interpreter
 
     @property
     def variables(self) -> dict[str, str]:
-        """For its workers. Other runtimes open only the device that the plan gives them."""
+        """The workers' environment variables.
+
+        NVIDIA routes need no GPU hidden, because they open only the device in the plan.
+        """
         masks_a_gpu = any(kind.startswith("gpu") for kind in self.settings.mask)
         hidden = _NO_GPUS if masks_a_gpu and self.spec.vendor != NVIDIA else {}
         return {**self.spec.variables, **hidden}
@@ -77,12 +83,11 @@ class ResolvedRoute:
     @property
     def float32_runs_as(self) -> str:
         is_accelerator = self.device.kind != "cpu" and not self.emulated
-        return (
-            self.spec.provider.float32_runs_as if self.spec.provider and is_accelerator else "fp32"
-        )
+        provider = self.spec.provider
+        return provider.float32_runs_as if provider and is_accelerator else "fp32"
 
     def as_reference(self, on_cpu: bool) -> Self:
-        """The same interpreter with the shipped worker, since another is what is being judged."""
+        """Return this route with the built-in worker, since a custom worker is under test."""
         route = replace(self, worker_script=WORKER_SCRIPT)
         if on_cpu:
             spec = replace(self.spec, provider=self.spec.backend.cpu_provider)
@@ -108,12 +113,12 @@ def resolve_named(config: Config, name: str) -> ResolvedRoute:
 
 
 def resolve_helper(spec: Route, settings: Settings, quick: bool = False) -> ResolvedRoute:
-    """An exporter or a reference runs on the CPU, whichever device is under test."""
+    """Resolve the exporter or the reference. Both run on the CPU, whatever device is tested."""
     return resolve_worker(spec, replace(settings, device=None, prefer=None, mask=()), quick)
 
 
 def resolve(spec: Route, settings: Settings, quick: bool = False) -> ResolvedRoute:
-    """With `quick`, no runtime is loaded if its earlier answer still holds."""
+    """Resolve a route on this host. With `quick`, a valid cached inspection is reused."""
     return spec.backend.resolve(spec, settings, quick)
 
 
@@ -123,32 +128,31 @@ def resolve_worker(spec: Route, settings: Settings, quick: bool) -> ResolvedRout
     script = Path(os.environ.get(variable) or WORKER_SCRIPT).absolute()
     kind = (settings.device or next(iter(spec.devices))).partition(":")[0]
     route = ResolvedRoute(spec, settings, Device(kind), worker_script=script)
-    if obstacle := system_obstacle(spec):
-        return route.missing(*obstacle)
+    if problem := system_problem(spec):
+        return route.missing(*problem)
     if not os.path.isfile(script):
-        return route.missing(
-            f"there is no worker script at {script}.", f"Correct or unset {variable}."
-        )
+        remedy = f"Correct or unset {variable}."
+        return route.missing(f"there is no worker script at {script}.", remedy)
     route, devices = _with_interpreter(route, quick)
     return _with_device(route, devices) if route.available else route
 
 
 def _with_interpreter(route: ResolvedRoute, quick: bool) -> tuple[ResolvedRoute, list[Device]]:
     spec, settings, variable = route.spec, route.settings, route.spec.variable("PYTHON")
-    # One that the user named is never passed over: another's results would pose as its own.
+    # Never fall back from a named interpreter: the results would be attributed to the wrong one.
     named = os.environ.get(variable) or spec.python
     built = built_interpreter(spec)
     tried = []
     for candidate in [named] if named else [*filter(None, [built]), *usual_interpreters(spec)]:
         interpreter = Interpreter(locate(candidate))
-        if not (problem := unsuitable(interpreter, spec)):
+        if not (problem := interpreter_problem(interpreter, spec)):
             answer = inspect(interpreter, spec, settings, quick)
             if answer.devices:
                 return replace(route, interpreter=interpreter), answer.devices
             problem = answer.problem
         tried.append(f"{candidate}: {problem}")
 
-    also = f" It also needs {spec.beyond_setup}." if spec.beyond_setup else ""
+    also = f" The route also needs {spec.beyond_setup}." if spec.beyond_setup else ""
     if named:
         source = variable if os.environ.get(variable) else '"python" in the host profile'
         message, remedy = f"its interpreter is not usable ({tried[0]}).", f"Correct {source}.{also}"
@@ -156,9 +160,9 @@ def _with_interpreter(route: ResolvedRoute, quick: bool) -> tuple[ResolvedRoute,
         message = f"no interpreter found (tried {'; '.join(tried)})."
         remedy = f'Run "edge-harness setup {spec.name}" or set {variable}.{also}'
         if built and spec.beyond_setup:
-            remedy = f"It is set up, but needs {spec.beyond_setup}."
+            remedy = f"The route is set up, but needs {spec.beyond_setup}."
         elif spec.beyond_setup and not spec.requirements:
-            remedy = f"It needs {spec.beyond_setup}. Set {variable} to its interpreter."
+            remedy = f"The route needs {spec.beyond_setup}. Set {variable} to its interpreter."
         elif not spec.requirements:
             remedy = f"Install edge-harness's {spec.name} extra, or set {variable}."
     return route.missing(message, remedy), []
@@ -178,9 +182,9 @@ def _with_device(route: ResolvedRoute, found: list[Device]) -> ResolvedRoute:
         ),
     )
     if not usable:
-        has = ", ".join(map(str, found))
+        listed = ", ".join(map(str, found))
         return route.missing(
-            f"it has no {settings.device or ' or '.join(kinds)} here, only {has}.",
+            f"the runtime finds no {settings.device or ' or '.join(kinds)}, only {listed}.",
             "Choose another --device or --route, or install that device's driver.",
             code="device_unreachable",
         )
@@ -201,8 +205,9 @@ def _matching(devices: list[Device], wanted: str | None) -> list[Device]:
 
 
 def masked(route: ResolvedRoute) -> Refusal | None:
+    """Return a refusal if --mask excludes the route's device."""
     kind = route.device.kind
     if kind not in route.settings.mask:
         return None
-    remedy = f"Take {kind} out of --mask, or choose another --route."
+    remedy = f"Remove {kind} from --mask, or choose another --route."
     return route.refusing("no_runnable_device", f"it runs on {kind}, which is masked.", remedy)

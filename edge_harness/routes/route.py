@@ -1,4 +1,4 @@
-"""The route table. A route is a row of data: which runtime runs a model, on what, and where."""
+"""The definition of a route: which runtime runs a model, on which devices and systems."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -16,62 +16,65 @@ MIB = 1 << 20
 
 @dataclass(frozen=True)
 class ProviderSpec:
-    """What takes the work inside a runtime: an execution provider, or a kind of PyTorch device."""
+    """The part of a runtime that runs the model: an execution provider or a PyTorch device type."""
 
     name: str
     options: Mapping[str, str] = field(default_factory=dict)
     aliases: tuple[str, ...] = ()
-    """Other names under which profiles show it."""
+    """Other names for the provider in ONNX Runtime's profiles."""
     needs_confirmation: bool = False
-    """Whether it can take a node and run it on the CPU, unknown to ONNX Runtime."""
+    """Whether the provider can accept a node and run it on the CPU without telling ONNX Runtime."""
     float32_runs_as: str = "fp32"
-    """What a real accelerator of its kind computes a float32 graph in."""
+    """The precision in which the real accelerator computes a float32 graph."""
     opsets: range = range(1, 1000)
     is_always_present: bool = False
-    """Whether an installed runtime always has its device, so that planning need not ask."""
+    """Whether the device exists wherever the runtime is installed, so planning can skip a check."""
     lister: str | None = None
-    """The function that lists its devices in the route's interpreter. None means just the CPU.
+    """The function that lists the provider's devices. None means that there is only the CPU.
 
-    It is `module:function` for a module of worker/runtimes, or `/path/file.py:function`.
+    The form is `module:function` for a module of worker/runtimes, or `/path/file.py:function`.
+    The function runs in the route's interpreter.
     """
 
 
 @dataclass(frozen=True)
 class Route:
+    """A named way to run a model: a runtime, its provider, and what both need."""
+
     name: str
     devices: Mapping[str, str | None]
-    """The kinds that it runs on, the preferred first, each with the format of its probe."""
+    """The supported device kinds, the preferred kind first, each with the format of its probe."""
     requirements: tuple[str, ...] = ()
-    """What `setup` installs."""
+    """The packages that `setup` installs."""
     beyond_setup: str | None = None
-    """What it also needs, and `setup` cannot install."""
+    """The other things that the route needs and `setup` cannot install, such as a driver."""
     provider: ProviderSpec | None = None
     modules: tuple[str, ...] = ("numpy",)
     """The modules that the route's interpreter must have."""
     systems: tuple[str, ...] = ("Linux", "Darwin", "Windows")
-    """The systems that its worker can run on. WSL counts as Linux."""
+    """The operating systems that the worker can run on. WSL counts as Linux."""
     vendor: str | None = None
-    """Whose accelerators it takes, if only one maker's."""
+    """The vendor, if the route supports only one vendor's accelerators."""
     hidden_in_wsl: bool = False
     """Whether the device is visible only to Windows, so that WSL needs a Windows worker."""
     vendor_pythons: tuple[str, ...] = ()
-    """Where the vendor's installer puts an interpreter, as patterns under the user's home."""
+    """Glob patterns, under the user's home, for interpreters that the vendor's installer adds."""
     dtypes: tuple[str, ...] = ("float32",)
-    """What it runs a checkpoint in. On a CPU, `auto` means the first."""
+    """The data types in which the route runs a checkpoint. On a CPU, `auto` means the first."""
     quantisations: Mapping[str, float | str] = field(default_factory=dict)
-    """The schemes that it takes, each with the compute capability or instruction set it needs."""
+    """The supported quantisation schemes, each with its compute capability or instruction set."""
     features: tuple[str, ...] = ()
-    """Which of the settings in ENGINE_FEATURES it can honour."""
+    """The settings from ENGINE_FEATURES that the route supports."""
     uv_options: tuple[str, ...] = ()
-    """With these, `setup` installs through uv, which finds PyTorch's build for the host."""
+    """Options for uv. If set, `setup` installs with uv, which picks the host's PyTorch build."""
     runtime_reserve: int = 2048 * MIB
-    """The runtime's own footprint. It is generous unless it has been measured."""
+    """The memory that the runtime itself uses, in bytes. The default is a generous estimate."""
     env: Mapping[str, str] = field(default_factory=dict)
     emulator_env: Mapping[str, str] = field(default_factory=dict)
-    """Variables that make the provider show an emulator, so that it can be named or allowed."""
+    """Variables that make the provider list its emulator, so that it can be reported or allowed."""
     python: str | None = None
     owner: "Backend | None" = field(default=None, repr=False)
-    """The route table sets this. Read it through `backend`."""
+    """The backend that defines the route. The registry sets it; read it through `backend`."""
 
     @property
     def backend(self) -> "Backend":
@@ -86,7 +89,7 @@ class Route:
         return f"EDGE_HARNESS_{kind}_{self.name.upper().replace('-', '_').replace('.', '_')}"
 
 
-# Not routes that a user selects, but their interpreters are found the same way.
+# A user cannot select these two routes, but their interpreters are found in the same way.
 EXPORTER = Route(
     "export",
     {"cpu": None},
@@ -94,8 +97,5 @@ EXPORTER = Route(
     runtime_reserve=768 * MIB,
 )
 REFERENCE = Route(
-    "reference",
-    {"cpu": None},
-    modules=("torch", "transformers"),
-    runtime_reserve=640 * MIB,
+    "reference", {"cpu": None}, modules=("torch", "transformers"), runtime_reserve=640 * MIB
 )

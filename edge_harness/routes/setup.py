@@ -1,4 +1,4 @@
-"""The interpreters that `edge-harness setup` builds, one virtual environment a route."""
+"""The virtual environments that `edge-harness setup` builds, one per route."""
 
 import json
 import logging
@@ -16,7 +16,7 @@ from ..config.secrets import scrub, secret_values
 from ..errors import HarnessError, Refusal, Refused
 from ..machine import windows
 from .interpreters.interpreter import Interpreter
-from .interpreters.locate import locate, needs_foreign_worker, system_obstacle, unsuitable
+from .interpreters.locate import interpreter_problem, locate, needs_foreign_worker, system_problem
 from .route import Route
 
 log = logging.getLogger(__name__)
@@ -26,37 +26,37 @@ _NUMPY = ("numpy==2.2.6; python_version < '3.14'", "numpy==2.4.6; python_version
 
 
 def built_interpreter(spec: Route) -> str | None:
-    """The interpreter that `setup` built for the route, or for one with the same needs."""
-    for note in (_note_of(spec.name), *sorted(_note_of("*").parent.glob("*.json"))):
-        built = _read_note(note)
-        if built and (note.stem == spec.name or built[1] == _requirements(spec)):
+    """Return the interpreter built for this route, or for a route with the same requirements."""
+    for marker in (_marker_path(spec.name), *sorted(_marker_path("*").parent.glob("*.json"))):
+        built = _read_marker(marker)
+        if built and (marker.stem == spec.name or built[1] == _requirements(spec)):
             return built[0]
     return None
 
 
 def build_environment(spec: Route, base: str | None) -> str:
-    """Build the route's environment from `base`, unless it is up to date. Returns its Python."""
-    if obstacle := system_obstacle(spec):
-        raise _refusal(spec, *obstacle)
+    """Build the route's environment from `base`, unless it is up to date. Return its Python."""
+    if problem := system_problem(spec):
+        raise _refusal(spec, *problem)
     if not spec.requirements:
         needs = f"It needs {spec.beyond_setup}. Set {spec.variable('PYTHON')} to its interpreter."
         raise _refusal(spec, "there is nothing to install.", needs if spec.beyond_setup else "")
-    note = _note_of(spec.name)
+    marker = _marker_path(spec.name)
     try:
-        note.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(note.with_suffix(".lock")):
-            built = _read_note(note)
+        marker.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(marker.with_suffix(".lock")):
+            built = _read_marker(marker)
             if built and built[1] == _requirements(spec) and base is None:
                 log.info("%s is already set up", spec.name)
                 return built[0]
-            maker = _base_interpreter(spec, base)
-            note.unlink(missing_ok=True)  # Only a finished environment has one.
-            python = _build(spec, maker)
-            note.write_text(json.dumps({"python": python, "requirements": _requirements(spec)}))
+            base_python = _base_interpreter(spec, base)
+            marker.unlink(missing_ok=True)  # Only a complete environment has a marker.
+            python = _build(spec, base_python)
+            marker.write_text(json.dumps({"python": python, "requirements": _requirements(spec)}))
             return python
     except OSError as error:
         raise HarnessError(
-            f"Cannot build in {note.parent} ({error}). Fix that, or set {CACHE_VARIABLE}."
+            f"Cannot build in {marker.parent} ({error}). Fix the folder, or set {CACHE_VARIABLE}."
         ) from None
 
 
@@ -64,13 +64,13 @@ def _requirements(spec: Route) -> list[str]:
     return [*spec.requirements, *_NUMPY]
 
 
-def _note_of(route: str) -> Path:
+def _marker_path(route: str) -> Path:
     return cache_folder() / "envs" / f"{route}.json"
 
 
-def _read_note(note: Path) -> tuple[str, list[str]] | None:
+def _read_marker(marker: Path) -> tuple[str, list[str]] | None:
     try:
-        built = json.loads(note.read_bytes())
+        built = json.loads(marker.read_bytes())
         return (built["python"], built["requirements"]) if Path(built["python"]).exists() else None
     except (OSError, ValueError, LookupError, TypeError):
         return None
@@ -78,32 +78,32 @@ def _read_note(note: Path) -> tuple[str, list[str]] | None:
 
 def _base_interpreter(spec: Route, base: str | None) -> Interpreter:
     if base is None and needs_foreign_worker(spec):
-        # The launcher first: a bare python.exe may be only the Microsoft Store's signpost.
+        # Try py.exe first: python.exe may be only a shortcut to the Microsoft Store.
         base = shutil.which("py.exe") or shutil.which("python.exe") or "python.exe"
-    maker = Interpreter(locate(base or sys.executable))
-    if problem := unsuitable(maker, spec):
+    base_python = Interpreter(locate(base or sys.executable))
+    if problem := interpreter_problem(base_python, spec):
         system = "Windows " if needs_foreign_worker(spec) else ""
         raise _refusal(
             spec,
             f"there is no {system}Python to build from ({base}: {problem}).",
             f"Install a {system}Python, 3.11 or later, and name it with --python.",
         )
-    return maker
+    return base_python
 
 
-def _build(spec: Route, maker: Interpreter) -> str:
+def _build(spec: Route, base_python: Interpreter) -> str:
     folder = cache_folder() / "envs" / spec.name
-    # Windows loads DLLs slowly or not at all from WSL's disk, so its environments go on its own.
-    if maker.is_foreign and maker.path_to(folder.parent).startswith("\\\\"):
+    # Windows loads DLLs from WSL's disk slowly or not at all, so build on a Windows disk.
+    if base_python.is_foreign and base_python.path_to(folder.parent).startswith("\\\\"):
         local = windows.user_folder("LOCALAPPDATA")
         folder = local / "edge-harness" / "envs" / spec.name if local else folder
     folder.mkdir(parents=True, exist_ok=True)
     log.info("Building the environment of %s in %s", spec.name, folder)
-    _run(spec, maker, "venv", "--clear", maker.path_to(folder))
-    on_windows = maker.is_foreign or platform.system() == "Windows"
+    _run(spec, base_python, "venv", "--clear", base_python.path_to(folder))
+    on_windows = base_python.is_foreign or platform.system() == "Windows"
     python = Interpreter(str(folder / ("Scripts/python.exe" if on_windows else "bin/python")))
     python_path = Path(python.executable)
-    if maker.is_foreign:  # WSL starts only what is marked as executable.
+    if base_python.is_foreign:  # WSL starts only files that are marked as executable.
         python_path.chmod(python_path.stat().st_mode | 0o111)
     if spec.uv_options:
         _run(spec, python, "pip", "install", "--only-binary=:all:", _UV)
@@ -114,11 +114,10 @@ def _build(spec: Route, maker: Interpreter) -> str:
 
 
 def _run(spec: Route, python: Interpreter, module: str, *arguments: str) -> None:
-    command = [*python.launch, "-m", module, *arguments]
     tail: deque[str] = deque(maxlen=3)
     secrets = secret_values(spec.env)
     with subprocess.Popen(
-        command,
+        [*python.launch, "-m", module, *arguments],
         env=python.environment(spec.env),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -132,9 +131,10 @@ def _run(spec: Route, python: Interpreter, module: str, *arguments: str) -> None
     if process.returncode:
         raise _refusal(
             spec,
-            f"{module} failed, so it is not set up: {' '.join(tail):.600}",
+            f"{module} failed, so the route is not set up: {' '.join(tail):.600}",
             "Check that this host can reach the packages, and that they are built for this Python "
-            f"and processor; --python builds from another. Or set {spec.variable('PYTHON')}.",
+            f"and processor; use --python to build from another Python. "
+            f"Or set {spec.variable('PYTHON')}.",
         )
 
 

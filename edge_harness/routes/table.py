@@ -1,4 +1,7 @@
-"""What the user asked for: the command line over the route's table over the rest of the profile."""
+"""The run's configuration, merged from the command line and the host profile.
+
+The command line overrides a route's table in the profile, which overrides the rest of the profile.
+"""
 
 import logging
 from collections.abc import Callable, Mapping
@@ -12,17 +15,17 @@ from ..errors import BadInput
 from .registry import installed_routes
 from .route import DEFAULT_ROUTE, SERVER_ROUTE, Route
 
-_OF_A_WORKER = ("route", "model", "dtype", "tokenizer")
+_WORKER_SETTINGS = ("route", "model", "dtype", "tokenizer")
 
 
 @dataclass(frozen=True)
 class Config:
     settings: Settings
-    """The settings that hold where no route is concerned."""
+    """The settings that apply outside any route."""
     routes: dict[str, Route]
     route_settings: dict[str, Settings]
     models: dict[str, tuple[str, ...]]
-    """The models of each route. Its `route_settings` name the last one given."""
+    """The models of each route. `route_settings` has only the last model given."""
 
     @property
     def all_routes_selected(self) -> bool:
@@ -34,7 +37,7 @@ class Config:
         return self.settings.route or (SERVER_ROUTE if self.settings.url else DEFAULT_ROUTE,)
 
     def was_named(self, route: str) -> bool:
-        """False for a route that only `all` brought in, which may be missing without blame."""
+        """Return False if only `all` selected the route. Such a route may be unavailable."""
         return not self.all_routes_selected or route in self.settings.route
 
     def warn_of_unused_models(self, route: str) -> None:
@@ -50,14 +53,13 @@ class Config:
 def load_config(given: Mapping[str, object], spell: Callable[[str], str] = str) -> Config:
     overrides = parse_given(given, spell)
     profile = load_profile(overrides.get("host_profile"))
-    built = {
-        name: _build_route(name, profile, ()) for name in {**installed_routes(), **profile.routes}
-    }
+    names = {**installed_routes(), **profile.routes}
+    built = {name: _build_route(name, profile, ()) for name in names}
     routes = {name: route for name, (route, _) in built.items()}
     shared = profile.settings
     if "url" in overrides and "route" not in overrides and _is_for_workers(shared, routes):
-        # --url then selects the server, which has a model of its own.
-        shared = {name: value for name, value in shared.items() if name not in _OF_A_WORKER}
+        # --url selects the server route, so the profile's worker settings do not apply.
+        shared = {name: value for name, value in shared.items() if name not in _WORKER_SETTINGS}
     route_settings, models = {}, {}
     for name, (route, adjusted) in built.items():
         default = {"model": (route.backend.default_model,)}
@@ -86,26 +88,23 @@ def _merge(*layers: dict[str, Any]) -> Settings:
 def _build_route(
     name: str, profile: Profile, derived: tuple[str, ...]
 ) -> tuple[Route, dict[str, Any]]:
-    """A route as the profile has it, with the settings of its table and of its bases' tables."""
+    """Return the route as the profile defines it, and its own and inherited settings."""
+    builtin = installed_routes()
     if name not in profile.routes:
-        return installed_routes()[name], {}
+        return builtin[name], {}
     table = profile.routes[name]
     keys = dict(table.keys)
     base = keys.pop("base", name)
     where = f"{profile.path}: [routes.{name}]"
     inherited: dict[str, Any] = {}
-    if base == name and name in installed_routes():
-        route = installed_routes()[name]
+    if base == name and name in builtin:
+        route = builtin[name]
     elif base == name:
-        raise BadInput(
-            f'{where} is a new route, so it needs a "base". {suggest(name, installed_routes())}'
-        )
+        raise BadInput(f'{where} is a new route, so it needs a "base". {suggest(name, builtin)}')
     elif base in derived:
         raise BadInput(f"{where} is its own base, through {base}. Base it on a built-in route.")
-    elif base not in installed_routes() and base not in profile.routes:
-        raise BadInput(
-            f'{where} has the unknown base "{base}". {suggest(base, installed_routes())}'
-        )
+    elif base not in builtin and base not in profile.routes:
+        raise BadInput(f'{where} has the unknown base "{base}". {suggest(base, builtin)}')
     else:
         route, inherited = _build_route(base, profile, (*derived, name))
 

@@ -87,7 +87,7 @@ def test_a_busy_loop_keeps_the_window_shut_and_is_left_running():
         ran = harness_process("gate", "--signals", "cpu", *options, "--window-timeout", "0.7")
         assert loop.poll() is None
     assert (ran.status, ran.json["window"]["clean"]) == (2, False)
-    assert "Waiting for a clean window: cpu: others used" in ran.stderr
+    assert "Waiting for a clean window: cpu: other processes used" in ran.stderr
 
 
 @pytest.mark.parametrize("has_counters", [True, False])

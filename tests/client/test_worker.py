@@ -62,7 +62,7 @@ async def test_progress_renews_the_call_timeout(inject, open_tiny):
     assert stream.usage.ttft_s > 1
 
 
-async def test_a_retired_worker_is_never_used_again(inject, open_tiny):
+async def test_a_killed_worker_is_never_used_again(inject, open_tiny):
     inject("hangs_in_decode")
     async with open_tiny(call_timeout=0.5) as engine:
         with pytest.raises(WorkerError, match="--call-timeout"):

@@ -84,6 +84,6 @@ def test_a_late_worker_is_named_as_late_when_its_guard_kills_it_first(monkeypatc
         cut(process)
         process.wait_blocking(10)
 
-    cut = WorkerProcess.cut_lifeline
-    monkeypatch.setattr(WorkerProcess, "cut_lifeline", cut_and_wait)
+    cut = WorkerProcess.close_stdin
+    monkeypatch.setattr(WorkerProcess, "close_stdin", cut_and_wait)
     test_a_fault_at_a_stage(monkeypatch, tiny_model, "stop", "close", 0)

@@ -38,7 +38,7 @@ def test_a_window_opens_only_after_enough_quiet_samples_in_a_row(caplog):
         (KeyError("bug"), "cpu: dropped out (KeyError('bug'))"),
     ],
 )
-def test_one_busy_sample_spoils_the_window_for_good(event, reason):
+def test_one_busy_sample_makes_the_window_dirty_permanently(event, reason):
     cpu, told = Scripted(), threading.Event()
     with gate_with(cpu=cpu) as gate, gate.open() as window:
         window.on_dirty = told.set
@@ -81,7 +81,7 @@ def test_the_timeout_is_for_all_waits_together():
     assert (gate.window.clean, gate.window.reasons) == (False, ["cpu: a browser"])
 
 
-def test_a_signal_that_cannot_tell_our_load_holds_only_the_entry():
+def test_a_signal_that_cannot_exclude_own_load_is_watched_only_while_waiting():
     cpu = Scripted("a browser", "a browser", blind="the server is on another host")
     with gate_with(server=Scripted(), cpu=cpu) as gate, gate.open() as window:
         assert not cpu.script
@@ -100,7 +100,7 @@ def test_without_a_load_signal_no_window_is_clean(traits):
     assert not window.was_disturbed  # So no retry is spent on it.
 
 
-def test_a_tolerated_signal_is_noted_and_spoils_nothing():
+def test_a_tolerated_signal_is_recorded_and_keeps_the_window_clean():
     thermal = Scripted()
     with gate_with(cpu=Scripted(), thermal=thermal) as gate, gate.open(("thermal",)) as window:
         thermal.otherwise = "throttled"

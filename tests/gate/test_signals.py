@@ -65,9 +65,9 @@ def gpu(monkeypatch):
 
 
 def test_a_busy_loop_in_another_process_is_found_and_named(monkeypatch):
-    monkeypatch.setattr(signal_cpu, "_NAMED", 1000)  # However busy this host is otherwise.
-    monkeypatch.setattr(signal_cpu, "_WORTH_NAMING", 0)
-    signal = CpuSignal(ProcessTree([]), most_cores=0.01)
+    monkeypatch.setattr(signal_cpu, "_MAX_NAMES", 1000)  # However busy this host is otherwise.
+    monkeypatch.setattr(signal_cpu, "_MIN_SHARE_TO_NAME", 0)
+    signal = CpuSignal(ProcessTree([]), max_cores=0.01)
     with busy_loop() as loop:
         assert eventually(lambda: psutil.Process(loop.pid).cpu_times().user > 0.25, 30)
         assert f"(pid {loop.pid})" in signal.sample()[0]
@@ -77,12 +77,12 @@ def test_a_busy_loop_in_another_process_is_found_and_named(monkeypatch):
     ("working", "ours", "stolen", "complaint"),
     [
         (100, 100, 0, None),
-        (100, 0, 0, "others used"),
+        (100, 0, 0, "other processes used"),
         (0, 0, 100, "stolen"),
         (0, 200, 100, "stolen"),
     ],
 )
-def test_foreign_cpu_is_the_work_less_ours_and_what_was_stolen(
+def test_foreign_cpu_is_busy_time_minus_own_time_plus_steal(
     monkeypatch, working, ours, stolen, complaint
 ):
     readings = iter([Times(1, 1, 1, 1), Times(1 + working, 1, 500, 1 + stolen)])
@@ -96,12 +96,12 @@ def test_samples_shorter_than_a_tick_neither_hide_load_nor_invent_it(monkeypatch
     used = enumerate(itertools.accumulate([0, *[0] * 50, *ticks]))
     readings = ((number / 100, total / 100, 0) for number, total in used)
     monkeypatch.setattr(signal_cpu, "_read_machine", lambda: next(readings))
-    signal = CpuSignal(ProcessTree([]), most_cores=0.25)
+    signal = CpuSignal(ProcessTree([]), max_cores=0.25)
     samples = [bool(signal.sample()) for _ in range(150)]
     assert set(samples[-80:]) == {is_busy}
 
 
-def test_our_time_includes_a_grandchild_that_came_and_went_between_two_samples():
+def test_own_time_includes_a_grandchild_that_ran_between_two_samples():
     burn = "import time\nwhile time.process_time() < 0.2: pass"
     parent = (
         f"import subprocess as s, sys; input(); s.run([sys.executable, '-Sc', {burn!r}]); input(1)"
@@ -171,7 +171,7 @@ def test_a_server_in_a_container_is_found_behind_dockers_proxy(write, tmp_path, 
         find_server_processes("127.0.0.1:8001", tmp_path)
 
 
-def test_only_others_work_on_a_gpu_counts(gpu, tmp_path):
+def test_only_other_processes_work_on_a_gpu_counts(gpu, tmp_path):
     def work(pid, percent):
         return SimpleNamespace(pid=pid, smUtil=percent, timeStamp=1)
 
@@ -181,7 +181,7 @@ def test_only_others_work_on_a_gpu_counts(gpu, tmp_path):
     gpu["ProcessUtilization"] = [work(os.getpid(), 99), work(STRANGER, 0)]
     assert signal.sample() == []
     gpu["ProcessUtilization"] = [work(STRANGER, 40)]
-    assert signal.sample() == [f"others used 40% of GPU 0: pid {STRANGER}"]
+    assert signal.sample() == [f"other processes used 40% of GPU 0: pid {STRANGER}"]
     gpu["ProcessUtilization"] = pynvml.NVMLError_GpuIsLost()
     with pytest.raises(Unreadable):
         signal.sample()

@@ -48,7 +48,7 @@ async def test_two_runs_that_want_each_others_devices_both_finish():
     assert not DeviceLocks().wait_if_busy("cpu", 0)
 
 
-async def test_a_run_inside_another_shares_its_turn():
+async def test_a_run_inside_another_shares_its_device_lock():
     give_back = await DeviceLocks().take("cpu", 0)
     assert python("-c", TAKE).stdout == "mine\n"
     give_back()

@@ -100,7 +100,7 @@ def test_each_device_says_through_which_routes_it_runs_or_why_not(laptop):
         ["torch-cpu"],
     )
     assert "masked" in radeon["reason"]
-    assert npu["reason"].startswith("It is here, but no route reaches it. ort-vitisai:")
+    assert npu["reason"].startswith("The device is present, but no route can use it. ort-vitisai:")
     assert [pool["name"] for pool in listed["pools"]] == ["host_ram", "windows_ram", "vram:0"]
 
 

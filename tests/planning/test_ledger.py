@@ -12,7 +12,7 @@ def ledger_of(available):
     return Ledger(lambda name: Pool(name, None, available[name]))
 
 
-def test_what_is_promised_is_not_promised_again_until_it_is_returned():
+def test_reserved_memory_is_unavailable_until_released():
     ledger = ledger_of({"host_ram": 10})
     first = ledger.reserve("the integrated GPU", {"host_ram": 6}, None)
     with pytest.raises(Refused, match="budget_exceeds_device: the NPU"):
@@ -51,7 +51,7 @@ def test_a_worker_in_wsl_takes_from_windows_too_and_counts_once_there():
     assert ledger.free("windows_ram") == 4
 
 
-def test_the_limit_caps_ram_alone_and_an_unknown_pool_has_no_figure():
+def test_the_limit_caps_ram_alone_and_an_unknown_pool_has_no_size():
     ledger = ledger_of({"host_ram": 10, "vram:0": 10, "vram:1": None, "windows_ram": None})
     pools = ("host_ram", "vram:0", "vram:1", "windows_ram")
     assert [ledger.free(pool, limit=3) for pool in pools] == [3, 10, None, 3]

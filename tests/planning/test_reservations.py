@@ -19,7 +19,7 @@ from edge_harness.worker.wire.device import Device
 from ..support.hosts import GIB, Host, meminfo
 
 
-async def test_a_worker_waits_for_its_turn_and_holds_it_until_it_is_gone(open_tiny):
+async def test_a_worker_waits_for_the_device_lock_and_keeps_it_until_it_exits(open_tiny):
     give_back = await DeviceLocks().take("cpu", 0)
     with pytest.raises(Refused, match="--load-timeout"):
         async with open_tiny(load_timeout=0.01):
@@ -49,7 +49,7 @@ async def test_a_run_waits_for_memory_that_another_run_holds(tiny_model, monkeyp
 
 
 @pytest.mark.parametrize(("vram", "overruns"), [(None, 0), (1 << 20, 0), (4 * GIB, 1)])
-async def test_a_gpus_peak_is_its_own_figure_or_unknown(
+async def test_a_gpus_peak_is_measured_on_the_gpu_or_unknown(
     tiny_model, monkeypatch, tmp_path, vram, overruns
 ):
     route = resolve_named(load_config({"model": tiny_model, "max_model_len": 64}), "ort-cpu")

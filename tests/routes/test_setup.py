@@ -26,7 +26,7 @@ def test_it_builds_once_and_says_what_it_cannot_install(builds):
     first, again = harness("setup", "ort-webgpu"), harness("setup", "ort-webgpu")
     assert (first.status, first.json, len(builds)) == (0, again.json, 1)
     assert "This cannot install a GPU driver" in first.stderr
-    assert "It is set up, but needs a GPU driver" in first.json["reason"]
+    assert "The route is set up, but needs a GPU driver" in first.json["reason"]
 
     note = Path("cache/envs/ort-webgpu.json")
     note.write_text(json.dumps({"python": sys.executable, "requirements": ["older==1"]}))

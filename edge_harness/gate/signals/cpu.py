@@ -1,4 +1,4 @@
-"""The CPU time that went to others: all that was not idle, less our own, and what was stolen."""
+"""CPU use by other processes: busy time, minus the harness's time, plus hypervisor steal."""
 
 import contextlib
 import math
@@ -10,53 +10,53 @@ from ...machine.osfiles import Unreadable
 from ...machine.processes import ProcessTree, describe_process
 from .signal import Signal
 
-_LEAST_CORES, _SHARE_OF_ALL = 0.25, 0.05
-# Times come in ticks of 10 ms or so, which a short interval would magnify. So what exceeds the
-# limit is added up from sample to sample, and counts once it passes this.
+_MIN_CORES, _SHARE_OF_ALL = 0.25, 0.05
+# CPU times have a resolution of about 10 ms, which is a large error in a short interval. So time
+# over the limit is summed across samples, and counts as busy only when the sum exceeds this.
 _SLACK_S = 0.08
-_NAMED, _WORTH_NAMING, _RENAME_S = 3, 0.1, 10.0
+_MAX_NAMES, _MIN_SHARE_TO_NAME, _NAME_REFRESH_S = 3, 0.1, 10.0
 # Guests' time is part of `user` already. Windows' `interrupt` and `dpc` are part of `system`.
 _WORKING = ("user", "nice", "system", "irq", "softirq")
 
 
 class CpuSignal(Signal):
-    def __init__(self, ours: ProcessTree, most_cores: float | None) -> None:
-        self._ours = ours
-        usual = max(_LEAST_CORES, _SHARE_OF_ALL * (psutil.cpu_count() or 1))
-        self._most_cores = usual if most_cores is None else most_cores
-        self._excess_s = _SLACK_S  # The slack has to be earned, by being quiet.
+    def __init__(self, own_tree: ProcessTree, max_cores: float | None) -> None:
+        self._own_tree = own_tree
+        usual = max(_MIN_CORES, _SHARE_OF_ALL * (psutil.cpu_count() or 1))
+        self._max_cores = usual if max_cores is None else max_cores
+        self._excess_s = _SLACK_S  # Start with no slack. Quiet samples build it up.
         self._last_table = _read_table()
         self._names: list[str] = []
         self._named_at = -math.inf
         self._last = _read_machine()
-        ours.take_cpu_s()
+        own_tree.take_cpu_s()
 
     def sample(self) -> list[str]:
         before, self._last = self._last, _read_machine()
         elapsed_s, working_s, stolen_s = (b - a for a, b in zip(before, self._last, strict=True))
-        others_s = max(-_SLACK_S, working_s - self._ours.take_cpu_s())
-        excess_s = self._excess_s + others_s + stolen_s - self._most_cores * elapsed_s
+        others_s = max(-_SLACK_S, working_s - self._own_tree.take_cpu_s())
+        excess_s = self._excess_s + others_s + stolen_s - self._max_cores * elapsed_s
         self._excess_s = min(max(0.0, excess_s), _SLACK_S)
         if excess_s <= _SLACK_S:
             self._named_at = -math.inf
             return []
-        if self._last[0] - self._named_at >= _RENAME_S:
+        if self._last[0] - self._named_at >= _NAME_REFRESH_S:
             self._names, self._named_at = self._busiest(others_s), self._last[0]
         causes = self._names.copy()
-        if stolen_s > _WORTH_NAMING * (others_s + stolen_s):
+        if stolen_s > _MIN_SHARE_TO_NAME * (others_s + stolen_s):
             causes.append(f"{stolen_s / elapsed_s:.2f} stolen by the hypervisor")
         return [
-            f"others used {(others_s + stolen_s) / elapsed_s:.2f} cores, over --max-foreign-cpu "
-            f"({self._most_cores:g}){': ' if causes else ''}{', '.join(causes)}"
+            f"other processes used {(others_s + stolen_s) / elapsed_s:.2f} cores, over "
+            f"--max-foreign-cpu ({self._max_cores:g}){': ' if causes else ''}{', '.join(causes)}"
         ]
 
     def _busiest(self, others_s: float) -> list[str]:
-        """Since the last look. Reading the whole table costs too much for every poll."""
+        """Name the busiest other processes since the last call. Too slow to run at every poll."""
         before, self._last_table = self._last_table, _read_table()
-        ours = self._ours.pids()
+        own = self._own_tree.pids()
         used = {pid: now - before.get(pid, 0) for pid, now in self._last_table.items()}
-        others = [pid for pid in used if pid not in ours and used[pid] > _WORTH_NAMING * others_s]
-        return list(map(describe_process, sorted(others, key=lambda pid: -used[pid])[:_NAMED]))
+        others = [it for it in used if it not in own and used[it] > _MIN_SHARE_TO_NAME * others_s]
+        return list(map(describe_process, sorted(others, key=lambda pid: -used[pid])[:_MAX_NAMES]))
 
 
 def _read_machine() -> tuple[float, float, float]:

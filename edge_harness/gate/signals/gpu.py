@@ -1,4 +1,4 @@
-"""Other processes' work on a GPU. Holding its memory is not work."""
+"""GPU use by other processes. Allocated GPU memory alone does not count as use."""
 
 import time
 from collections import defaultdict
@@ -9,9 +9,9 @@ from ...machine.osfiles import SYSFS, Unreadable, read_number, required_number
 from ...machine.processes import ProcessTree, describe_process
 from .signal import Signal
 
-_MOST_PERCENT = 5  # A desktop's compositor takes a few.
+_MAX_PERCENT = 5  # A desktop compositor uses a few percent.
 _HOSTS_PID_NAMESPACE = 0xEFFFFFFC  # The kernel gives the first namespace this inode.
-# The files that give a whole GPU's load, with what each reads at 1%.
+# The files that report a GPU's total load, each with the value that means 1%.
 _LOAD_FILES = {
     "class/drm/card[0-9]/device/gpu_busy_percent": 1,  # AMD
     "devices/platform/gpu.0/load": 10,  # Jetson
@@ -19,16 +19,16 @@ _LOAD_FILES = {
 }
 
 
-def gpu_signal(ours: ProcessTree, sysfs: Path = SYSFS) -> Signal:
+def gpu_signal(own_tree: ProcessTree, sysfs: Path = SYSFS) -> Signal:
     try:
-        return GpuProcesses(ours)
+        return GpuProcesses(own_tree)
     except Unreadable as why:
         return WholeGpus(str(why), sysfs)
 
 
 class GpuProcesses(Signal):
-    def __init__(self, ours: ProcessTree) -> None:
-        self._ours, self._were_ours = ours, ours.pids()
+    def __init__(self, own_tree: ProcessTree) -> None:
+        self._own_tree, self._previous_pids = own_tree, own_tree.pids()
         self._gpus = nvml.gpus_that_answer(lambda gpu: nvml.work_since(gpu, 0))
         if not self._gpus:
             raise Unreadable("its driver does not say which process uses the GPU")
@@ -37,18 +37,19 @@ class GpuProcesses(Signal):
         self._seen_us = dict.fromkeys(self._gpus, time.time_ns() // 1000)
 
     def sample(self) -> list[str]:
-        are_ours = self._ours.pids()
-        ours, self._were_ours = are_ours | self._were_ours, are_ours  # A worker may just have left.
+        current_pids = self._own_tree.pids()
+        own = current_pids | self._previous_pids  # Includes a worker that has just exited.
+        self._previous_pids = current_pids
         reasons = []
         for number, gpu in self._gpus.items():
             percent: dict[int, int] = defaultdict(int)
             for work in nvml.work_since(gpu, self._seen_us[number]):
                 self._seen_us[number] = max(self._seen_us[number], work.timeStamp)
-                if work.pid not in ours and work.smUtil:
+                if work.pid not in own and work.smUtil:
                     percent[work.pid] = max(percent[work.pid], work.smUtil)
-            if (total := sum(percent.values())) > _MOST_PERCENT:
+            if (total := sum(percent.values())) > _MAX_PERCENT:
                 names = ", ".join(map(describe_process, percent))
-                reasons.append(f"others used {total}% of GPU {number}: {names}")
+                reasons.append(f"other processes used {total}% of GPU {number}: {names}")
         return reasons
 
 
@@ -69,7 +70,7 @@ class WholeGpus(Signal):
         percent = {f"GPU {number}": nvml.busy_percent(gpu) for number, gpu in self._gpus.items()}
         for path, one_percent in self._files.items():
             percent[str(path.parent)] = required_number(path) // one_percent
-        return [f"{gpu} is {load}% busy" for gpu, load in percent.items() if load > _MOST_PERCENT]
+        return [f"{gpu} is {load}% busy" for gpu, load in percent.items() if load > _MAX_PERCENT]
 
 
 def sees_the_hosts_pids() -> bool:

@@ -1,4 +1,4 @@
-"""What slows a machine without anyone loading it: its heat, and a change of its power source."""
+"""Signals for slowdowns without load: thermal throttling and a change of power source."""
 
 import re
 from pathlib import Path
@@ -8,7 +8,7 @@ from ...machine.osfiles import SYSFS, Unreadable, read_number, required_number
 from ...machine.resources import read_battery
 from .signal import Signal
 
-# Cooling devices that work by slowing a processor. A fan is none of them.
+# Cooling devices that slow a processor down. Fans are not included.
 _SLOWING = re.compile(r"processor|cpufreq|devfreq|powerclamp|idle-|-balanced", re.IGNORECASE)
 _PI_FLAGS = "devices/platform/soc*/*firmware/get_throttled"
 _PI_SLOWED_NOW = 0b1110  # Frequency capped, throttled, or at the soft temperature limit.

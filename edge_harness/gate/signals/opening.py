@@ -44,11 +44,10 @@ def open_signals(
             signals[name] = openers[name]()
         except (Unreadable, psutil.Error, OSError) as why:
             unwatched[name] = str(why)
-        except (
-            ActivityUnreadable
-        ) as error:  # Its processes count as ours, so users would go unseen.
+        except ActivityUnreadable as error:
+            # The server's processes count as the harness's, so other clients would go unnoticed.
             others = ",".join(each for each in SIGNALS if each != name)
-            error.args = (f"{error} To do without it, pass --signals {others}.",)
+            error.args = (f"{error} To run without this signal, pass --signals {others}.",)
             raise
     for name in signals.keys() & {"cpu", "gpu"}:
         signals[name].blind = blind or signals[name].blind

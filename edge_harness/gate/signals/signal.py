@@ -5,19 +5,22 @@ from ...sessions.session import Session
 
 
 class Signal:
-    """Its constructor takes the reading that the first sample is compared with."""
+    """A source of busy or quiet samples. The constructor takes the first reading."""
 
     shows_load = True
-    """Whether its quiet says that nobody else uses the machine."""
+    """Whether a quiet sample shows that no other process is using the machine."""
     blind: str | None = None
-    """Why it cannot tell our own load from others'. It is then watched only while we wait."""
+    """The reason, if any, why the signal cannot separate the harness's load from other load.
+
+    Such a signal is watched only while the gate waits.
+    """
 
     def sample(self) -> list[str]:
-        """What was busy since the last sample."""
+        """Return a description of each thing that was busy since the last sample."""
         raise NotImplementedError
 
     def gaps(self) -> dict[str, str]:
-        """The parts of it that cannot be watched, each with the reason."""
+        """Return the parts of the signal that cannot be watched, each with the reason."""
         return {}
 
     @property

@@ -1,4 +1,4 @@
-"""Put one question to a child process, and wait a bounded time for the line that answers it."""
+"""Send one request to a child process, and wait for the answer line with a timeout."""
 
 import contextlib
 import subprocess
@@ -9,17 +9,17 @@ from typing import IO
 
 _LONGEST_LINE = 1 << 20
 _POLL_S = 0.05
-_GRACE_S = 2.0  # For an exit after the answer, or for output still on its way after an exit.
+_GRACE_S = 2.0  # Time to exit after the answer, or for output to arrive after the exit.
 
 
 class NoAnswer(Exception):
-    """The child ended without answering. The message says how."""
+    """The child process exited without answering. The message gives the exit status."""
 
 
 def ask(
     command: Sequence[str], env: Mapping[str, str], question: str, prefix: str, timeout_s: float
 ) -> str:
-    """What follows `prefix` on a line of its output. Raises `NoAnswer` or `TimeoutError`.
+    """Return the text after `prefix` in the child's output. Raises NoAnswer or TimeoutError.
 
     `subprocess.run` would wait for the pipe to close, on Windows even past its timeout. A driver
     may hang at exit, or start a service that inherits the pipe and never closes it.
@@ -32,7 +32,7 @@ def ask(
     deadline = time.monotonic() + timeout_s
     try:
         reader.start()
-        with contextlib.suppress(OSError), child.stdin:  # It may have died already.
+        with contextlib.suppress(OSError), child.stdin:  # The child may have exited.
             child.stdin.write(question.encode())
         while reader.is_alive() and child.poll() is None:
             if time.monotonic() > deadline:
@@ -47,12 +47,12 @@ def ask(
             child.wait(_GRACE_S)
     if reader.last_line.startswith(prefix):
         return reader.last_line.removeprefix(prefix)
-    said = f": {reader.last_line[-300:]}" if reader.last_line else ""
-    raise NoAnswer(f"it exited with status {child.returncode} and no answer{said}")
+    detail = f": {reader.last_line[-300:]}" if reader.last_line else ""
+    raise NoAnswer(f"it exited with status {child.returncode} and no answer{detail}")
 
 
 class _Reader(threading.Thread):
-    """Reads up to the answer or the end. A daemon, since neither may ever come."""
+    """A thread that reads until the answer or EOF. It is a daemon, as neither may arrive."""
 
     def __init__(self, output: IO[bytes], prefix: str) -> None:
         super().__init__(daemon=True)

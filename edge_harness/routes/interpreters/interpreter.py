@@ -1,4 +1,4 @@
-"""A Python that workers run in: how to start it, and whether it has what a route needs."""
+"""A worker's Python interpreter: how to start it, and whether it has what a route needs."""
 
 import os
 import platform
@@ -29,7 +29,7 @@ WORKER_VARIABLES = {
     "PYTHONUTF8": "1",
     "TOKENIZERS_PARALLELISM": "false",
 }
-_NOT_FOR_RUNTIMES = ("PYTEST_", "EDGE_HARNESS_")  # A change in these is no reason to ask again.
+_NOT_FOR_RUNTIMES = ("PYTEST_", "EDGE_HARNESS_")  # Left out, so they do not affect caching.
 
 
 @dataclass(frozen=True)
@@ -38,11 +38,14 @@ class Interpreter:
 
     @property
     def is_foreign(self) -> bool:
-        """Whether it is a Windows program on another OS, beyond the sight of our process tools."""
+        """Whether this is a Windows program on another OS, which psutil cannot see."""
         return self.executable.lower().endswith(".exe") and platform.system() != "Windows"
 
     def path_to(self, path: Path) -> str:
-        """The path as this interpreter sees it. Links stay, since data beside them may differ."""
+        """Return the path as this interpreter sees it.
+
+        Symbolic links are not resolved, because the files beside a link and its target may differ.
+        """
         return windows.to_windows_path(path) if self.is_foreign else str(path.absolute())
 
     def reference_to(self, reference: str) -> str:
@@ -82,18 +85,18 @@ class Interpreter:
         return Inspection(answer.devices, problem or None)
 
     def folder_named(self, folder: str | None) -> str | None:
-        """A folder that the user gave, perhaps already in Windows' spelling."""
+        """Convert a user's folder for this interpreter, unless it is already a Windows path."""
         if folder is None or PureWindowsPath(folder).drive:
             return folder
         return self.path_to(Path(folder))
 
 
-@cache  # Choosing among devices asks the same question once for each.
+@cache  # Device selection repeats the same request for each device.
 def _ask(
     command: tuple[str, ...], request: str, env: tuple[tuple[str, str], ...], timeout_s: float
 ) -> Inspection:
     try:
         answer = ask(command, dict(env), request, ANSWER_PREFIX, timeout_s)
-    except NoAnswer as ending:
-        return Inspection(problem=str(ending))
+    except NoAnswer as error:
+        return Inspection(problem=str(error))
     return msgspec.json.decode(answer, type=Inspection)

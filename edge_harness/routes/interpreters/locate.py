@@ -18,8 +18,8 @@ def needs_foreign_worker(spec: Route) -> bool:
     return platform.system() != "Windows" and (hidden or platform.system() not in spec.systems)
 
 
-def system_obstacle(spec: Route) -> tuple[str, str] | None:
-    """Why no worker of the route can run on this host, and the remedy."""
+def system_problem(spec: Route) -> tuple[str, str] | None:
+    """Return the reason and the remedy if the route's worker cannot run on this host."""
     if not needs_foreign_worker(spec):
         return None
     if platform.system() == "Linux":
@@ -29,11 +29,11 @@ def system_obstacle(spec: Route) -> tuple[str, str] | None:
 
 
 def usual_interpreters(spec: Route) -> list[str]:
-    """The vendor's, newest first, and then this one."""
+    """Return the vendor's interpreters, newest first, followed by the current interpreter."""
     home = windows.user_folder("USERPROFILE") if spec.vendor_pythons else None
     found: list[Path] = []
     for pattern in spec.vendor_pythons:
-        if home:  # Where nothing matches, the pattern itself shows the user what was tried.
+        if home:  # If nothing matches, keep the pattern to show the user what was tried.
             found += sorted(home.glob(pattern), key=_version_in, reverse=True) or [home / pattern]
     return [*map(str, found), sys.executable]
 
@@ -43,20 +43,20 @@ def _version_in(path: Path) -> list[int]:
 
 
 def locate(python: str) -> str:
-    """The local path of an interpreter named by a path, a Windows path or a command."""
+    """Return the local path of an interpreter given as a path, a Windows path or a command."""
     if platform.system() != "Windows" and PureWindowsPath(python).drive and not windows.problem():
         try:
             return str(windows.to_local_path(python))
         except HarnessError:
             return python
-    # Not resolved: a virtual environment's Python is a link, and its place is what counts.
+    # Do not resolve links: a virtual environment is identified by the location of its link.
     return str(Path(shutil.which(python) or os.path.expanduser(python)).absolute())
 
 
-def unsuitable(interpreter: Interpreter, spec: Route) -> str | None:
-    """What rules the interpreter out, if that can be told without starting it."""
-    if interpreter.is_foreign and (obstacle := windows.problem()):
-        return f"{obstacle[0].rstrip('.')}; turn interop on, or set {windows.LAUNCHER_VARIABLE}"
+def interpreter_problem(interpreter: Interpreter, spec: Route) -> str | None:
+    """Return why the interpreter is unusable, if that is known without starting it."""
+    if interpreter.is_foreign and (problem := windows.problem()):
+        return f"{problem[0].rstrip('.')}; turn interop on, or set {windows.LAUNCHER_VARIABLE}"
     if not os.path.isfile(interpreter.executable):
         return "no such file"
     if needs_foreign_worker(spec) and not interpreter.is_foreign:

@@ -12,7 +12,7 @@ import numpy as np
 from ...errors import BadInput, HarnessError, Refused, Unverified
 from ...models.model import read_model
 from ...planning.plan import Plan
-from ...planning.planner import make_plan, text_obstacle
+from ...planning.planner import make_plan, text_refusal
 from ...routes.resolve import ResolvedRoute
 from ...sessions.session import Observable
 from ...sessions.text import TextEngine, load_engine
@@ -72,7 +72,7 @@ class TextCase(Case):
     @property
     def runs_text(self) -> bool:
         """False on a route that can run only the probe."""
-        return text_obstacle(self.route) is None
+        return text_refusal(self.route) is None
 
     def check_settings(self) -> None:
         self.plan  # noqa: B018 - planning checks the model's options
@@ -95,7 +95,7 @@ class TextCase(Case):
         if self._engine and self._engine.is_usable:
             return self._engine
         await self.unload()
-        if obstacle := text_obstacle(self.route):
+        if obstacle := text_refusal(self.route):
             raise Unverified(f"{obstacle.message} {obstacle.remedy}")
         if self._load_failed:
             raise Unverified("The model did not load, as an earlier test reported.")
