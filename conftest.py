@@ -9,9 +9,10 @@ ROOT = Path(__file__).parent
 
 
 def pytest_ignore_collect(collection_path, config):
-    """Keep bare `pytest` to acceptance/, as pytest.ini does when pytest finds it.
+    """Collect only acceptance/ when `pytest` is given no test path.
 
-    It does not when an option's value is a path outside the checkout, as --edge-model's often is.
+    pytest.ini does the same, but pytest does not find that file when an option's value is a path
+    outside the checkout, as the value of --edge-model often is.
     """
     is_bare = config.args_source is not pytest.Config.ArgsSource.ARGS
     if is_bare and config.invocation_params.dir == collection_path.parent == ROOT:

@@ -20,7 +20,7 @@ MINIMUM_PYTHON = (3, 11)
 
 
 def fingerprint() -> str:
-    """What the environment was made from. The location counts: a moved one does not work."""
+    """Return a hash of the environment's inputs. The path is included: a moved venv is broken."""
     digest = hashlib.sha256(os.fsencode(ROOT))
     for name in ("constraints.txt", "pyproject.toml"):
         digest.update((ROOT / name).read_bytes())
@@ -51,14 +51,14 @@ def set_up() -> None:
 
 def main() -> int:
     if sys.version_info < MINIMUM_PYTHON:
-        sys.exit(f"run.py: this is Python {sys.version.split()[0]}; run it with 3.11 or later.")
+        sys.exit(f"run.py: this is Python {sys.version.split()[0]}; use Python 3.11 or later.")
     if not (PYTHON.exists() and STAMP.exists() and STAMP.read_text() == fingerprint()):
         set_up()
     os.chdir(ROOT)
     command = [str(PYTHON), "-m", "pytest", *sys.argv[1:]]
     if os.name != "nt":
         os.execv(PYTHON, command)
-    # Windows has no real exec. Ctrl-C reaches pytest too, so wait for it to finish its report.
+    # Windows has no real exec. Ctrl-C reaches pytest too, so wait for pytest to finish the report.
     signal.signal(signal.SIGINT, lambda *_: None)
     return subprocess.call(command)
 

@@ -21,7 +21,7 @@ ROOT = Path(__file__).resolve().parents[1]
 ACCEPTANCE = ROOT / "acceptance"
 CONTROLS = ("tests/test_*criteria.py", "tests/acceptance/test_*.py")
 AT_ONCE = 2
-# The mark proves that the test got as far as the check, and did not fail for an earlier reason.
+# The marker file proves that the test reached the check, and did not fail for an earlier reason.
 DISABLED = """
 try:
     {check}
@@ -85,7 +85,7 @@ def tests_that_trigger(path: Path, check: ast.stmt, log: Path) -> list[str]:
 
 
 def try_without(path: Path, check: ast.stmt, log: Path) -> tuple[bool, str]:
-    """Return whether a test fails without the check, and a line that says so."""
+    """Return whether a test fails without the check, and a line for the report."""
     name = f"{path.relative_to(ROOT)}:{check.lineno}"
     tests = tests_that_trigger(path, check, log)
     if not tests:

@@ -27,7 +27,7 @@ ENVIRONMENTS = Path(os.environ.get("EDGE_TEST_ENVS", ".ci/built")).absolute()
 
 
 def pytest_configure(config):
-    """Under -n, each process gets its own cores, since runtimes' threads spin while they wait."""
+    """Give each -n process separate cores, because runtimes' threads spin while they wait."""
     if worker := getattr(config, "workerinput", None):
         cores = sorted(os.sched_getaffinity(0))
         first = int(worker["workerid"].removeprefix("gw")) % len(cores)
@@ -36,7 +36,7 @@ def pytest_configure(config):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Those that use the servers and vLLM share a process. So do those that share a cache."""
+    """Group the server and vLLM tests in one process, and likewise tests that share a cache."""
     for item in items:
         if item.path.name in ("test_servers.py", "test_vllm.py", "test_window.py"):
             item.add_marker(pytest.mark.xdist_group("servers"))
@@ -59,7 +59,7 @@ def built():
 
 @pytest.fixture(scope="session")
 def set_up_once():
-    """The interpreter that `edge-harness setup` builds for a route. It is kept between runs."""
+    """Return a function that runs `edge-harness setup` for a route. The result is cached."""
 
     @functools.cache
     def interpreter_of(route):
@@ -74,7 +74,7 @@ def set_up_once():
 
 @pytest.fixture
 def set_up(set_up_once, monkeypatch):
-    """Call it with a route's name, and the route runs in the interpreter that `setup` built."""
+    """Return a function that makes the named route use the interpreter that `setup` built."""
     return lambda route: monkeypatch.setenv(
         installed_routes()[route].variable("PYTHON"), set_up_once(route)
     )
@@ -82,7 +82,7 @@ def set_up(set_up_once, monkeypatch):
 
 @pytest.fixture
 def wine(isolated, built, monkeypatch):
-    """Sets Wine's variables, and gives the path of a Windows Python."""
+    """Set Wine's environment variables, and return the path of a Windows Python."""
     folder = built("windows-python")
     listing = ["bash", "-c", 'set -a; . "$0"; env -0', folder / "env.sh"]
     for variable in subprocess.check_output(listing, text=True).split("\0")[:-1]:

@@ -1,4 +1,4 @@
-"""The harness as an outsider gets it: installed in a new environment, run in an empty folder."""
+"""The harness as a new user gets it: installed in a new environment, run in an empty folder."""
 
 import json
 import os
@@ -55,7 +55,7 @@ def scripts(wheel, tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def real_model(users_cache, monkeypatch):
-    """Only the exporter and the reference, which need PyTorch, come from the checkout's Python."""
+    """Use the checkout's Python only for the exporter and the reference, which need PyTorch."""
     monkeypatch.delenv("EDGE_HARNESS_PYTHON_ORT_CPU")
     for helper in ("EXPORT", "REFERENCE"):
         monkeypatch.setenv(f"EDGE_HARNESS_PYTHON_{helper}", sys.executable)
@@ -106,7 +106,7 @@ def test_the_commands_work_in_an_empty_folder(scripts, repository, tiny_model, s
 def test_the_controller_runs_under_windows_python(wine, wheel, tiny_model, monkeypatch):
     assert harness("accept", "--model", tiny_model, "--only", "startup").status == 0
     for_windows = ("--platform=win_amd64", "--python-version=3.11", "--only-binary=:all:")
-    # pip reads markers for this host, so it would leave colorama out. Wine needs the older numpy.
+    # pip evaluates markers for this host, and would omit colorama. Wine needs the older numpy.
     packages = ("--no-compile", "--target=site", wheel, "colorama", "numpy<2.3")
     run(sys.executable, "-m", "pip", "install", "--quiet", *for_windows, *packages)
     for name in [name for name in os.environ if name.startswith("EDGE_HARNESS_")]:

@@ -22,8 +22,8 @@ def software_gpu(set_up, built):
     ("route", "bound_db", "seen_db"),
     [("ort-cpu", 70, 70), ("ort-openvino", 70, 70), ("ort-qnn", 35, 25)],
 )
-def test_minilm_is_placed_and_its_output_judged(set_up, route, bound_db, seen_db):
-    """Qualcomm's float16 is coarser than its format, and the harness has to say so."""
+def test_minilm_is_placed_and_its_output_checked(set_up, route, bound_db, seen_db):
+    """Qualcomm's float16 is less precise than the format allows. The harness must report that."""
     if route != "ort-cpu":
         set_up(route)
     Path("edge-harness.toml").write_text("routes.ort-qnn.provider-options.soc_model = '60'")
@@ -49,7 +49,7 @@ def test_openvino_passes_every_criterion(set_up, tiny_model, tiny_checkpoint):
     assert list(evidence["probe"]) == ["mlp", "head"]
 
 
-def test_openvino_does_not_let_the_cpu_pose_as_an_npu(set_up):
+def test_openvino_does_not_report_the_cpu_as_an_npu(set_up):
     set_up("ort-openvino")
     Path("edge-harness.toml").write_text("routes.ort-openvino.provider-options.device_type = 'CPU'")
     ran = place(graphs.dense(), "--device", "npu", route="ort-openvino")
@@ -68,7 +68,7 @@ def test_webgpu_runs_a_graph_once_the_software_adapter_is_allowed():
 
 @pytest.mark.usefixtures("software_gpu")
 async def test_webgpu_generates_the_cpus_tokens(tiny_model):
-    """The prompt is short: from some 60 tokens on, this provider's logits are wrong here."""
+    """The prompt is short, because this provider's logits are wrong here after about 60 tokens."""
     tokens = {}
     for route in ("ort-cpu", "ort-webgpu"):
         emulated = {"allow_emulated": True, "emulated_text": True, "max_model_len": 32}

@@ -27,7 +27,7 @@ def test_the_emulator_is_refused_unless_it_is_allowed():
     assert harness("accept", "--route", "ort-qnn").json["verdicts"] == {"ort-qnn": "NOT RUN"}
 
 
-def test_a_fused_graph_is_judged_by_its_own_nodes_not_by_events():
+def test_a_fused_graph_is_measured_by_its_own_nodes_not_by_events():
     ran = place(graphs.fused())
     seen = ran.json["placement"]
 
@@ -46,7 +46,7 @@ def test_many_cheap_nodes_do_not_hide_the_heavy_one():
     assert ran.json["timing"] is None
 
 
-def test_a_loop_on_the_cpu_counts_at_every_turn():
+def test_a_loop_on_the_cpu_counts_at_every_iteration():
     ran = place(graphs.looping())
     assert (ran.status, refusal_codes(ran)) == (2, ["provider_declined_graph"])
     assert ran.json["placement"]["fraction"] == pytest.approx(64**2 / (64**2 + 1000 * 32**2))
@@ -62,7 +62,7 @@ def test_a_free_dimension_once_fixed_does_not_keep_a_graph_off_the_npu(batch, op
     assert (ran.status, ran.json["placement"]["device_nodes"]) == (0, 8)
 
 
-def test_a_graph_that_does_not_compile_is_refused_in_the_providers_words():
+def test_a_graph_that_does_not_compile_is_refused_with_the_providers_message():
     ran = place(graphs.mixed_inputs())
     message = ran.json["refusals"][0]["message"]
 

@@ -9,7 +9,7 @@ from tests.test_real_model import check_it_answers_a_question_and_stops
 pytestmark = pytest.mark.usefixtures("users_cache")
 
 
-def test_it_answers_a_question_and_stops_in_int4():
+def test_the_model_answers_a_question_and_stops_in_int4():
     check_it_answers_a_question_and_stops("int4")
 
 
@@ -21,11 +21,11 @@ async def test_a_cancel_interrupts_one_long_prefill_step():
             pass
         await stream.cancel()
 
-    # Left to finish, the step would have done eight times the work of the first request.
+    # Without the interrupt, the step would do eight times the work of the first request.
     assert stream.usage.finish_reason == "cancelled"
     assert stream.usage.device_s < 4 * whole.usage.device_s
 
 
-def test_it_holds_parity_in_int4():
+def test_the_model_passes_parity_in_int4():
     ran = harness("parity", "--dtype=int4", "--max-tokens=32", "--max-model-len=256")
     assert ran.records["parity"]["outcome"] == "passed", ran.stderr

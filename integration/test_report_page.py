@@ -11,7 +11,7 @@ from tests.support.histories import DIRTY, SETUP, acceptance, grid, rate, record
 HOSTILE = '</script><img src="x" onerror="document.title=1"><!-- | \' &amp;'
 REASON = f"first line\n{HOSTILE}"
 FLAGS = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-# How many of a canvas's pixels have the colour of a CSS variable.
+# Counts the pixels of a canvas that have the colour of a CSS variable.
 COUNT_PIXELS = """(canvas, name) => {
   const wanted = colour(name).match(/\\d+/g).map(Number);
   const copy = new OffscreenCanvas(canvas.width, canvas.height).getContext("2d");
@@ -43,7 +43,7 @@ def browser(built):
 
 @pytest.fixture
 def open_report(browser):
-    """Any error in the console, or any request beyond the file itself, fails the test."""
+    """Return a function that opens the report. Any console error or request fails the test."""
     write(fleet())
     assert harness("report").status == 0
     address = Path("edge-report.html").absolute().as_uri()

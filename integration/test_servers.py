@@ -15,7 +15,7 @@ TOKENS = 16
 @pytest.mark.parametrize(
     ("name", "family"), [("llama_server", "llamacpp"), ("vllm_server", "vllm")]
 )
-def test_a_real_server_holds_every_criterion(request, name, family):
+def test_a_real_server_passes_every_criterion(request, name, family):
     url = request.getfixturevalue(name).url
     stated = ("--reference", DEFAULT_MODEL, "--dtype", "float32", "--max-tokens", TOKENS)
     ran = harness("accept", "--url", url, *stated)
@@ -23,7 +23,8 @@ def test_a_real_server_holds_every_criterion(request, name, family):
     records = ran.records
     for criterion in ("cancellation", "parity"):
         assert records[criterion]["outcome"] == "passed", records[criterion]["reason"]
-    assert "Raise --max-tokens" in records["prompts"]["reason"]  # All else about it held.
+    # All other checks of this criterion passed.
+    assert "Raise --max-tokens" in records["prompts"]["reason"]
     requests = records["prompts"]["evidence"]["requests"]
     assert [each["completion_tokens"] for each in requests] == [TOKENS] * 12
     compared = records["parity"]["evidence"]["server"]["compared"]

@@ -44,7 +44,7 @@ def export(path, sign=1, dtype=torch.float32):
     return path
 
 
-def test_an_exported_program_is_placed_and_each_output_is_judged():
+def test_an_exported_program_is_placed_and_each_output_is_checked():
     export("right.pt2")
     export("wrong.pt2", sign=-1, dtype=torch.float16)
 
@@ -75,7 +75,7 @@ def test_torchscript_takes_its_inputs_from_a_file():
     assert (ran.status, ran.json["placement"]["basis"]) == (0, "compute")
 
 
-def test_weights_alone_are_no_graph():
+def test_weights_alone_are_not_a_graph():
     torch.save(Detector().state_dict(), "weights.pt")
     ran = place("weights.pt", route="torch-cpu")
     assert (ran.status, "has no graph" in ran.json["error"]["message"]) == (2, True)
@@ -95,7 +95,7 @@ async def test_a_cancel_interrupts_a_prefill(tiny_checkpoint):
 
 @pytest.mark.parametrize(("dtype", "wrong"), [("bfloat16", False), ("bfloat16", True)])
 def test_a_wrong_rope_theta_fails_parity(tmp_path, dtype, wrong):
-    """In float32 the bounds are tighter still, and tests/acceptance shows that."""
+    """The float32 bounds are even tighter. tests/acceptance covers float32."""
     model = shutil.copytree(open_files(DEFAULT_MODEL).fetch(), tmp_path / "model")
     config = json.loads((model / "config.json").read_text())
     config["rope_theta"] /= 10 if wrong else 1
@@ -110,7 +110,7 @@ def test_a_wrong_rope_theta_fails_parity(tmp_path, dtype, wrong):
 
 
 def test_the_directml_worker_runs_on_torch_2_4(built, monkeypatch, tiny_checkpoint):
-    """Against a torch_directml that hands back the CPU, so that placement has to fail."""
+    """The fake torch_directml returns the CPU device, so placement must fail."""
     Path("torch_directml.py").write_text(DIRECTML_ON_THE_CPU)
     python, variables = str(built("torch-2.4") / "bin/python"), {"PYTHONPATH": str(Path.cwd())}
     here = replace(

@@ -8,7 +8,7 @@ from edge_harness.gate.gate import Gate
 from edge_harness.machine.listeners import find_server_processes
 from edge_harness.routes.table import load_config
 from tests.support.commands import harness
-from tests.support.signals import ask_as_a_stranger
+from tests.support.signals import ask_as_another_client
 
 GATE = {"signals": "server", "poll": 1, "confirm": 1, "window_timeout": 120}
 
@@ -26,40 +26,46 @@ def bench(server, *sizes):
     return [record for record in ran.json["records"] if record["name"] == "sweep"]
 
 
-async def disturb(server, stranger):
-    """Our requests alone leave a window clean. The reasons of one that the stranger joins."""
+async def disturb(server, other_client):
+    """Check that the harness's requests leave a window clean, then add another client.
+
+    Return the reasons why the second window is not clean.
+    """
     async with open_engine(url=server.url) as engine:
 
-        async def ours():
+        async def own_request():
             await (await engine.submit("Hello", max_tokens=4, ignore_eos=True)).finish()
 
         with clean_window(engine, **GATE):
-            await ours()
+            await own_request()
         with Gate.start(load_config({"url": server.url, **GATE}).settings) as gate:
             gate.count_as_ours(engine)
             with gate.open() as window:
-                await ours()
-                with gate._sampled:  # No poll falls in here, so only the counters can tell.
-                    await stranger(engine)
-                await ours()
+                await own_request()
+                # Block polling, so that only the server's counters can reveal the other client.
+                with gate._sampled:
+                    await other_client(engine)
+                await own_request()
     return window.reasons
 
 
 async def test_one_token_from_elsewhere_is_seen_in_vllms_counters(vllm_server):
-    async def stranger(_):
-        ask_as_a_stranger(vllm_server.url, 1, DEFAULT_MODEL).read()
+    async def other_client(_):
+        ask_as_another_client(vllm_server.url, 1, DEFAULT_MODEL).read()
 
-    assert await disturb(vllm_server, stranger) == ["server: 1 token generated for other clients"]
+    assert await disturb(vllm_server, other_client) == [
+        "server: 1 token generated for other clients"
+    ]
 
 
 async def test_an_abandoned_request_is_seen_in_llama_cpps_counters(llama_server):
-    async def stranger(engine):
-        with ask_as_a_stranger(llama_server.url, 2000) as answer:
+    async def other_client(engine):
+        with ask_as_another_client(llama_server.url, 2000) as answer:
             answer.readline()
         while (await engine.activity()).requests:
             pass
 
-    (reason,) = await disturb(llama_server, stranger)
+    (reason,) = await disturb(llama_server, other_client)
     assert "for other clients" in reason
 
 
@@ -67,7 +73,7 @@ def test_the_servers_processes_are_found_from_its_port(server):
     assert server.pid in find_server_processes(server.url)
 
 
-def test_bench_gives_vllms_speculation_figures(vllm_server):
+def test_bench_gives_vllms_speculation_metrics(vllm_server):
     (record,) = bench(vllm_server, "--prompt-tokens=128", "--gen-tokens=24", "--concurrency=2")
 
     assert (record["window"]["clean"], record["evidence"]["prompt_lengths"]) == (True, [128])

@@ -47,7 +47,7 @@ async def test_a_windows_worker_generates_the_same_tokens(tiny_model, monkeypatc
     assert on_windows == await tokens()
 
 
-async def test_a_stuck_worker_is_ended_across_the_boundary():
+async def test_a_stuck_worker_is_killed_under_wine():
     text = """(int64 turns) => (float y) {
         start = Constant<value = float {1}>()
         y = Loop<body = turn (int64 i, bool go, float a) => (bool on, float b) {

@@ -1,4 +1,4 @@
-"""The GitHub workflows: linted, and the fleet's own commands played for two hosts."""
+"""Lint the GitHub workflows, and run the Fleet workflow's commands for two hosts."""
 
 import json
 import os
@@ -38,8 +38,8 @@ def git(*arguments):
     return subprocess.check_output(["git", *author, *map(str, arguments)], text=True)
 
 
-def play(job, folder, night, matrix=None):
-    """Run a job's commands in a checkout, as its runner would. Each step's status, by name."""
+def run_job(job, folder, night, matrix=None):
+    """Run a job's commands in a checkout, as a runner would. Return each step's status by name."""
     variables = {
         **os.environ,
         **FLEET["env"],
@@ -78,22 +78,22 @@ def make_origin(model):
 
 
 def one_night(night, jobs):
-    """The hosts' jobs, then the last two. Gives the status of `compare`, and the summary."""
+    """Run the hosts' jobs and the last two jobs. Return the status of `compare` and the summary."""
     last = checkout(f"report-{night}")
     for job in jobs:
         host = checkout(f"{job['host']}-{night}")
-        assert play("host", host, night, job) == {"Acceptance": 0, "Benchmarks": 0}
+        assert run_job("host", host, night, job) == {"Acceptance": 0, "Benchmarks": 0}
         assert len(list(host.glob("results/*.xml"))) == 2
         shutil.copytree(host / "results", last / "arrived" / f"host-{job['host']}")
-    statuses = play("report", last, night)
+    statuses = run_job("report", last, night)
     assert (statuses["Merge"], statuses["Report"]) == (0, 0)
-    assert set(play("keep", last, night).values()) == {0}
+    assert set(run_job("keep", last, night).values()) == {0}
     return statuses["Compare"], (last / "summary").read_text()
 
 
 def test_two_hosts_are_merged_compared_and_reported_and_a_silent_one_is_missing(tiny_model):
     make_origin(tiny_model)
-    assert play("plan", checkout("plan"), 0) == {"List the hosts": 0}
+    assert run_job("plan", checkout("plan"), 0) == {"List the hosts": 0}
     jobs = json.loads(Path("plan/output").read_text().removeprefix("matrix="))["include"]
 
     status, summary = one_night(1, jobs)

@@ -21,7 +21,7 @@ settings.load_profile("quick")
 # The tests start hundreds of interpreters, and each would compile the harness again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-# A job in the background inherits an ignored Ctrl-C, and would hand that on to the harness.
+# A background job inherits an ignored SIGINT, and the harness would inherit that too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 USERS_CACHE = cache_folder()
@@ -30,7 +30,7 @@ FAULTY_WORKER = Path(__file__).parent / "support" / "faulty_worker.py"
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config):
-    """The whole folder runs in three processes unless -n is given, since it mostly waits."""
+    """Run all of tests/ in three processes unless -n is given, because the tests mostly wait."""
     is_whole = [Path(each).name for each in config.args] == ["tests"]
     if is_whole and config.option.numprocesses is None and not hasattr(config, "workerinput"):
         config.option.numprocesses, config.option.dist = 3, "worksteal"
@@ -39,7 +39,7 @@ def pytest_cmdline_main(config):
 
 @pytest.fixture(autouse=True)
 def isolated(monkeypatch, tmp_path):
-    """No test sees the developer's profile, history, overrides or exports."""
+    """Hide the developer's profile, history, overrides and exports from the test."""
     for name in [
         name for name in os.environ if name.startswith(("EDGE_HARNESS_", "PYTEST_XDIST_"))
     ]:
@@ -50,11 +50,10 @@ def isolated(monkeypatch, tmp_path):
 
 @pytest.fixture
 def users_cache(monkeypatch):
-    """For the real model, whose export is worth keeping between runs."""
+    """Use the developer's cache, so that the real model's export is kept between runs."""
     monkeypatch.setenv(CACHE_VARIABLE, str(USERS_CACHE))
-    for (
-        route
-    ) in installed_routes().values():  # What `setup` built there must not replace this interpreter.
+    # An environment that `setup` built in that cache must not replace this interpreter.
+    for route in installed_routes().values():
         monkeypatch.setenv(route.variable("PYTHON"), sys.executable)
 
 
@@ -65,7 +64,7 @@ def tiny_checkpoint(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def tiny_model(request, tiny_checkpoint, tmp_path_factory):
-    """The tiny checkpoint, really exported. It runs on real ONNX Runtime, in milliseconds."""
+    """Export the tiny checkpoint. The result runs on real ONNX Runtime in milliseconds."""
 
     async def export():
         async with open_engine(route="ort-cpu", model=tiny_checkpoint) as engine:
@@ -73,7 +72,7 @@ def tiny_model(request, tiny_checkpoint, tmp_path_factory):
 
     own = tmp_path_factory.getbasetemp()
     shared = (own.parent if hasattr(request.config, "workerinput") else own) / "tiny-model"
-    shared = Path(os.environ.get("EDGE_TEST_TINY_MODEL", shared))  # For several runs of pytest.
+    shared = Path(os.environ.get("EDGE_TEST_TINY_MODEL", shared))  # Shared by several pytest runs.
     with FileLock(f"{shared}.lock"), pytest.MonkeyPatch.context() as patch:
         if not shared.exists():
             patch.setenv(CACHE_VARIABLE, str(cache := tmp_path_factory.mktemp("cache")))

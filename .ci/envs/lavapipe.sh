@@ -6,6 +6,6 @@ set -euo pipefail
 folder=$(realpath -m "${1:?usage: lavapipe.sh DIR}")
 [[ -f $folder/lib/libvulkan_lvp.so && -f $folder/lib/libvulkan.so.1 ]] && exit 0
 
-rm -rf "$folder/conda-meta" # What an interrupted build left would pass for installed.
+rm -rf "$folder/conda-meta" # Packages from an interrupted build would look installed.
 mkdir -p "$folder/conda-meta"
 micromamba install -y -q -p "$folder" -c conda-forge mesa-lavapipe libvulkan-loader

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Build Python 3.10 with the PyTorch and transformers that torch-dml is held to. Needs micromamba.
+# Build Python 3.10 with the PyTorch and transformers that torch-dml requires. Needs micromamba.
 #
 #   torch-2.4.sh DIR      afterwards: DIR/bin/python
 set -euo pipefail

@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # The branch $HISTORY_BRANCH holds the latest report, and a file of records for each workflow run.
-# Separate files never conflict, and never reach GitHub's limit on the size of one.
+# Separate files never conflict, and never reach GitHub's file size limit.
 #
-#   history_branch.sh fetch DIR      check it out; afterwards DIR/runs exists
+#   history_branch.sh fetch DIR      check out the branch; afterwards DIR/runs exists
 #   history_branch.sh publish DIR    add DIR's sent.jsonl, index.html and README.md, and push
 set -euo pipefail
 
@@ -12,7 +12,7 @@ fetch() {
     if ((status == 0)); then
         git fetch -q --depth=1 origin "refs/heads/$HISTORY_BRANCH"
         git worktree add -q --detach "$1" FETCH_HEAD
-    elif ((status == 2)); then # The branch does not exist yet. Any other failure must not pass for that.
+    elif ((status == 2)); then # The branch does not exist yet. Every other status is an error.
         git worktree add -q --detach "$1"
         git -C "$1" switch -q --orphan "first-$RANDOM-$$"
     else

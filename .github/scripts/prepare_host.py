@@ -1,7 +1,7 @@
 """Install the harness on a self-hosted runner, for the later steps of its job.
 
 The workspace is wiped before each job, so the environment and the caches go in the runner's
-tool cache. A cache that the host has set for itself is left where it is.
+tool cache. A cache folder that the host already configures is not changed.
 """
 
 import os
@@ -15,7 +15,7 @@ PROGRAMS = VENV / ("Scripts" if os.name == "nt" else "bin")
 CACHES = {"EDGE_HARNESS_CACHE": "cache", "HF_HOME": "huggingface", "PIP_CACHE_DIR": "pip"}
 
 
-def hand_on(variable: str, lines: list[str]) -> None:
+def append_to_github_file(variable: str, lines: list[str]) -> None:
     with Path(os.environ[variable]).open("a", encoding="utf-8") as file:
         file.writelines(f"{line}\n" for line in lines)
 
@@ -25,8 +25,8 @@ def main() -> None:
     subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
     install = [PROGRAMS / "python", "-m", "pip", "install", "-c", "constraints.txt"]
     subprocess.run([*install, "-e", ".[export]"], check=True, env={**os.environ, **caches})
-    hand_on("GITHUB_PATH", [str(PROGRAMS)])
-    hand_on("GITHUB_ENV", [f"{name}={folder}" for name, folder in caches.items()])
+    append_to_github_file("GITHUB_PATH", [str(PROGRAMS)])
+    append_to_github_file("GITHUB_ENV", [f"{name}={folder}" for name, folder in caches.items()])
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ env:
 
 jobs:
   plan:
-    # Every other job needs this one, so a fork's code never reaches a host.
+    # Every other job depends on this job, so a fork's code never reaches a host.
     if: >-
       vars.EDGE_FLEET == 'true' &&
       (github.event_name != 'pull_request' ||
@@ -54,7 +54,7 @@ jobs:
     concurrency:
       group: edge-host-${{ matrix.host }}
       cancel-in-progress: false
-    # Each command here reads the same in bash and in PowerShell.
+    # Each command here works in both bash and PowerShell.
     steps:
       - uses: actions/checkout@v5
         with:
@@ -124,7 +124,7 @@ jobs:
       - name: Compare
         run: python -m edge_harness compare --matrix "$HOSTS" --sent report/sent.jsonl
 
-  # A job of its own, so that no pull request's code ever runs with a token that can write.
+  # This job is separate, so that a pull request's code never runs with a token that can write.
   keep:
     needs: report
     if: >-

@@ -1,4 +1,4 @@
-"""The far side of the link. It runs, uninstalled, in the route's own interpreter.
+"""The code of the worker process, which runs uninstalled in the route's own interpreter.
 
-So it imports only the standard library, numpy and its runtime, and works on Python 3.10.
+This package imports only the standard library, numpy and a runtime, and works on Python 3.10.
 """

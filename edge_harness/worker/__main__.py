@@ -5,9 +5,9 @@ import sys
 import types
 from pathlib import Path
 
-if __name__ in ("__main__", "__mp_main__"):  # The second is a process that the runtime spawned.
-    # This folder becomes a package of its own. Putting its parents on the path instead would
-    # expose the controller's site-packages, and leaving it there would shadow other modules.
+if __name__ in ("__main__", "__mp_main__"):  # "__mp_main__" is a process that the runtime spawned.
+    # Import this folder as a separate package. A parent folder on sys.path would expose the
+    # controller's site-packages, and this folder on sys.path would shadow other modules.
     folder = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
     package = sys.modules["edge_worker"] = types.ModuleType("edge_worker")

@@ -1,9 +1,9 @@
-"""Windows' GPUs through DXCore, which WSL has too. The numbers are those of dxcore_interface.h."""
+"""List GPUs through DXCore, on Windows and WSL. The constants come from dxcore_interface.h."""
 
 import ctypes
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from ctypes import byref, c_int32, c_size_t, c_uint32, c_void_p
 from dataclasses import dataclass
 from typing import Any
@@ -16,10 +16,10 @@ _LIST = UUID("526c7776-40e9-459b-b711-f32ad76dfc28").bytes_le
 _ADAPTER = UUID("f0db4c7f-fe5a-42a2-bd62-f2a6cf6fc83e").bytes_le
 _D3D12_GRAPHICS = UUID("0c9ece4d-2f6e-4f01-8c96-e89e331b47b1").bytes_le
 
-# Places in the interfaces' tables of methods.
+# Indexes into the method tables of the COM interfaces.
 _RELEASE, _CREATE_LIST, _GET_ADAPTER, _GET_COUNT = 2, 3, 3, 4
 _GET_PROPERTY, _GET_PROPERTY_SIZE, _QUERY_STATE = 6, 7, 9
-# Properties, and one state.
+# The ids of adapter properties. _MEMORY_BUDGET is the id of an adapter state.
 _DRIVER_VERSION, _DESCRIPTION, _HARDWARE_ID, _DEDICATED_MEMORY = 1, 2, 3, 7
 _IS_HARDWARE, _IS_INTEGRATED, _MEMORY_BUDGET = 11, 12, 1
 
@@ -32,37 +32,30 @@ class Adapter:
     is_integrated: bool
     dedicated_bytes: int
     budget_bytes: int | None
-    """What Windows would let this process use of the adapter's local memory."""
+    """The amount of the adapter's local memory that Windows allows this process to use."""
     used_bytes: int | None
-    """What this process uses of it."""
+    """The amount of the adapter's local memory that this process uses."""
 
 
 def adapters() -> list[Adapter]:
-    """The hardware adapters that run Direct3D 12. None are found on another OS."""
+    """Return the hardware adapters that support Direct3D 12, or an empty list without DXCore."""
     found = []
-    try:
-        create = ctypes.CDLL(LIBRARY).DXCoreCreateAdapterFactory
-        with (
-            _interface(create, _FACTORY) as factory,
-            _interface(
-                _method(factory, _CREATE_LIST), c_uint32(1), _D3D12_GRAPHICS, _LIST
-            ) as listed,
-        ):
-            for index in range(_method(listed, _GET_COUNT)()):
-                with _interface(
-                    _method(listed, _GET_ADAPTER), c_uint32(index), _ADAPTER
-                ) as adapter:
-                    if any(_property(adapter, _IS_HARDWARE)):
-                        found.append(_describe(adapter))
-    except (OSError, AttributeError):
-        pass
+    with (
+        suppress(OSError, AttributeError),
+        _interface(ctypes.CDLL(LIBRARY).DXCoreCreateAdapterFactory, _FACTORY) as factory,
+        _interface(_method(factory, _CREATE_LIST), c_uint32(1), _D3D12_GRAPHICS, _LIST) as listed,
+    ):
+        for index in range(_method(listed, _GET_COUNT)()):
+            with _interface(_method(listed, _GET_ADAPTER), c_uint32(index), _ADAPTER) as adapter:
+                if any(_property(adapter, _IS_HARDWARE)):
+                    found.append(_describe(adapter))
     return found
 
 
 def _describe(adapter: c_void_p) -> Adapter:
-    local_memory, figures = (c_uint32 * 2)(), (ctypes.c_uint64 * 4)()
+    local_memory, budget = (c_uint32 * 2)(), (ctypes.c_uint64 * 4)()
     failed = _method(adapter, _QUERY_STATE)(
-        c_uint32(_MEMORY_BUDGET), c_size_t(8), byref(local_memory), c_size_t(32), byref(figures)
+        c_uint32(_MEMORY_BUDGET), c_size_t(8), byref(local_memory), c_size_t(32), byref(budget)
     )
     version = int.from_bytes(_property(adapter, _DRIVER_VERSION), "little")
     return Adapter(
@@ -71,8 +64,8 @@ def _describe(adapter: c_void_p) -> Adapter:
         driver=".".join(str(version >> shift & 0xFFFF) for shift in (48, 32, 16, 0)),
         is_integrated=any(_property(adapter, _IS_INTEGRATED)),
         dedicated_bytes=int.from_bytes(_property(adapter, _DEDICATED_MEMORY), "little"),
-        budget_bytes=None if failed else figures[0],
-        used_bytes=None if failed else figures[1],
+        budget_bytes=None if failed else budget[0],
+        used_bytes=None if failed else budget[1],
     )
 
 
@@ -88,14 +81,14 @@ def _property(adapter: c_void_p, number: int) -> bytes:
 def _interface(make: Any, *arguments: Any) -> Iterator[c_void_p]:
     made = c_void_p()
     if make(*arguments, byref(made)):
-        raise OSError("DXCore refused")
+        raise OSError("DXCore could not create the interface.")
     try:
         yield made
     finally:
         _method(made, _RELEASE)()
 
 
-def _method(interface: c_void_p, place: int) -> Any:
+def _method(interface: c_void_p, index: int) -> Any:
     table = ctypes.cast(interface, ctypes.POINTER(ctypes.POINTER(c_void_p)))[0]
-    function = ctypes.CFUNCTYPE(c_int32, c_void_p)(table[place])
+    function = ctypes.CFUNCTYPE(c_int32, c_void_p)(table[index])
     return lambda *arguments: function(interface, *arguments)

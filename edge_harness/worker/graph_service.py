@@ -1,4 +1,4 @@
-"""Serve a graph's runs on a link of their own, which carries tensors and nothing else."""
+"""The base service for graphs. Runs use a separate connection that carries only tensors."""
 
 import threading
 import time
@@ -36,7 +36,7 @@ class GraphService(Service):
                 self._channel.send(*self._answer(*self._channel.receive()))
 
     def _answer(self, inputs: Tensors, request: Message) -> tuple[Tensors, Message]:
-        if "echo" in request:  # The controller's check that the mapping is coherent.
+        if "echo" in request:  # The controller is checking that shared memory works both ways.
             return {name: ~array for name, array in inputs.items()}, {}
         started = time.perf_counter()
         try:

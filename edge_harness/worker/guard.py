@@ -1,9 +1,9 @@
-"""A tiny process beside each worker that kills it when the controller's pipe closes.
+"""The guard: a small process that kills a worker when the controller's pipe closes.
 
-A thread could not do this: a runtime that is loading or stuck may hold the interpreter lock for
-minutes. Each line on the pipe names a file to remove at that point.
+A thread cannot do this job, because a runtime that is loading or stuck may hold the GIL for
+minutes. Each line on the pipe names a file to remove when the pipe closes.
 
-This file runs as a script and imports little, to stay small.
+This file runs as a script and imports few modules, to use little memory.
 """
 
 import os
@@ -12,10 +12,13 @@ from contextlib import suppress
 
 
 def start(launched_pid: int) -> None:
-    """Hand standard input to a new guard. `launched_pid` is the process the controller started."""
+    """Start a guard, and pass this process's standard input to the guard.
+
+    `launched_pid` is the id of the process that the controller started.
+    """
     import subprocess
 
-    # On Windows a virtual environment's python.exe is only a launcher for the real one.
+    # On Windows a virtual environment's python.exe is only a launcher for the real interpreter.
     python = getattr(sys, "_base_executable", sys.executable) if os.name == "nt" else sys.executable
     subprocess.Popen(
         [python, "-I", "-S", __file__, str(os.getpid()), str(launched_pid)],
@@ -47,10 +50,10 @@ def _watch(worker_pid: int, launched_pid: int) -> None:
     if sys.platform == "win32":
         import _winapi
 
-        # Holding a handle keeps the pid from passing to another process.
+        # An open handle stops Windows from reusing the pid for another process.
         handle = _winapi.OpenProcess(_winapi.PROCESS_ALL_ACCESS, False, worker_pid)
         files = _await_end_of_input()
-        with suppress(OSError):  # It may have left by itself.
+        with suppress(OSError):  # The worker may have exited already.
             _winapi.TerminateProcess(handle, 1)
         _winapi.WaitForSingleObject(handle, _winapi.INFINITE)
         _remove(files)  # Windows cannot delete a file that is mapped.
@@ -58,7 +61,8 @@ def _watch(worker_pid: int, launched_pid: int) -> None:
         import signal
 
         _remove(_await_end_of_input())
-        if os.getpgrp() == launched_pid:  # The controller made this group, so all of it is ours.
+        # The controller created this process group for the worker alone.
+        if os.getpgrp() == launched_pid:
             os.killpg(0, signal.SIGKILL)
         elif os.getppid() == worker_pid:
             os.kill(worker_pid, signal.SIGKILL)

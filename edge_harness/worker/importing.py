@@ -1,4 +1,4 @@
-"""Import a service or a device lister, whether it is built in or comes with another package."""
+"""Import a service or a device lister, either built in or from another package."""
 
 import importlib.util
 import sys
@@ -7,11 +7,11 @@ from typing import Any
 
 
 def import_named(reference: str) -> Any:
-    """Return what `/path/file.py:name` names, or `module:name` for a module of runtimes/."""
+    """Import and return `/path/file.py:name`, or `module:name` for a module in runtimes/."""
     source, _, name = reference.rpartition(":")
     if not source.endswith(".py"):
         return getattr(importlib.import_module(f".runtimes.{source}", __package__), name)
-    # The file imports `edge_worker`, though a custom worker script gives this package another name.
+    # The file imports `edge_worker`, but a custom worker script gives this package another name.
     sys.modules.setdefault("edge_worker", sys.modules[__package__])
     spec: Any = importlib.util.spec_from_file_location(f"edge_backend_{Path(source).stem}", source)
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)

@@ -1,4 +1,4 @@
-"""Say whether this interpreter has what a route needs. One JSON request in, one answer out."""
+"""Check that this interpreter has what a route needs. The request and the answer are JSON."""
 
 import importlib.util
 import json
@@ -12,18 +12,19 @@ ANSWER_PREFIX = "edge-harness inspection: "
 
 
 def examine(request: InspectionRequest) -> Inspection:
+    """Return the provider's devices, or the reason why this interpreter cannot use any."""
     if missing := [name for name in request.modules if importlib.util.find_spec(name) is None]:
-        return Inspection(problem=f"it has no {' or '.join(missing)}")
+        return Inspection(problem=f"this interpreter has no {' or '.join(missing)}")
     try:
         devices = import_named(request.lister)(request) if request.lister else [Device("cpu")]
     except LookupError as error:
         return Inspection(problem=str(error))
     except (Exception, SystemExit) as error:
-        return Inspection(problem=f"its runtime does not load ({type(error).__name__}: {error})")
-    return Inspection(devices, None if devices else f"its {request.provider.name} finds no device")
+        return Inspection(problem=f"the runtime failed to load ({type(error).__name__}: {error})")
+    return Inspection(devices, None if devices else f"{request.provider.name} finds no device")
 
 
 def main() -> None:
     answer = examine(from_json(InspectionRequest, json.load(sys.stdin)))
-    # Runtimes print what they like, so the answer marks its own line.
+    # Runtimes also print to standard output, so a prefix marks the line with the answer.
     print(f"\n{ANSWER_PREFIX}{to_json(answer)}", flush=True)

@@ -1,4 +1,4 @@
-"""The worker's own memory figures, which a controller on another OS cannot read."""
+"""Measure the worker's memory from inside, because a controller on another OS cannot."""
 
 import sys
 from pathlib import Path
@@ -7,19 +7,22 @@ from . import dxcore
 
 
 def gpu_bytes_by_windows() -> int:
-    """What Windows counts against this process now, under WSL too. Runtimes keep what they take."""
+    """Return the GPU memory that Windows or WSL counts for this process now.
+
+    The value serves as a peak, because runtimes keep the memory that they allocate.
+    """
     return sum(adapter.used_bytes or 0 for adapter in dxcore.adapters())
 
 
 def peak_resident_bytes(pid: int | None = None) -> int | None:
-    """The most that this process, or on Linux another, has held in RAM, as the OS counted it."""
+    """Return the peak resident memory of this process or, on Linux only, of process `pid`."""
     if sys.platform == "win32":
         return None if pid else _peak_working_set()
     if sys.platform == "darwin":
         import resource
 
         return None if pid else resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    # Not ru_maxrss: on Linux that starts from the peak of the process that spawned this one.
+    # On Linux, ru_maxrss starts from the peak of the parent process, so read VmHWM instead.
     status = Path(f"/proc/{pid or 'self'}/status")
     for line in status.read_bytes().splitlines() if status.exists() else ():
         if line.startswith(b"VmHWM:"):

@@ -1,4 +1,4 @@
-"""Connect back to the controller, say hello, and answer its calls until it leaves."""
+"""The worker's main loop: connect to the controller, and answer calls until it disconnects."""
 
 import json
 import os
@@ -36,18 +36,19 @@ SERVICES = {
 
 
 def main(make_service: Callable[[Send], Service] | None = None) -> NoReturn:
-    """Serve the service that the controller's ticket names, or the one given."""
+    """Run the given service, or else the service named in the controller's start-up message."""
     line = sys.stdin.buffer.readline()
     if not line:
-        raise SystemExit("No ticket came on standard input. Only edge-harness starts a worker.")
-    ticket = json.loads(line)
-    guard.start(ticket["launched_pid"])
+        raise SystemExit("Standard input has no start-up message. Let edge-harness start workers.")
+    startup = json.loads(line)
+    guard.start(startup["launched_pid"])
     threading.excepthook = _crash
 
-    make_service = make_service or import_named(SERVICES.get(ticket["service"], ticket["service"]))
-    link = Link(ticket["host"], ticket["port"])
+    name = startup["service"]
+    make_service = make_service or import_named(SERVICES.get(name, name))
+    link = Link(startup["host"], startup["port"])
     service = make_service(link.send)
-    link.send(Hello(VERSION, ticket["token"], os.getpid(), service.versions()))
+    link.send(Hello(VERSION, startup["token"], os.getpid(), service.versions()))
     calls: queue.SimpleQueue[Message] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(link, service, calls), daemon=True).start()
     while True:
@@ -57,7 +58,7 @@ def main(make_service: Callable[[Send], Service] | None = None) -> NoReturn:
 def _listen(link: Link, service: Service, calls: "queue.SimpleQueue[Message]") -> NoReturn:
     with suppress(ConnectionError):
         for call in link.messages():
-            if getattr(_offered(service, call["op"]), "dispatch", None) == "queued":
+            if getattr(_find_handler(service, call["op"]), "dispatch", None) == "queued":
                 calls.put(call)
             else:
                 _answer(service, call)
@@ -65,8 +66,8 @@ def _listen(link: Link, service: Service, calls: "queue.SimpleQueue[Message]") -
     _exit(0)
 
 
-def _offered(service: Service, op: str) -> Any:
-    """Return the marked method for an operation, from this class or one that it overrides."""
+def _find_handler(service: Service, op: str) -> Any:
+    """Return the @queued or @immediate method for `op`, from the service's class or a base."""
     methods = (vars(base).get(op) for base in type(service).__mro__)
     return next((method for method in methods if hasattr(method, "dispatch")), None)
 
@@ -74,12 +75,12 @@ def _offered(service: Service, op: str) -> Any:
 def _answer(service: Service, call: Message) -> None:
     started, result, failure = time.perf_counter(), None, None
     try:
-        if not (offered := _offered(service, call["op"])):
+        if not (handler := _find_handler(service, call["op"])):
             raise LookupError(f"this worker has no operation {call['op']!r}")
-        request_type = next(iter(get_type_hints(offered).values()))
+        request_type = next(iter(get_type_hints(handler).values()))
         result = getattr(service, call["op"])(from_json(request_type, call["args"]))
     except Exception as error:
-        if call["id"] is None:  # Nobody waits for a reply, so only a crash would be noticed.
+        if call["id"] is None:  # The controller expects no reply, so crash to report the error.
             raise
         failure = f"{type(error).__name__}: {error}"
     if call["id"] is not None:
@@ -92,5 +93,5 @@ def _crash(failure: threading.ExceptHookArgs) -> NoReturn:
 
 
 def _exit(status: int) -> NoReturn:
-    # A normal exit would wait for the runtime's threads, which may be mid-call.
+    # A normal exit would wait for the runtime's threads, which may be in a long call.
     os._exit(status)

@@ -1,7 +1,7 @@
-"""What a worker offers: a class whose marked methods the controller can call.
+"""The base class of services. The controller can call a service's marked methods.
 
-Such a method has the name of a call's `op`. It takes one argument, annotated with the call's
-class from wire/calls.py, and returns that call's reply.
+A method is marked with @queued or @immediate, and is named after a call's `op`. The method takes
+one argument, annotated with the call's class from wire/calls.py, and returns the reply.
 """
 
 import platform
@@ -18,20 +18,20 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 
 
 def queued(method: Method) -> Method:
-    """Offer a slow operation. These run one at a time, on the main thread."""
+    """Mark a slow operation. Slow operations run one at a time, on the main thread."""
     method.dispatch = "queued"  # type: ignore[attr-defined]
     return method
 
 
 def immediate(method: Method) -> Method:
-    """Offer a quick operation that is answered even while a slow one runs."""
+    """Mark a quick operation, which is answered even while a slow operation runs."""
     method.dispatch = "immediate"  # type: ignore[attr-defined]
     return method
 
 
 class Service:
     packages: tuple[str, ...] = ()
-    """The packages whose versions go into the hello."""
+    """The packages whose versions the worker reports in its Hello message."""
 
     def __init__(self, send: Send) -> None:
         self.send = send
@@ -41,7 +41,7 @@ class Service:
         return {"python": platform.python_version(), "os": platform.platform(), **found}
 
     def report_progress(self) -> None:
-        """Tell the controller that a long operation is moving, so that it keeps waiting."""
+        """Tell the controller that a long operation is making progress, to prevent a timeout."""
         self.send(Progress())
 
     @immediate
@@ -50,17 +50,17 @@ class Service:
         return Peaks(peak_resident_bytes(), self.children_peak_bytes(), device or None)
 
     def children_peak_bytes(self) -> int:
-        """Of the processes that the runtime started."""
+        """Return the peak memory of the processes that the runtime started."""
         return 0
 
     def device_peak_bytes(self) -> int | None:
-        """Of a GPU's own memory, where the runtime counts it."""
+        """Return the peak GPU memory, or None if the runtime does not measure it."""
         return None
 
     def close(self) -> None:
-        """Remove what the runtime would leave behind. The controller's guard bounds the wait."""
+        """Release the runtime's resources. The guard kills the worker if this takes too long."""
 
 
 def _version_of(package: str) -> str:
-    # Vendors publish one module under many package names, so its own attribute comes first.
+    # Vendors publish one module under many package names, so prefer the module's `__version__`.
     return str(getattr(sys.modules.get(package), "__version__", None) or metadata.version(package))

@@ -19,7 +19,7 @@ from ..support.models import write_checkpoint
 FAILURES = [
     ("startup", "crashes_in_load", 2, "exited with status 7"),
     ("prompts", "too_few_tokens", 3, "Fewer than 128 tokens"),
-    ("prompts", "nan_logits", 3, "logits hold nan"),
+    ("prompts", "nan_logits", 3, "logits contain nan"),
     ("prompts", "crashes_in_decode", 3, "exited with status 7"),
     ("cancellation", "slow,late_event", 3, "came after the cancel"),
     ("cancellation", "slow,ignores_cancel", 3, "within --cancel-timeout"),
@@ -27,7 +27,7 @@ FAILURES = [
     ("cancellation", "slow,keeps_generating,hides_the_request", 3, "kept generating"),
     ("cancellation", "slow,keeps_the_slot", 3, "still held its slot"),
     ("cancellation", "slow,keeps_the_cache", 3, "25.0% of the KV cache"),
-    ("cancellation", "slow,computes_on_in_secret", 3, "With no request left"),
+    ("cancellation", "slow,keeps_computing_after_cancel", 3, "With no request left"),
     ("cancellation", "slow,raises_in_cancel", 3, "ZeroDivisionError"),
     ("cancellation", "slow,cancels_the_neighbour", 3, "beside it was harmed"),
     ("cancellation", "slow,broken_after_cancel", 3, "next request did not work"),

@@ -5,7 +5,7 @@ import pytest
 
 from ..support.commands import eventually, harness
 from ..support.fake_server import FakeServer
-from ..support.signals import QUICK, ask_as_a_stranger
+from ..support.signals import QUICK, ask_as_another_client
 
 SMALL = ("--prompt-tokens", "16", "--runs", "1", "--warmup-runs", "0")
 SWEEP_METRICS = {
@@ -47,7 +47,7 @@ def test_a_worker_is_swept_with_room_for_its_largest_cell(tiny_model):
 def test_a_stranger_cancels_our_requests_and_only_that_cell_is_repeated():
     def arrive():
         assert eventually(lambda: server.running == 2, 30)
-        with ask_as_a_stranger(server.url, 4000):
+        with ask_as_another_client(server.url, 4000):
             seen["alone"] = eventually(lambda: len(server.requests) == 4, 30) and eventually(
                 lambda: server.running == 1, 30
             )

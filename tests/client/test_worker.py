@@ -45,7 +45,7 @@ async def test_a_death_at_start_is_reported_with_its_output_and_no_secret(
 @pytest.mark.parametrize(
     ("fault", "settings", "message"),
     [
-        ("holds_the_interpreter_in_load", {"load_timeout": 0.5}, "within --load-timeout"),
+        ("holds_the_gil_in_load", {"load_timeout": 0.5}, "within --load-timeout"),
         ("crashes_in_decode,has_a_child", {}, "exited with status 7"),
     ],
 )
@@ -110,7 +110,7 @@ async def test_an_address_that_cannot_be_bound_is_bad_input(open_tiny):
 
 
 def test_no_worker_outlives_a_killed_controller(inject, tiny_model):
-    inject("holds_the_interpreter_in_load", "has_a_child")
+    inject("holds_the_gil_in_load", "has_a_child")
     command = ["run", "--route", "ort-cpu", "--model", str(tiny_model), "--prompt", "Hello"]
     with subprocess.Popen([sys.executable, "-m", "edge_harness", *command]) as controller:
         try:

@@ -1,4 +1,4 @@
-"""What must hold in every cell of the fault matrix, whatever else the cell expects."""
+"""Checks that apply to every cell of the fault matrix."""
 
 import os
 import tempfile
@@ -18,7 +18,7 @@ def buffers():
 
 
 def working_in(folder):
-    """Workers inherit the test's folder, so this finds one whose parent has died too."""
+    """Return the processes that run in `folder`. Orphaned workers are found this way too."""
     others = (it for it in psutil.process_iter(["cwd"]) if it.pid != os.getpid())
     return [it for it in others if it.info["cwd"] == str(folder) and is_alive(it)]
 
@@ -29,7 +29,7 @@ def nothing_is_left_behind(isolated, tiny_model, tmp_path):
     yield
     assert eventually(lambda: not working_in(tmp_path), within_s=5), working_in(tmp_path)
     assert not LEDGER.reservations
-    new = buffers() - before  # Some may be those of a test that is running beside this one.
+    new = buffers() - before  # Some buffers may belong to a test that runs in parallel.
     assert eventually(lambda: not new & buffers(), within_s=60)
     if Path("edge-history.jsonl").exists():
         assert all(record["schema"] == 1 for record in read_history())

@@ -1,4 +1,4 @@
-"""Each fault at each stage of a real worker's life. docs/faults.md shows this table."""
+"""Tests of each fault at each stage of a real worker's life. docs/faults.md shows the table."""
 
 import signal
 from pathlib import Path
@@ -36,7 +36,7 @@ TIMEOUTS = dict.fromkeys(("start", "handshake"), "--start-timeout") | {
 }
 CAUSES = {
     "kill": "killed by signal 9",
-    "garbage": "start no frame",
+    "garbage": "not a frame",
     "oversized": "a frame of 4,294,967,295 bytes",
 }
 STALLS = ("hang", "stop")
@@ -55,7 +55,7 @@ def test_a_fault_at_a_stage(monkeypatch, tiny_model, fault, stage, status):
 
     assert Path("struck").exists()
     assert ran.status == status, ran.stderr
-    if fault == "killed-controller":  # conftest.py checks that its worker is gone too.
+    if fault == "killed-controller":  # conftest.py checks that the worker has exited too.
         assert ran.stdout == ""
     elif fault == "ctrl-c":
         assert ran.json["error"]["code"] == "interrupted"
@@ -79,7 +79,7 @@ def test_the_docs_show_this_matrix():
         assert " ".join(f"| `{fault}` | {' | '.join(cells)} |".split()) in page
 
 
-def test_a_late_worker_is_named_as_late_when_its_guard_kills_it_first(monkeypatch, tiny_model):
+def test_a_timeout_is_reported_even_if_the_guard_kills_the_worker_first(monkeypatch, tiny_model):
     def cut_and_wait(process):
         cut(process)
         process.wait_blocking(10)

@@ -1,4 +1,4 @@
-"""Faults that belong to no one stage: strangers, bad numbers, the disk, the network, a server."""
+"""Faults outside the stages: other clients, NaN values, the disk, the network and servers."""
 
 import socket
 import subprocess
@@ -20,10 +20,10 @@ from ..support.fake_server import FakeServer
     ("fault", "status", "said"),
     [
         ("wrong_protocol", 2, "speaks protocol 0"),
-        ("silent_stranger", 0, None),
-        ("stranger_with_a_wrong_token", 0, None),
-        ("nan_logits", 3, "logits hold nan"),
-        ("nan_in_decode", 3, "logits hold nan"),
+        ("silent_other_client", 0, None),
+        ("other_client_with_a_wrong_token", 0, None),
+        ("nan_logits", 3, "logits contain nan"),
+        ("nan_in_decode", 3, "logits contain nan"),
     ],
 )
 def test_a_worker_s_fault(inject, tiny_model, fault, status, said):
@@ -51,7 +51,7 @@ async def test_a_consumer_that_never_reads(inject, open_tiny):
 
 
 def with_room_for(size, *arguments):
-    """A file cannot grow past `size`, which is how a full disk looks to a writer."""
+    """Run the harness with files limited to `size` bytes, which simulates a full disk."""
     limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))"
     code = f"{limit}; import runpy; runpy.run_module('edge_harness', run_name='__main__')"
     command = [sys.executable, "-B", "-c", code, *map(str, arguments)]

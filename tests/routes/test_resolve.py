@@ -71,7 +71,7 @@ def test_an_interpreter_without_the_runtime_is_not_passed_over(monkeypatch, tmp_
     venv.create(tmp_path / "bare", symlinks=sys.platform != "win32")
     bare = "bare/Scripts/python.exe" if sys.platform == "win32" else "bare/bin/python"
     monkeypatch.setenv("EDGE_HARNESS_PYTHON_ORT_CPU", bare)
-    assert "it has no onnxruntime" in resolved("ort-cpu").reason
+    assert "has no onnxruntime" in resolved("ort-cpu").reason
 
 
 def test_the_environment_wins_over_the_profile(monkeypatch):

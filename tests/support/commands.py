@@ -1,4 +1,4 @@
-"""Running the product as a user does."""
+"""Helpers that run the product as a user does."""
 
 import io
 import json
@@ -42,7 +42,7 @@ def python(*arguments, cwd=None):
 
 
 def harness(*arguments):
-    """In this process, which saves each test a second or two of imports."""
+    """Run the command in this process, which saves each test a second or two of imports."""
     with redirect_stdout(io.StringIO()) as stdout, redirect_stderr(io.StringIO()) as stderr:
         status = main([*map(str, arguments), "--json", "-"])
     return Ran(status, stdout.getvalue(), stderr.getvalue())

@@ -36,7 +36,7 @@ def pytest_runtest_call(item):
     seen, main, started = RaisingLines(), pytest.main, time.monotonic()
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(pytest, "main", lambda args, plugins=(): main(args, [*plugins, seen]))
-        result = yield  # It raises if the test fails, so only passing tests are logged.
+        result = yield  # This raises if the test fails, so only passing tests are logged.
     with item.config.getoption("control_log").open("a", encoding="utf-8") as log:
         for file, line in seen.lines:
             print(json.dumps([time.monotonic() - started, item.nodeid, file, line]), file=log)

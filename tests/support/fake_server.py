@@ -1,10 +1,10 @@
-"""An OpenAI-compatible server of known speed, on loopback, with faults to order.
+"""A fake OpenAI-compatible server on loopback, with a known speed and selectable faults.
 
     with FakeServer(tok_s=50, faults={"role_null"}) as server: ...   # in a thread
     python -m tests.support.fake_server '{"tok_s": 50}'              # prints its address
 
-Token `n` of a request is due `first_token_s + n / tok_s` after the request came. Its tokenizer
-has one token a byte. Fields can be changed while it runs.
+Token `n` of a request is due `first_token_s + n / tok_s` after the request arrived. The tokenizer
+has one token per byte. Fields can be changed while the server runs.
 """
 
 import asyncio
@@ -28,9 +28,9 @@ FAULTS = {
     "no_finish_reason": "the stream ends after five tokens",
     "drops_connection": "the connection is cut after five tokens",
     "stalls": "nothing comes after five tokens",
-    "stops_at_eos": "it ends after 20 tokens, whatever ignore_eos says",
-    "no_usage": "it sends no usage",
-    "overcounts": "its usage says that every token came, though it stops after 20",
+    "stops_at_eos": "the answer ends after 20 tokens, whatever ignore_eos says",
+    "no_usage": "the server sends no usage",
+    "overcounts": "the usage counts all requested tokens, but the answer stops after 20",
     "keeps_generating": "a request goes on when its client leaves",
     "hides_abandoned": "such a request is left out of the gauges",
     "keeps_the_slot": "a request whose client left stops, but stays in the gauges",
@@ -56,9 +56,9 @@ class FakeServer:
     first_token_s: float = 0.2
     chunk_tokens: int = 1
     family: str = "vllm"
-    """Whose metrics it has, and how they move."""
+    """The kind of server whose metrics are imitated."""
     owned_by: str | None = None
-    """Whom /v1/models names, if not `family`."""
+    """The owner that /v1/models reports. The default is `family`."""
     gives_ids: bool = False
     faults: set = field(default_factory=set)
     model: str = "fake-model"
@@ -67,9 +67,9 @@ class FakeServer:
     slots: int = 1000
     key: str | None = None
     page: str | None = None
-    """Served as /metrics instead of the real figures."""
+    """Text to serve at /metrics instead of the real metrics."""
     answer: object = None
-    """From a prompt's ids and a count to the (id, text) of each token."""
+    """A function that takes a prompt's ids and a count, and returns each token's (id, text)."""
 
     running: int = 0
     waiting: int = 0
@@ -78,7 +78,7 @@ class FakeServer:
     prompt_tokens: int = 0
     steps: int = 0
     requests: list = field(default_factory=list)
-    """The body of each completion that was asked for."""
+    """The body of each completion request."""
     authorizations: list = field(default_factory=list)
 
     def __enter__(self):
@@ -183,7 +183,7 @@ class FakeServer:
         held, reason = [], "stop" if "stops_at_eos" in faults else "length"
         for index, token in enumerate(reply.tokens):
             await asyncio.sleep(start + index / self.tok_s - self._loop.time())
-            if reply.is_left and not await self._goes_on(reply):
+            if reply.is_disconnected and not await self._should_continue(reply):
                 return
             if index == 5 and await reply.breaks():
                 return
@@ -202,7 +202,7 @@ class FakeServer:
         self.finished_tokens += len(reply.tokens)
         await reply.end(reason)
 
-    async def _goes_on(self, reply):
+    async def _should_continue(self, reply):
         self._cancels += 1
         if "keeps_the_slot" in self.faults:
             reply.is_counted = False
@@ -225,7 +225,7 @@ class _Reply:
         self.tokens = list(server.answer(self.prompt, count) if server.answer else plain)
 
     @property
-    def is_left(self):
+    def is_disconnected(self):
         return self._request.transport is None or self._request.transport.is_closing()
 
     def usage(self, tokens):
@@ -240,7 +240,7 @@ class _Reply:
     async def send(self, event):
         if isinstance(event, dict):
             event = json.dumps({"id": "cmpl-1", "created": 1, "model": self._server.model} | event)
-        if not self.is_left:
+        if not self.is_disconnected:
             await self.response.write(f"data: {event}\n\n".encode())
 
     async def send_tokens(self, tokens, index):
@@ -259,7 +259,7 @@ class _Reply:
             await self.send("[DONE]")
         if "drops_connection" in faults:
             self._request.transport.close()
-        while "stalls" in faults and not self.is_left:
+        while "stalls" in faults and not self.is_disconnected:
             await asyncio.sleep(0.01)
         return faults & {"error_event", "no_finish_reason", "drops_connection", "stalls"}
 
@@ -285,4 +285,4 @@ def _refuse(status, message):
 if __name__ == "__main__":
     with FakeServer(**json.loads(sys.argv[1] if sys.argv[1:] else "{}")) as served:
         print(served.url, flush=True)
-        sys.stdin.read()  # It ends with whoever started it.
+        sys.stdin.read()  # Exit when the parent process closes standard input.

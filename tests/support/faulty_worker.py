@@ -44,7 +44,7 @@ def wrong_protocol():
     serve.VERSION = 0
 
 
-def _strangers_first(*greetings):
+def _connect_other_clients_first(*greetings):
     @replaces(link, "connect")
     def _(original, *address):
         for greeting in greetings:
@@ -54,18 +54,20 @@ def _strangers_first(*greetings):
         return original(*address)
 
 
-def silent_stranger():
-    _strangers_first(b"")
+def silent_other_client():
+    _connect_other_clients_first(b"")
 
 
-def stranger_with_a_wrong_token():
-    _strangers_first(b"GET / HTTP/1.1\r\n\r\n", encode({"protocol": 1, "token": "guess"}))
+def other_client_with_a_wrong_token():
+    _connect_other_clients_first(
+        b"GET / HTTP/1.1\r\n\r\n", encode({"protocol": 1, "token": "guess"})
+    )
 
 
-def holds_the_interpreter_in_load():
+def holds_the_gil_in_load():
     def freeze(_):
         Path("frozen").write_text(str(os.getpid()))
-        # PyDLL keeps the interpreter lock, as a driver's call may.
+        # PyDLL does not release the GIL, like some driver calls.
         if sys.platform == "win32":
             ctypes.PyDLL("kernel32").Sleep(600_000)
         ctypes.PyDLL(None).sleep(600)
@@ -168,7 +170,7 @@ def raises_in_cancel():
 
 
 def keeps_generating():
-    """It says that the request has stopped, and lets it run on unheard."""
+    """Report that the request has stopped, but keep generating without sending tokens."""
 
     def cancel(scheduler, stream, epoch):
         request = scheduler._find(stream)
@@ -203,7 +205,7 @@ def keeps_the_cache():
         return replace(original(scheduler), kv_usage=0.25 * len(kept))
 
 
-def computes_on_in_secret():
+def keeps_computing_after_cancel():
     def spin():
         while True:
             np.sort(np.random.default_rng().random(200_000))
@@ -267,7 +269,7 @@ def cannot_map():
 
 
 def maps_a_copy():
-    """It sees the file's first contents, and nobody sees what it writes."""
+    """Map a private copy: the worker reads the initial data, but its writes are not shared."""
     mmap.mmap = functools.partial(mmap.mmap, access=mmap.ACCESS_COPY)
 
 

@@ -1,4 +1,4 @@
-"""Small graphs on which placement tools have gone wrong. Each builder returns the file's path."""
+"""Small graphs that are hard cases for placement. Each builder returns the file's path."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from .commands import harness
 
 
 def write_graph(path, text, weights=None, opset=20, named=True, **saving):
-    """`text` is a graph in ONNX's own syntax, less its name."""
+    """Save a graph. `text` is the graph in ONNX's text syntax, without the graph's name."""
     graph = onnx.parser.parse_graph(f"g {text}")
     for name, values in (weights or {}).items():
         graph.initializer.append(onnx.numpy_helper.from_array(np.asarray(values), name))
@@ -28,25 +28,25 @@ def layer_weights(layers):
 
 
 def _layers(count):
-    """From t0 to t{count}."""
+    """Return the text of `count` layers, with input t0 and output t{count}."""
     return " ".join(f"m{n} = MatMul(t{n}, w{n}) t{n + 1} = Tanh(m{n})" for n in range(count))
 
 
 def dense(path="dense.onnx", batch=1, **options):
-    """Eight nodes. With a name as `batch`, that dimension is free."""
+    """Write a graph of eight nodes. If `batch` is a string, the batch dimension is free."""
     text = f"(float[{batch},16] t0) => (float[{batch},16] t4) {{ {_layers(4)} }}"
     return write_graph(path, text, layer_weights(4), **options)
 
 
 def fused():
-    """Forty nodes that a provider fuses into one event, between two that no NPU takes."""
+    """Write forty nodes that a provider fuses into one, between two nodes that no NPU accepts."""
     body = f"t0 = Hardmax(x) {_layers(20)} y = Hardmax(t20)"
     text = f"(float[1,16] x) => (float[1,16] y) {{ {body} }}"
     return write_graph("fused.onnx", text, layer_weights(20))
 
 
 def cheap_ops():
-    """Thirty-six nodes that cost nothing, and one that is all the work."""
+    """Write thirty-six cheap nodes, and one node that does nearly all the compute."""
     chain = " ".join(f"t{n + 1} = {('Tanh', 'Sigmoid')[n % 2]}(t{n})" for n in range(36))
     square = "double[256,256]"
     takes, gives = f"float[1,16] t0, {square} a, {square} b", f"float[1,16] t36, {square} c"
@@ -54,7 +54,7 @@ def cheap_ops():
 
 
 def looping():
-    """A product that an NPU takes, and a smaller one, in float64, that runs a thousand times."""
+    """Write a matmul that an NPU accepts, and a smaller float64 matmul that runs 1,000 times."""
     text = """(float[1,64] x, float[1,32] d) => (float[1,64] y, float[1,32] e) {
         y = MatMul(x, w)
         e = Loop(turns, "", d)
@@ -66,7 +66,7 @@ def looping():
 
 
 def with_a_function():
-    """Three nodes, two of them inside a function of the model's own."""
+    """Write three nodes, two of them inside a model-local function."""
     model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 20, "own": 1]>
         g (float[1,16] x, float[16,16] w) => (float[1,16] y) { t = own.Layer(x, w) y = Hardmax(t) }
         <domain: "own", opset_import: ["": 20]>

@@ -1,4 +1,4 @@
-"""Histories made to order, in the shape that the plugin writes."""
+"""Builders for test histories, in the format that the plugin writes."""
 
 import json
 import random
@@ -49,7 +49,11 @@ def sweeps(*levels, **fields):
 
 
 def acceptance(day, verdict="PASS", criteria=None, **fields):
-    """`criteria` gives some of them other fields, or None to leave one out. No verdict, no end."""
+    """Return the records of one acceptance run.
+
+    `criteria` overrides a criterion's fields, or omits the criterion with None. Without `verdict`,
+    the run has no final record.
+    """
     own = {**{name: {} for name in CRITERIA}, **(criteria or {})}
     records = [
         record(day, **{"kind": "criterion", "name": name, **fields, **changes})
@@ -62,7 +66,7 @@ def acceptance(day, verdict="PASS", criteria=None, **fields):
 
 
 def grid(day, level, setup=SETUP, closed=True, **fields):
-    """A sweep over concurrency and context."""
+    """Return the records of a sweep over concurrency and context length."""
     records = []
     for context in (0, 1024, 4096):
         for concurrency in (1, 2, 4):

@@ -1,4 +1,4 @@
-"""Hosts that we do not have, written in the forms in which their OS and drivers answer."""
+"""Fake hosts, which answer in the formats of the real operating systems and drivers."""
 
 import base64
 import ctypes
@@ -28,7 +28,7 @@ def pci(address, vendor, product, kind, driver=None, **more):
 
 
 class Host:
-    """A Linux host with nothing in it, until it is given files and drivers."""
+    """A fake Linux host, which is empty until a test adds files and drivers."""
 
     def __init__(self, monkeypatch, root):
         self.patch, self.root = monkeypatch, root
@@ -46,7 +46,7 @@ class Host:
         return self
 
     def nvml(self, driver, *gpus, processes=()):
-        """Each GPU is (name, capability, total, free). Without sizes, NVML refuses to give any."""
+        """Fake NVML. Each GPU is (name, capability, total, free). Without sizes, queries fail."""
 
         def memory(gpu):
             if len(gpu) < 4:
@@ -70,7 +70,7 @@ class Host:
         return self
 
     def wsl(self, **classes):
-        """`classes` holds the instances that PowerShell finds of each CIM class."""
+        """Fake WSL. `classes` maps each CIM class to the instances that PowerShell returns."""
         run = subprocess.run
 
         def powershell(command, **options):
@@ -88,7 +88,7 @@ class Host:
         return self
 
     def dxcore(self, *adapters):
-        """COM objects with real tables of methods, in the order of dxcore_interface.h."""
+        """Fake DXCore with real COM method tables, in the order of dxcore_interface.h."""
         made, out = [self._adapter(*each) for each in adapters], POINTER(c_void_p)
         listed = self._object(
             ((c_uint32, c_void_p, out), lambda index, _, place: _give(place, made[index])),

@@ -30,7 +30,7 @@ TEMPLATE = (
 
 
 def write_tokenizer(folder, **config):
-    """One token a byte, so that every character beyond ASCII is split."""
+    """Write a tokenizer with one token per byte, so that every non-ASCII character is split."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokenizer = Tokenizer(models.BPE({byte: index for index, byte in enumerate(alphabet)}, []))
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
@@ -47,7 +47,7 @@ def write_tokenizer(folder, **config):
 
 
 def write_checkpoint(folder, **changes):
-    """A Llama with seeded random weights, large enough that the context sways each token."""
+    """Write a Llama with seeded random weights, large enough that context affects each token."""
     folder.mkdir(parents=True, exist_ok=True)
     random = np.random.default_rng(0)
     shapes = {"model.embed_tokens": (257, 64), "lm_head": (257, 64)}

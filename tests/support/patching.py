@@ -1,10 +1,10 @@
-"""Putting a fault into a real worker's methods."""
+"""Helpers that inject a fault into a real worker's methods."""
 
 import functools
 
 
 def replaces(owner, name):
-    """Put the decorated function in a method's place. Its first argument is the original."""
+    """Replace a method with the decorated function, whose first argument is the original."""
     original = getattr(owner, name)
 
     def install(function):

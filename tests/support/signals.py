@@ -1,4 +1,4 @@
-"""Load for the gate to find."""
+"""Fake signals and real load for the gate to detect."""
 
 import json
 import subprocess
@@ -12,7 +12,7 @@ QUICK = ("--poll", "0.02", "--confirm", "2", "--window-timeout", "30")
 
 
 class Scripted(Signal):
-    """Each sample is the next entry of `script`, and then `otherwise`. It raises an error."""
+    """A signal that returns the entries of `script`, then `otherwise`. Exceptions are raised."""
 
     def __init__(self, *script, otherwise=None, **traits):
         self.script, self.otherwise, self.samples = list(script), otherwise, 0
@@ -28,7 +28,7 @@ class Scripted(Signal):
 
 @contextmanager
 def busy_loop():
-    """It is this process's child, so it is foreign only to a gate in another."""
+    """Run a busy child process. Only a gate in another process counts the child as other load."""
     with subprocess.Popen([sys.executable, "-S", "-c", "while True: pass"]) as process:
         try:
             yield process
@@ -36,8 +36,11 @@ def busy_loop():
             process.kill()
 
 
-def ask_as_a_stranger(url, tokens, model="fake-model", stream=True):
-    """The open response. Reading it finishes the request, and closing it abandons it."""
+def ask_as_another_client(url, tokens, model="fake-model", stream=True):
+    """Send a request as another client, and return the open response.
+
+    Reading the response finishes the request. Closing the response abandons the request.
+    """
     body = {"model": model, "prompt": "Once upon a", "max_tokens": tokens, "ignore_eos": True}
     request = urllib.request.Request(
         f"{url}/v1/completions",

@@ -1,4 +1,4 @@
-"""The real worker, with one fault at one stage. EDGE_HARNESS_FAULTS names them: FAULT@STAGE."""
+"""The real worker, with one fault at one stage. EDGE_HARNESS_FAULTS is set to FAULT@STAGE."""
 
 import os
 import signal
@@ -47,7 +47,7 @@ FAULTS = {
 fault, stage = os.environ["EDGE_HARNESS_FAULTS"].split("@")
 
 
-def strike(_=None):
+def inject_fault(_=None):
     if not Path("struck").exists():
         Path("struck").write_text(str(os.getpid()))
         FAULTS[fault]()
@@ -59,16 +59,16 @@ def _(original, *address):
     return sockets[-1]
 
 
-before(BoundSlot, "feed", lambda _: time.sleep(0.002))  # So that there is time to cancel.
+before(BoundSlot, "feed", lambda _: time.sleep(0.002))  # Leave time to cancel.
 STAGES = {
-    "start": lambda: before(serve, "import_named", strike),
-    "handshake": lambda: before(Service, "versions", strike),
-    "load": lambda: before(OrtText, "load", strike),
-    "prefill": lambda: before(Request, "step", strike),
-    "decode": lambda: before(Request, "step", lambda it: it.generated == 3 and strike()),
-    "cancel": lambda: before(Scheduler, "cancel", strike),
-    "run": lambda: before(OrtGraph, "compute", lambda it: it._channel.is_shared and strike()),
-    "close": lambda: before(Service, "close", strike),
+    "start": lambda: before(serve, "import_named", inject_fault),
+    "handshake": lambda: before(Service, "versions", inject_fault),
+    "load": lambda: before(OrtText, "load", inject_fault),
+    "prefill": lambda: before(Request, "step", inject_fault),
+    "decode": lambda: before(Request, "step", lambda it: it.generated == 3 and inject_fault()),
+    "cancel": lambda: before(Scheduler, "cancel", inject_fault),
+    "run": lambda: before(OrtGraph, "compute", lambda it: it._channel.is_shared and inject_fault()),
+    "close": lambda: before(Service, "close", inject_fault),
 }
 STAGES[stage]()
 serve.main()

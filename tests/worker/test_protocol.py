@@ -35,17 +35,17 @@ def test_any_bytes_give_a_message_or_a_protocol_error(data):
 
 
 @pytest.mark.parametrize(
-    ("data", "complaint"),
+    ("data", "message"),
     [
-        (b"HTTP/1.1 200", "start no frame"),
-        (frame(b"")[:2] + b"\xff\xff\xff\xff", "over"),
+        (b"HTTP/1.1 200", "not a frame"),
+        (frame(b"")[:2] + b"\xff\xff\xff\xff", "the limit is"),
         (frame(b"[1]"), "not a JSON object"),
         (frame(b"[" * 100_000), "not JSON"),
     ],
     ids=["other protocol", "oversized", "not an object", "nested"],
 )
-def test_a_bad_frame_is_refused_at_once(data, complaint):
+def test_a_bad_frame_is_refused_at_once(data, message):
     reader = FrameReader()
     reader.feed(data)
-    with pytest.raises(ProtocolError, match=complaint):
+    with pytest.raises(ProtocolError, match=message):
         reader.next_message()

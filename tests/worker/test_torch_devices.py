@@ -19,8 +19,8 @@ ADAPTERS = {
 
 
 def test_directml_adapters_are_told_apart_by_name(monkeypatch):
-    stand_in = SimpleNamespace(device_count=ADAPTERS.__len__, device_name=[*ADAPTERS].__getitem__)
-    monkeypatch.setitem(sys.modules, "torch_directml", stand_in)
+    fake = SimpleNamespace(device_count=ADAPTERS.__len__, device_name=[*ADAPTERS].__getitem__)
+    monkeypatch.setitem(sys.modules, "torch_directml", fake)
     found = torch_devices.list_devices(InspectionRequest([], ProviderChoice("directml"), None))
 
     assert ["emulated" if it.emulated else it.kind for it in found] == [*ADAPTERS.values()]

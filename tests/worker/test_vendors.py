@@ -1,4 +1,4 @@
-"""The VitisAI and DirectML code, against the stand-ins of support/vendor/."""
+"""The VitisAI and DirectML code, against the fakes of support/vendor/."""
 
 import asyncio
 import json
@@ -17,7 +17,7 @@ from edge_harness.routes.table import load_config
 from ..support.commands import ROOT, read_history
 from ..support.graphs import dense, place, refusal_codes
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-ins are shell scripts")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fakes are shell scripts")
 
 VENDOR = ROOT / "tests" / "support" / "vendor"
 ADAPTERS = [("GeForce", 0x10DE, "1"), ("Radeon 890M", 0x1002, "0")]
@@ -29,7 +29,7 @@ def pretend(monkeypatch):
     monkeypatch.setenv("PATH", f"{VENDOR}{os.pathsep}{os.environ['PATH']}")
 
     def use(driver="32.0.203.280", submissions=0, **script):
-        Path("stand-in.json").write_text(json.dumps(script))
+        Path("fake-vendor.json").write_text(json.dumps(script))
         env = f"PYTHONPATH = '{VENDOR}', DRIVER = '{driver}', SUBMISSIONS = '{submissions}'"
         Path("edge-harness.toml").write_text(
             f"[routes.ort-vitisai]\nenv = {{ {env} }}\nprovider-dir = 'amd'\n"
@@ -38,13 +38,14 @@ def pretend(monkeypatch):
 
     Path("amd").mkdir()
     Path("amd/onnxruntime_vitisai_ep.dll").touch()
-    monkeypatch.setenv("STAND_IN_FOR", str(Path.cwd()))  # So that no test gets another's answers.
+    # Keeps cached inspections separate between tests.
+    monkeypatch.setenv("FAKE_VENDOR_FOR", str(Path.cwd()))
     return use
 
 
 @pytest.fixture
 def wsl(pretend, monkeypatch, tmp_path):
-    """Interop, a wslpath that notes what it is asked, and this Python under a Windows name."""
+    """Fake WSL: interop, a wslpath that logs its arguments, and this Python as python.exe."""
     monkeypatch.setattr(platform, "release", lambda: "6.6-microsoft-standard-WSL2")
     monkeypatch.setattr(windows, "BINFMT_MISC", tmp_path)
     monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
@@ -92,7 +93,7 @@ def test_vitisai_is_refused_and_never_timed(pretend, script, code, fraction):
     assert (ran.json["placement"]["fraction"], ran.json["timing"]) == (fraction, None)
 
 
-async def test_where_asking_for_the_report_loses_the_npu_the_driver_confirms_it(pretend):
+async def test_the_driver_confirms_placement_when_the_report_option_disables_the_npu(pretend):
     pretend(takes="unless it reports", submissions=1, report={"CPU": 8})
     assert (await placement_on("ort-vitisai")).fraction == 1
     assert ["enable_cache_file_io_in_mem" in each for each in sessions()] == [True, False]
@@ -135,7 +136,7 @@ async def test_directml_is_refused_where_no_gpu_ran_the_graph(pretend, script, c
 
 
 @pytest.mark.usefixtures("wsl")
-def test_prefer_falls_through_with_the_refusal_kept_and_device_insists(pretend):
+def test_prefer_falls_back_and_records_the_refusal_but_device_does_not(pretend):
     pretend(adapters=ADAPTERS)
     preferred = place(dense(), "--prefer", "npu", route="ort-dml")
     insisted = place(dense(), "--device", "npu", route="ort-dml")

@@ -1,4 +1,4 @@
-"""A runtime used the plain way, to check the engine: no scheduler, batching or stream."""
+"""The plain runtime, which is the engine's reference: no scheduler, batching or streaming."""
 
 from ..service import Service, queued
 from ..wire.calls import Generate, Score, Scores
@@ -8,7 +8,7 @@ _TOKENS_BETWEEN_PROGRESS = 16
 
 
 class PlainService(Service):
-    """A subclass's `load` sets these two."""
+    """The base class of plain runtimes. A subclass's `load` sets `slot` and `chunk_tokens`."""
 
     slot: Slot
     chunk_tokens: int
@@ -22,7 +22,7 @@ class PlainService(Service):
 
     @queued
     def score(self, call: Score) -> Scores:
-        """Return, at each token, this model's own choice and how far it ranks above the token."""
+        """Return this model's top-1 token at each position, and the given token's logit margin."""
         choices, gaps = [], []
         for index, token in enumerate(call.tokens):
             logits = self._decode(call.tokens[index - 1]) if index else self._prefill(call.prompt)

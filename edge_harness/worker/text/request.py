@@ -1,4 +1,4 @@
-"""One request inside the worker: what is left to do, and what is left to send."""
+"""The state of one request in the worker: the remaining work and the unsent tokens."""
 
 import math
 import time
@@ -14,7 +14,7 @@ from ..wire.protocol import MAX_CHUNK_TOKENS, STREAM_WINDOW_CHUNKS
 
 Logits = npt.NDArray[np.floating[Any]]
 
-# A frame for every token costs a small model several percent of its speed.
+# Tokens are sent in batches, because one frame per token slows a small model by several percent.
 _BATCH_S = 0.05
 
 
@@ -24,13 +24,13 @@ class Slot(Protocol):
     position: int
 
     def reset(self) -> None:
-        """Forget the sequence."""
+        """Clear the sequence."""
 
     def feed(self, tokens: list[int]) -> Logits:
         """Extend the sequence, and return the logits of its last position."""
 
     def interrupt(self) -> None:
-        """Make a running `feed` fail soon. Called from another thread."""
+        """Make a running `feed` fail soon. Another thread calls this method."""
 
 
 @dataclass(eq=False)
@@ -59,11 +59,11 @@ class Request(Submit):
 
     @property
     def can_step(self) -> bool:
-        """False while a slow consumer holds the request back."""
+        """Whether the request may continue. False while a slow consumer has too many chunks."""
         return self.unacknowledged_chunks < STREAM_WINDOW_CHUNKS
 
     def step(self, slot: Slot, chunk_tokens: int) -> int | None:
-        """Run one prefill chunk or one decode step. Returns the new token, if one came of it."""
+        """Run one prefill chunk or one decode step. Return the new token, or None mid-prefill."""
         tokens = [self._last_token]
         if self.in_prefill:
             tokens = self.prompt[self._prefilled : self._prefilled + chunk_tokens]
@@ -76,9 +76,9 @@ class Request(Submit):
         return None if self.in_prefill else self.choose(logits)
 
     def choose(self, logits: Logits) -> int:
-        best = int(logits.argmax())  # A NaN wins argmax, so one look finds any.
+        best = int(logits.argmax())  # argmax returns a NaN if there is one, so one check is enough.
         if not math.isfinite(logits[best]):
-            raise FloatingPointError(f"the model's logits hold {logits[best]}")
+            raise FloatingPointError(f"the model's logits contain {logits[best]}")
         if self._random is None:
             return best
         noise = self._random.gumbel(size=logits.shape)
@@ -106,7 +106,7 @@ class Request(Submit):
         return not self._unsent
 
     def take_chunk(self) -> Chunk:
-        """Unsent tokens as a message. With the last of a finished request, it ends the stream."""
+        """Return the next chunk of unsent tokens. A finished request's last chunk has an End."""
         tokens = self._unsent[:MAX_CHUNK_TOKENS]
         age_s = self._sent_s = self.age_s()
         del self._unsent[:MAX_CHUNK_TOKENS]

@@ -1,4 +1,4 @@
-"""The decode loop: running requests take turns, one step each, and the rest wait for a slot."""
+"""The decode loop. Running requests each get one step in rotation. The rest wait for a slot."""
 
 import threading
 import time
@@ -11,7 +11,10 @@ from .request import Request, Slot
 
 
 class Scheduler:
-    """`run` has a thread of its own. The other public methods are called from the link's."""
+    """A round-robin scheduler.
+
+    `run` has its own thread. The thread that reads the connection calls the other public methods.
+    """
 
     def __init__(self, slots: Sequence[Slot], chunk_tokens: int, send: Send) -> None:
         self._free = list(slots)
@@ -33,7 +36,8 @@ class Scheduler:
         with self._changed:
             if request := self._find(stream):
                 request.cancel(epoch)
-                if request is self._stepping:  # The loop ends it once the runtime has returned.
+                # The loop finishes the request after the runtime returns.
+                if request is self._stepping:
                     self._running[request].interrupt()
                 else:
                     self._finish(request)
@@ -55,7 +59,7 @@ class Scheduler:
             while True:
                 for request in self._running:
                     if request.can_step:
-                        self._take_turn(request)
+                        self._run_step(request)
                         break
                 else:
                     self._changed.wait()
@@ -67,10 +71,11 @@ class Scheduler:
             self._running[request] = self._free.pop()
             self._changed.notify()
 
-    def _take_turn(self, request: Request) -> None:
-        slot = self._running[request] = self._running.pop(request)  # To the back of the line.
+    def _run_step(self, request: Request) -> None:
+        # Move the request to the end of the queue.
+        slot = self._running[request] = self._running.pop(request)
         self._stepping = request
-        self._lock.release()  # The link is served, and can interrupt, while the runtime works.
+        self._lock.release()  # Allow other calls, including a cancel, while the runtime works.
         try:
             token, failure = request.step(slot, self._chunk_tokens), None
         except Exception as error:

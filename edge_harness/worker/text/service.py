@@ -1,4 +1,4 @@
-"""What every text engine's worker offers once its model is loaded."""
+"""The operations that every text engine's worker offers after its model is loaded."""
 
 import threading
 from collections.abc import Sequence

@@ -1,1 +1,1 @@
-"""The protocol between the controller and a worker. Both processes import it."""
+"""The protocol between the controller and a worker. Both processes import this package."""

@@ -1,6 +1,6 @@
 """The calls that a worker answers. Each class is a request, and names the type of its reply.
 
-Operation names and field names go over the link, so they stay as they were released.
+Operation names and field names are part of the released protocol. Do not rename them.
 """
 
 from dataclasses import dataclass, field
@@ -14,10 +14,13 @@ R_co = TypeVar("R_co", covariant=True)
 
 @dataclass(eq=False)
 class Call(Generic[R_co]):
-    """Declare one as a dataclass: `class Cancel(Call[None], op="cancel", timeout="...")`."""
+    """The base class of calls.
+
+    Declare a call as a dataclass: `class Cancel(Call[None], op="cancel", timeout="...")`.
+    """
 
     op: ClassVar[str] = ""
-    """The name of the service's method that answers it."""
+    """The name of the service's method that answers the call."""
     timeout: ClassVar[str] = "call_timeout"
     """The name of the setting that limits the wait for the reply."""
     reply_type: ClassVar[Any]
@@ -50,7 +53,7 @@ class GetPeaks(Call[Peaks], op="memory"):
 
 @dataclass
 class LoadText(Call[R_co], op="load", timeout="load_timeout"):
-    """Load a text model, and return the evidence of where its warm-up ran.
+    """Load a text model, and return the evidence of where the warm-up ran.
 
     A plain runtime does not warm up, so its evidence is empty.
     """
@@ -85,7 +88,7 @@ class DecoderLayout:
     kv_heads: int
     head_dim: int
     cache: dict[str, str] = field(default_factory=dict)
-    """Each past input, with the present output that feeds it."""
+    """A map from each past input to the present output that feeds the input."""
     input_ids: str = "input_ids"
     attention_mask: str = "attention_mask"
     position_ids: str = "position_ids"
@@ -138,21 +141,21 @@ class Acknowledge(Call[None], op="acknowledge"):
 
 @dataclass
 class SchedulerStatus:
-    """What the worker's scheduler is doing at one moment."""
+    """A snapshot of the worker's scheduler."""
 
     running: dict[str, int]
-    """The tokens generated so far for each running stream, by its id."""
+    """The number of tokens generated so far for each running stream, by stream id."""
     waiting: list[int]
     free_slots: int
     generated: int
-    """All the tokens that this worker has generated."""
+    """The total number of tokens that this worker has generated."""
     cpu_s: float
     kv_usage: float | None = None
-    """The share of the KV cache that requests hold, where they draw on one pool."""
+    """The fraction of the KV cache in use, if all requests share one cache."""
 
 
 class GetStatus(Call[SchedulerStatus], op="status"):
-    """Return what the scheduler is doing now."""
+    """Return the scheduler's current status."""
 
 
 # References for parity
@@ -167,9 +170,9 @@ class Generate(Call[list[int]], op="generate"):
 @dataclass
 class Scores:
     choices: list[int]
-    """The reference's own choice at each position, given the tokens before it."""
+    """The reference's top-1 token at each position, given the earlier tokens."""
     gaps: list[float]
-    """Its best logit, minus the logit of the token that was really chosen."""
+    """The logit margins: the reference's highest logit minus its logit for the given token."""
 
 
 @dataclass
@@ -213,7 +216,7 @@ class LoadTorchGraph(LoadGraph):
 
 
 class GetEvidence(Call[Evidence], op="evidence"):
-    """End ONNX Runtime's profile, and return it."""
+    """Stop ONNX Runtime's profiling, and return the placement evidence."""
 
 
 class GetTrace(Call[Trace], op="evidence"):
@@ -222,7 +225,7 @@ class GetTrace(Call[Trace], op="evidence"):
 
 @dataclass
 class Connect(Call[None], op="open_channel", timeout="start_timeout"):
-    """Connect to this port and show the token. The new link carries only tensors."""
+    """Connect to this port and send the token. The new connection carries only tensors."""
 
     host: str
     port: int

@@ -1,4 +1,4 @@
-"""Devices, the choice of one, and the inspection that lists them."""
+"""Types that describe devices, the choice of a device, and an interpreter's inspection."""
 
 from dataclasses import dataclass, field
 
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 class Device:
     kind: str
     id: str = "0"
-    """What the provider selects it by."""
+    """The id by which the provider selects the device."""
     name: str | None = None
     emulated: bool = False
     driver: str | None = None
@@ -19,15 +19,15 @@ class Device:
 
 @dataclass
 class ProviderChoice:
-    """The provider that a worker must use, and on which device."""
+    """The provider and the device that a worker must use."""
 
     name: str
     options: dict[str, str] = field(default_factory=dict)
     folder: str | None = None
-    """The folder in which the user says that its library is."""
+    """The folder of the provider's library, if the user gave a folder."""
     device: Device = Device("cpu")
     cache: str | None = None
-    """A folder for what it compiles, already keyed on the graph."""
+    """A folder for the provider's compiled code. The path is already specific to the graph."""
 
 
 @dataclass
@@ -35,15 +35,15 @@ class InspectionRequest:
     modules: list[str]
     provider: ProviderChoice
     lister: str | None
-    """Names a function from this request to a list of devices. None means just the CPU.
+    """The name of a function that takes this request and returns devices. None means the CPU.
 
-    The function raises LookupError to say why there is no device ("its torch has no CUDA").
+    The function raises LookupError with the reason when there is no device.
     """
 
 
 @dataclass
 class Inspection:
-    """An interpreter's devices, or the problem that keeps a route from using it."""
+    """An interpreter's devices, or the reason why a route cannot use the interpreter."""
 
     devices: list[Device] = field(default_factory=list)
     problem: str | None = None

@@ -1,4 +1,4 @@
-"""What a runtime recorded about where a real run executed. None means that it recorded nothing."""
+"""Placement evidence from a real run. A field is None if the runtime did not record it."""
 
 from dataclasses import dataclass, field
 
@@ -26,7 +26,7 @@ class Evidence:
     report: object = None
     """The vendor's own report, as JSON."""
     submissions: int | None = None
-    """The commands that the NPU's driver has counted for the worker."""
+    """The number of commands that the worker sent to the NPU, according to the driver."""
 
 
 @dataclass
@@ -43,4 +43,4 @@ class Trace:
 
     operators: list[Operator] | None = None
     fallbacks: dict[str, bool] = field(default_factory=dict)
-    """The operators that DirectML said it ran on the CPU, and whether each is a heavy one."""
+    """The operators that DirectML ran on the CPU, each with whether it is compute-heavy."""

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 from .protocol import FrameReader, Message, encode
 
-# WSL's relay notices a newly opened port a moment late.
-_CONNECT_PATIENCE_S = 3.0
+# WSL forwards a newly opened port only after a short delay, so retry for this long.
+_CONNECT_TIMEOUT_S = 3.0
 
 
 class Link:
@@ -22,7 +22,7 @@ class Link:
             self._socket.sendall(frame)
 
     def messages(self) -> Iterator[Message]:
-        """Everything that the controller sends, until it closes the link."""
+        """Yield the controller's messages until the controller closes the connection."""
         reader = FrameReader()
         while data := self._socket.recv(1 << 16):
             reader.feed(data)
@@ -30,17 +30,17 @@ class Link:
 
 
 def connect(host: str, port: int) -> socket.socket:
-    deadline = time.monotonic() + _CONNECT_PATIENCE_S
+    deadline = time.monotonic() + _CONNECT_TIMEOUT_S
     while True:
         try:
-            connection = socket.create_connection((host, port), timeout=_CONNECT_PATIENCE_S)
+            connection = socket.create_connection((host, port), timeout=_CONNECT_TIMEOUT_S)
             connection.settimeout(None)
             connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             return connection
         except OSError as error:
             if time.monotonic() > deadline:
                 raise SystemExit(
-                    f"cannot reach the controller at {host}:{port} ({error}). "
+                    f"The worker cannot reach the controller at {host}:{port} ({error}). "
                     "If Windows cannot reach WSL's loopback, pass --worker-address auto."
                 ) from None
             time.sleep(0.1)

@@ -20,14 +20,14 @@ class Reply:
     id: int
     worker_s: float
     result: Any = None
-    """The call's class says which type this has."""
+    """The result, whose type is the call's `reply_type`."""
     error: str | None = None
     kind: str = "reply"
 
 
 @dataclass
 class Progress:
-    """Tells the controller that a long call is still moving."""
+    """A message that tells the controller that a long call is making progress."""
 
     kind: str = "progress"
 

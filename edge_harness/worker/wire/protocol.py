@@ -1,4 +1,4 @@
-"""Frames on the link: two magic bytes, a length and a JSON object. No I/O happens here."""
+"""Encode and decode frames: two magic bytes, a length and a JSON object. There is no I/O here."""
 
 import json
 import struct
@@ -10,7 +10,8 @@ Message = dict[str, Any]
 VERSION = 1
 MAX_FRAME_BYTES = 32 << 20
 
-# A stream may have this many chunks unacknowledged, of this many tokens: well under 1 MiB.
+# Limits on a stream's unacknowledged chunks and on a chunk's tokens. Together they keep the
+# buffered data well under 1 MiB.
 STREAM_WINDOW_CHUNKS = 64
 MAX_CHUNK_TOKENS = 64
 
@@ -22,11 +23,11 @@ to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False, default=
 
 
 class ProtocolError(Exception):
-    """The other side sent something that is not a frame of this protocol."""
+    """The other process sent data that breaks the protocol."""
 
 
 def from_json(kind: Any, value: Any) -> Any:
-    """Build a dataclass from decoded JSON, and likewise each field whose type is a dataclass."""
+    """Build a dataclass from decoded JSON, including fields that are dataclasses."""
     if not (isinstance(kind, type) and is_dataclass(kind)):
         return value
     types = get_type_hints(kind)
@@ -36,12 +37,12 @@ def from_json(kind: Any, value: Any) -> Any:
 def encode(message: object) -> bytes:
     body = to_json(message).encode()
     if len(body) > MAX_FRAME_BYTES:
-        raise ProtocolError(f"a frame of {len(body):,} bytes, over {MAX_FRAME_BYTES:,}")
+        raise ProtocolError(f"a frame of {len(body):,} bytes (the limit is {MAX_FRAME_BYTES:,})")
     return _PREFIX.pack(_MAGIC, len(body)) + body
 
 
 class FrameReader:
-    """DeviceLocks bytes, however they were split, back into messages."""
+    """A parser that rebuilds messages from bytes that arrive in pieces of any size."""
 
     def __init__(self, limit: int = MAX_FRAME_BYTES) -> None:
         self.limit = limit
@@ -50,21 +51,21 @@ class FrameReader:
     def feed(self, data: bytes) -> None:
         self._buffer += data
 
-    def take_raw(self, most: int) -> bytes:
-        """Bytes that came after the last message and are not a frame: a tensor's."""
-        raw = bytes(self._buffer[:most])
-        del self._buffer[:most]
+    def take_raw(self, max_bytes: int) -> bytes:
+        """Remove and return up to `max_bytes` of the tensor data after the last message."""
+        raw = bytes(self._buffer[:max_bytes])
+        del self._buffer[:max_bytes]
         return raw
 
     def next_message(self) -> Message | None:
-        """The next whole message, or None until more bytes arrive."""
+        """Return the next complete message, or None if more bytes are needed."""
         if len(self._buffer) < _PREFIX.size:
             return None
         magic, length = _PREFIX.unpack_from(self._buffer)
         if magic != _MAGIC:
-            raise ProtocolError(f"bytes that start no frame ({bytes(self._buffer[:16])!r})")
+            raise ProtocolError(f"data that is not a frame ({bytes(self._buffer[:16])!r})")
         if length > self.limit:
-            raise ProtocolError(f"a frame of {length:,} bytes, over {self.limit:,}")
+            raise ProtocolError(f"a frame of {length:,} bytes (the limit is {self.limit:,})")
         end = _PREFIX.size + length
         if len(self._buffer) < end:
             return None

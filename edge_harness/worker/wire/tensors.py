@@ -1,7 +1,7 @@
-"""Tensors over a blocking socket, or through shared memory where both sides see the same.
+"""Send tensors over a blocking socket, or through shared memory if both processes can map it.
 
-Both ends of the link use this. A frame lists the tensors; their bytes follow it or lie in the
-mapping. Nothing is pickled.
+The controller and the worker both use this module. A frame lists the tensors. The tensor data
+follows the frame, or is in shared memory. Nothing is pickled.
 """
 
 import contextlib
@@ -31,7 +31,7 @@ def packed_size(tensors: Mapping[str, Array]) -> int:
 
 
 class _Region:
-    """One direction's part of the mapping. Its views are made once for each layout."""
+    """The part of shared memory for one direction. Array views are cached for the last layout."""
 
     def __init__(self, memory: memoryview) -> None:
         self.memory = memory
@@ -39,7 +39,7 @@ class _Region:
         self._views: Tensors | None = None
 
     def views(self, layout: Layout) -> Tensors | None:
-        """None if the tensors do not fit."""
+        """Return array views of the region for `layout`, or None if the tensors do not fit."""
         if layout != self._layout:
             self._layout, self._views = layout, None
             if sum(map(_aligned, _sizes(layout))) <= len(self.memory):
@@ -63,7 +63,7 @@ class TensorChannel:
         return self._outgoing is not None
 
     def share(self, path: Path, split: int, sends_first_part: bool) -> None:
-        """Map the file. Requests use it up to `split`, and replies the rest."""
+        """Map the file as shared memory. Requests use the part before `split`, replies the rest."""
         with path.open("r+b") as file:
             self._mapping = mmap.mmap(file.fileno(), 0)
         memory = memoryview(self._mapping)
@@ -73,7 +73,8 @@ class TensorChannel:
     def unshare(self) -> None:
         self._outgoing = self._incoming = None
         if self._mapping:
-            with contextlib.suppress(BufferError):  # Then it goes with its last view.
+            # If views still exist, the mapping closes with the last view.
+            with contextlib.suppress(BufferError):
                 self._mapping.close()
         self._mapping = None
 
@@ -84,17 +85,19 @@ class TensorChannel:
         if views is not None:
             for name, array in tensors.items():
                 views[name][...] = array
-            self.socket.sendall(frame)
-        else:
-            self.socket.sendall(frame)
+        self.socket.sendall(frame)
+        if views is None:
             for array in tensors.values():
                 self.socket.sendall(_bytes_of(np.ascontiguousarray(array)))
 
     def receive(self) -> tuple[Tensors, Message]:
-        """Where the message is "shared", the tensors are views that the next one overwrites."""
+        """Return the next tensors and their message.
+
+        If the message says "shared", the tensors are views that the next message overwrites.
+        """
         while (message := self._frames.next_message()) is None:
             if not (data := self.socket.recv(4096)):
-                raise ConnectionResetError("the link closed")
+                raise ConnectionResetError("the connection was closed")
             self._frames.feed(data)
         try:
             layout = message["tensors"]
@@ -103,8 +106,8 @@ class TensorChannel:
             if self._incoming and (views := self._incoming.views(layout)) is not None:
                 return views, message
         except (LookupError, TypeError, ValueError, MemoryError) as error:
-            raise ProtocolError(f"a bad list of tensors ({error!r})") from None
-        raise ProtocolError("tensors beyond the shared buffer")
+            raise ProtocolError(f"an invalid list of tensors ({error!r})") from None
+        raise ProtocolError("tensors that do not fit in the shared buffer")
 
     def _read(self, layout: Layout) -> Tensors:
         if sum(_sizes(layout)) > _MAX_BYTES:
@@ -117,17 +120,15 @@ class TensorChannel:
             rest = rest[len(early) :]
             while rest:
                 if not (count := self.socket.recv_into(rest)):
-                    raise ConnectionResetError("the link closed")
+                    raise ConnectionResetError("the connection was closed")
                 rest = rest[count:]
         return tensors
 
 
 def _sizes(layout: Layout) -> list[int]:
-    if any(
-        np.dtype(dtype).kind not in "biufc" or min(shape, default=0) < 0
-        for _, dtype, shape in layout
-    ):
-        raise ProtocolError("a tensor that does not hold numbers")
+    for _, dtype, shape in layout:
+        if np.dtype(dtype).kind not in "biufc" or min(shape, default=0) < 0:
+            raise ProtocolError("a tensor with a non-numeric type or a negative dimension")
     return [np.dtype(dtype).itemsize * math.prod(shape) for _, dtype, shape in layout]
 
 

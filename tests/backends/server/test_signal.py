@@ -8,7 +8,7 @@ from edge_harness.machine.osfiles import Unreadable
 
 from ...support.commands import eventually
 from ...support.fake_server import FakeServer
-from ...support.signals import ask_as_a_stranger
+from ...support.signals import ask_as_another_client
 from .test_metrics import vllm_page
 
 FAMILIES = ("vllm", "llamacpp", "sglang")
@@ -72,7 +72,7 @@ async def test_our_requests_are_subtracted_and_one_token_among_them_is_not(
         await anext(streams[0])
         complaints += await asyncio.to_thread(signal.sample)
         if other_client:
-            ask_as_a_stranger(server.url, 1).read()
+            ask_as_another_client(server.url, 1).read()
         await asyncio.gather(*(stream.finish() for stream in streams))
         complaints += signal.sample()
 
@@ -84,7 +84,7 @@ async def test_another_client_is_seen_while_the_harness_has_a_request(server, wa
     async with open_engine(url=server.url) as engine:
         signal = watch(engine)
         await anext(await engine.submit([1], max_tokens=4000))
-        with ask_as_a_stranger(server.url, 4000):
+        with ask_as_another_client(server.url, 4000):
             assert eventually(lambda: server.running == 2, 10)
             assert signal.sample() == ["2 running, 0 waiting, of which the harness sent 1"]
 
@@ -94,7 +94,7 @@ async def test_another_client_is_seen_while_the_harness_has_a_request(server, wa
 async def test_an_abandoned_request_to_llama_cpp_is_seen(server, watch, beside_ours):
     async with open_engine(url=server.url) as engine:
         signal = watch(engine)
-        with ask_as_a_stranger(server.url, 4000) as answer:
+        with ask_as_another_client(server.url, 4000) as answer:
             answer.readline()
         if beside_ours:
             await (await engine.submit([1], max_tokens=4)).finish()
@@ -109,7 +109,7 @@ async def test_a_cancelled_request_does_not_hide_later_clients(server, watch):
             await anext(stream)
         assert eventually(lambda: not server.running, 10)
         assert signal.sample() == []
-        ask_as_a_stranger(server.url, 1).read()
+        ask_as_another_client(server.url, 1).read()
         assert signal.sample() == ["1 token generated for other clients"]
 
 

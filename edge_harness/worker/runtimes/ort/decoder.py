@@ -31,7 +31,7 @@ class Decoder:
         self.mask = np.ones((1, self.max_length), self.types.get(self.layout.attention_mask))
 
     def inputs(self, tokens: list[int], position: int) -> dict[str, Any]:
-        """All inputs but the cache, for `tokens` starting at `position`."""
+        """Return all inputs except the KV cache, for `tokens` starting at `position`."""
         layout, end = self.layout, position + len(tokens)
         inputs = {layout.input_ids: np.array([tokens], self.types[layout.input_ids])}
         if layout.attention_mask in self.types:
@@ -43,7 +43,7 @@ class Decoder:
 
     def empty_cache(self, length: int) -> dict[str, Any]:
         shape = (1, self.layout.kv_heads, length, self.layout.head_dim)
-        # Writing the zeros makes the pages resident now, so the cache's cost is not a surprise.
+        # Writing the zeros makes the pages resident, so the cache counts as used memory at once.
         return {name: np.full(shape, 0, self.types[name]) for name in self.layout.cache}
 
 
@@ -55,8 +55,9 @@ class _OrtSlot:
     def reset(self) -> None:
         self.position = 0
         self.run_options = ort.RunOptions()
-        self.run_options.log_severity_level = 4  # An interrupt is not an error worth a log line.
-        # The default. Left unset, the Python wrapper throws and catches an error in every run.
+        self.run_options.log_severity_level = 4  # Do not log an interrupt as an error.
+        # "0" is the default. Without this entry, the Python wrapper raises and catches an error in
+        # every run.
         self.run_options.add_run_config_entry("gpu_graph_id", "0")
 
     def interrupt(self) -> None:
@@ -64,12 +65,12 @@ class _OrtSlot:
 
 
 class BoundSlot(_OrtSlot):
-    """The cache is allocated once, and bound as both past and present, so it is never copied."""
+    """A slot with one KV cache buffer, bound as both past and present to avoid copies."""
 
     def __init__(self, decoder: Decoder) -> None:
         super().__init__(decoder)
         self._binding = decoder.session.io_binding()
-        self._binding.bind_output(decoder.layout.logits)  # First, so that it is output 0.
+        self._binding.bind_output(decoder.layout.logits)  # Bind the logits first, as output 0.
         self._cache = {
             name: decoder.provider.cache_buffer(decoder.session, zeros)
             for name, zeros in decoder.empty_cache(decoder.max_length).items()
@@ -79,7 +80,7 @@ class BoundSlot(_OrtSlot):
             self._binding.bind_ortvalue_input(past, buffer)
             self._binding.bind_ortvalue_output(present, buffer)
         self._step: dict[str, Any] | None = None
-        """While decoding, the arrays that stay bound from one token to the next."""
+        """The arrays that stay bound from one decode step to the next."""
 
     def feed(self, tokens: list[int]) -> Logits:
         if self._step is None or len(tokens) > 1:
@@ -104,7 +105,7 @@ class BoundSlot(_OrtSlot):
         decoder.session.run_with_iobinding(binding, self.run_options)
         self.position += len(tokens)
         logits = binding.get_outputs()[0].numpy()[:, -1:].copy()
-        # Another device copies an input when it is bound, and would not see it change.
+        # Other devices copy an input when it is bound, and would not see later changes.
         if len(tokens) == 1 and decoder.provider.name == CPU:
             binding.bind_ortvalue_output(name, ort.OrtValue.ortvalue_from_numpy(logits))
             self._step = {**inputs, name: logits}
@@ -113,7 +114,7 @@ class BoundSlot(_OrtSlot):
 
 
 class GrowingSlot(_OrtSlot):
-    """Each step returns a longer cache. Works with any decoder, through `run` alone."""
+    """A slot whose KV cache grows at each step. It needs only `run`, so any decoder works."""
 
     def reset(self) -> None:
         super().reset()

@@ -1,4 +1,4 @@
-"""Turn a checkpoint into an ONNX decoder with onnxruntime-genai's model builder."""
+"""Export a checkpoint to an ONNX decoder with onnxruntime-genai's model builder."""
 
 import runpy
 import sys
@@ -12,7 +12,7 @@ class Export(Service):
 
     @queued
     def export(self, call: ExportDecoder) -> None:
-        # The command line is the builder's documented interface; its functions change.
+        # The command line is the builder's documented interface. The Python API is not stable.
         sys.argv = [
             "builder",
             f"--input={call.checkpoint}",

@@ -1,6 +1,6 @@
 """The text engine on onnxruntime-genai, for folders that a vendor prepared for its device.
 
-The folder's own config chooses the provider. Only the thread count is laid over it.
+The folder's genai_config.json chooses the provider. The harness overrides the thread count.
 """
 
 import json
@@ -40,8 +40,9 @@ class GenaiSlot:
 
     def feed(self, tokens: list[int]) -> Logits:
         generator = self.generator or self.start()
-        # Some devices can append only once, so genai's own step is used wherever it would choose
-        # the same token. It would end the sequence at end-of-text, which may be ignored here.
+        # Some devices can append tokens only once, so use generate_next_token whenever genai
+        # would choose the same token. The exception is end-of-text: genai would end the sequence,
+        # but the request may ignore that token.
         if tokens == [self._best] and self._best not in self._end_of_text:
             generator.generate_next_token()
         else:
@@ -52,7 +53,7 @@ class GenaiSlot:
         return logits
 
     def interrupt(self) -> None:
-        """genai cannot be stopped inside a call, so a cancel waits for the step's end."""
+        """Do nothing. A genai call cannot be interrupted, so a cancel waits for the step to end."""
 
 
 def _load_slots(call: LoadGenai) -> list[GenaiSlot]:
@@ -66,10 +67,11 @@ def _load_slots(call: LoadGenai) -> list[GenaiSlot]:
     config.overlay(json.dumps({"model": {"decoder": options}}))
     model = genai.Model(config)
 
-    # Plain greedy search, whatever the folder prefers, so that genai's choice is the best logit.
+    # Force greedy search, so that genai always chooses the token with the highest logit.
     search = {"max_length": call.max_length, "do_sample": False, "num_beams": 1, "min_length": 0}
     search.update(repetition_penalty=1, no_repeat_ngram_size=0)
-    if not _names_a_device(described["model"]["decoder"]):  # A vendor's folder sets its own.
+    # A vendor's folder sets its own chunk size.
+    if not _names_a_device(described["model"]["decoder"]):
         search["chunk_size"] = call.chunk_tokens
     ends = described["model"].get("eos_token_id", [])
     return [GenaiSlot(model, search, np.ravel(ends).tolist()) for _ in range(call.sequences)]
@@ -99,19 +101,19 @@ class GenaiText(TextService):
     @queued
     def load(self, call: LoadGenai) -> Evidence:
         slots = _load_slots(call)
-        evidence = _observe(slots[0], min(WARM_UP_TOKENS, call.max_length - 1))
-        # The prompt goes in whole, and genai cuts it into chunks as the folder allows.
+        evidence = _profile_warm_up(slots[0], min(WARM_UP_TOKENS, call.max_length - 1))
+        # Pass the complete prompt. genai splits the prompt into chunks as the folder allows.
         self.serve(slots, chunk_tokens=call.max_length)
         return evidence
 
 
-def _observe(slot: GenaiSlot, prompt_tokens: int) -> Evidence:
-    """Profile a warm-up. genai gives no assignment, so the profile is all there is."""
+def _profile_warm_up(slot: GenaiSlot, prompt_tokens: int) -> Evidence:
+    """Profile a warm-up run. genai reports no node assignment, so the evidence has none."""
     with tempfile.TemporaryDirectory("-edge-harness", ignore_cleanup_errors=True) as folder:
         slot.start().set_runtime_option("enable_profiling", str(Path(folder, "profile")))
         token = int(slot.feed([0] * prompt_tokens).argmax())
         # A hybrid model prefills on the NPU and decodes on the GPU under one provider's name,
-        # so only what the decode step submits counts.
+        # so count only the NPU commands of the decode step.
         before = xrt.submissions(os.getpid())
         slot.feed([token])
         after = xrt.submissions(os.getpid())

@@ -1,4 +1,4 @@
-"""One graph in ONNX Runtime."""
+"""The service that runs one graph in ONNX Runtime."""
 
 import time
 from functools import partial

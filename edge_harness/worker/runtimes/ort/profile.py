@@ -1,4 +1,4 @@
-"""The kernels that an ONNX Runtime profile shows running."""
+"""Read the executed kernels from an ONNX Runtime profile."""
 
 import json
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""An execution provider: which devices it has, and how a session is put on one of them."""
+"""The base execution provider, which lists devices and opens a session on a device."""
 
 import importlib.util
 from collections.abc import Callable
@@ -16,7 +16,8 @@ from ...wire.tensors import Array
 ort.disable_telemetry_events()
 
 CPU = "CPUExecutionProvider"
-BUILT_IN = frozenset(ort.get_available_providers())  # Registering a plugin would add to it.
+# Read the list now, because registering a plugin extends the list.
+BUILT_IN = frozenset(ort.get_available_providers())
 
 MakeOptions = Callable[[], ort.SessionOptions]
 
@@ -24,15 +25,15 @@ _NVIDIA, _MICROSOFT = 0x10DE, 0x1414
 
 
 class ExecutionProvider(ProviderChoice):
-    """This base class serves the CPU, and any provider that needs nothing special."""
+    """The CPU provider, and any other provider that needs no special handling."""
 
     plugin: ClassVar[str | None] = None
-    """The package that holds its library, where ONNX Runtime does not."""
+    """The package that contains the provider's library, if ONNX Runtime does not include it."""
     emulates: ClassVar[str] = "cpu"
-    """The kind of device that it stands for when it finds only the CPU."""
+    """The kind of device that the provider emulates when it finds only the CPU."""
 
     def devices(self) -> list[Device]:
-        """Raises LookupError, in words that follow the interpreter's name, if there is none."""
+        """Return the provider's devices. Raise LookupError with the reason if there are none."""
         self.register()
         if self.name in BUILT_IN and not self._listed():
             return [Device("cpu")]
@@ -42,10 +43,10 @@ class ExecutionProvider(ProviderChoice):
         if self.name in BUILT_IN or self._listed():
             return
         if not (library := self.find_library()):
-            raise LookupError(f"its onnxruntime {ort.__version__} has no {self.name}")
+            raise LookupError(f"onnxruntime {ort.__version__} has no {self.name}")
         ort.register_execution_provider_library(self.name, library)
         if not self._listed():
-            raise LookupError(f"its {self.name} finds no device")
+            raise LookupError(f"{self.name} finds no device")
 
     def find_library(self) -> str | None:
         if self.plugin and importlib.util.find_spec(self.plugin):
@@ -53,11 +54,11 @@ class ExecutionProvider(ProviderChoice):
         return None
 
     def defaults(self) -> dict[str, str]:
-        """The provider's options, before the user's."""
+        """Return the provider's default options. The user's options override them."""
         return {}
 
     def configure(self, options: ort.SessionOptions) -> None:
-        """Set what the provider needs of the session."""
+        """Set the session options that the provider requires."""
 
     def open(self, graph: GraphSource, make_options: MakeOptions) -> ort.InferenceSession:
         self.register()
@@ -66,7 +67,7 @@ class ExecutionProvider(ProviderChoice):
         providers = None
         if self.name in BUILT_IN:
             providers = [(self.name, chosen)]
-        else:  # Naming a plugin in `providers` would run on the CPU without a word.
+        else:  # A plugin named in `providers` would silently run on the CPU.
             options.add_provider_for_devices([self._listed()[int(self.device.id)]], chosen)
         session = ort.InferenceSession(
             _model(graph, options), options, providers=providers, enable_fallback=False
@@ -76,11 +77,14 @@ class ExecutionProvider(ProviderChoice):
         return session
 
     def cache_buffer(self, session: ort.InferenceSession, zeros: Array) -> ort.OrtValue:
-        """Memory where its attention runs. Elsewhere, past and present would be two copies."""
+        """Allocate a KV cache buffer on the device that runs attention.
+
+        With a buffer on another device, past and present would be two separate copies.
+        """
         return ort.OrtValue.ortvalue_from_numpy(zeros)
 
     def add_vendor_evidence(self, evidence: Evidence) -> None:
-        """Add what the vendor's own tools say about the runs so far."""
+        """Add the evidence from the vendor's own tools about the runs so far."""
 
     def _listed(self) -> list[Any]:
         listed = ort.get_ep_devices() if hasattr(ort, "get_ep_devices") else []
@@ -99,7 +103,7 @@ class ExecutionProvider(ProviderChoice):
 
 
 def _model(graph: GraphSource, options: ort.SessionOptions) -> str | bytes:
-    for name, size in graph.dims.items():  # NPUs take nothing that has a free dimension.
+    for name, size in graph.dims.items():  # NPUs do not accept free dimensions.
         options.add_free_dimension_override_by_name(name, size)
     if graph.stand_in is None:
         return graph.path

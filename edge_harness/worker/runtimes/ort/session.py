@@ -1,4 +1,4 @@
-"""An ONNX Runtime session, and the evidence of where it ran."""
+"""An ONNX Runtime session that records placement evidence."""
 
 import tempfile
 from pathlib import Path
@@ -22,20 +22,21 @@ def session_options(threads: int, optimise: bool = True) -> ort.SessionOptions:
 
 def decoder_options(threads: int) -> ort.SessionOptions:
     options = session_options(threads)
-    # A pattern is kept for each set of input shapes, and a decoder's change at every token.
+    # ONNX Runtime keeps a memory pattern for each set of input shapes, and a decoder's shapes
+    # change at every token.
     options.enable_mem_pattern = False
     return options
 
 
 class ObservedSession:
-    """It is profiled until `evidence` is called, so time it only after that."""
+    """A session that is profiled until `evidence` is called. Time the session only after that."""
 
     def __init__(
         self,
         graph: GraphSource,
         provider: ExecutionProvider,
         make_options: MakeOptions,
-        keep_in: str | None = None,
+        profile_dir: str | None = None,
     ) -> None:
         self._provider = provider
         self._scratch = tempfile.TemporaryDirectory("-edge-harness", ignore_cleanup_errors=True)
@@ -45,7 +46,7 @@ class ObservedSession:
             options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
             options.enable_profiling = True
             name = f"{Path(graph.path).stem}-{provider.name}"
-            options.profile_file_prefix = str(Path(keep_in or self._scratch.name, name))
+            options.profile_file_prefix = str(Path(profile_dir or self._scratch.name, name))
             return options
 
         try:

@@ -1,4 +1,4 @@
-"""The text engine on ONNX Runtime, and the same runtime used plainly."""
+"""The text engine and the plain runtime for ONNX Runtime."""
 
 from functools import partial
 
@@ -18,7 +18,7 @@ class OrtText(TextService):
 
     @queued
     def load(self, call: LoadDecoder) -> Evidence:
-        """Load, warm up, and return the evidence of where this very session ran the warm-up."""
+        """Load and warm up the model, and return the placement evidence of the warm-up."""
         target, options = make_provider(call.provider), partial(decoder_options, call.threads)
         observed = ObservedSession(GraphSource(call.graph), target, options)
         decoder = Decoder(observed.session, target, call)
@@ -45,7 +45,8 @@ class OrtPlain(PlainService):
         target, options = make_provider(call.provider), partial(decoder_options, call.threads)
         session = target.open(GraphSource(call.graph), options)
         decoder = Decoder(session, target, call)
-        # A GPU's attention picks its kernel by the kind of cache, and DirectML's needs it shared.
+        # On a GPU, the kind of KV cache selects the attention kernel. DirectML requires a shared
+        # cache.
         bound = decoder.layout.shares_cache and target.name != CPU
         self.slot = BoundSlot(decoder) if bound else GrowingSlot(decoder)
         self.chunk_tokens = call.chunk_tokens

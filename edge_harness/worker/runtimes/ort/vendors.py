@@ -1,4 +1,4 @@
-"""What each vendor's provider needs beyond the usual."""
+"""The special handling that each vendor's execution provider needs."""
 
 import ctypes
 import importlib
@@ -20,7 +20,7 @@ class DirectML(ExecutionProvider):
 
     def devices(self) -> list[Device]:
         self.register()
-        # DXGI's order says nothing of an adapter's kind, so each is taken by its own number.
+        # DXGI's order does not show an adapter's kind, so select each adapter by its device id.
         adapters = [
             replace(self._describe(0, each), id=each.ep_options["device_id"])
             for each in self._listed()
@@ -44,15 +44,16 @@ class Qnn(ExecutionProvider):
     def devices(self) -> list[Device]:
         backend = self.options.get("backend_path") or self.options.get("backend_type", "htp")
         if "htp" not in backend.replace("\\", "/").rpartition("/")[2].lower():
-            raise LookupError(f"its QNN backend, {backend}, is not the NPU's (htp)")
+            raise LookupError(f"the QNN backend {backend} does not run on the NPU; use htp")
         found = super().devices()
         if self._listed():
             return [device for device in found if device.kind == "npu"]
-        # A build that lists no devices. Away from Arm, the HTP backend is an emulator.
+        # This build lists no devices. On a CPU other than Arm, the HTP backend is an emulator.
         return [Device("npu", emulated=platform.machine().lower() not in ("arm64", "aarch64"))]
 
     def defaults(self) -> dict[str, str]:
-        if self.options.keys() & {"backend_path", "backend_type"}:  # It takes one, not both.
+        # QNN accepts only one of the two.
+        if self.options.keys() & {"backend_path", "backend_type"}:
             return {}
         if self.name in BUILT_IN:
             return {"backend_type": "htp"}
@@ -64,8 +65,9 @@ class Qnn(ExecutionProvider):
         except Exception as error:
             if self.device.emulated and "soc_model" not in self.options and "QNN" in str(error):
                 raise RuntimeError(
-                    f"{error}. The emulator has not been told which chip to be; for a Snapdragon "
-                    'X Elite, give the route provider-options = { soc_model = "60" } in the profile'
+                    f"{error}. The QNN emulator needs to know which chip to emulate. For a "
+                    'Snapdragon X Elite, set provider-options = { soc_model = "60" } for the route '
+                    "in the host profile."
                 ) from None
             raise
 
@@ -73,7 +75,7 @@ class Qnn(ExecutionProvider):
 class OpenVino(ExecutionProvider):
     def register(self) -> None:
         super().register()
-        if sys.platform == "win32":  # There its libraries come in a package of their own.
+        if sys.platform == "win32":  # On Windows, OpenVINO's libraries are in a separate package.
             from onnxruntime.tools.add_openvino_win_libs import add_openvino_libs_to_path
 
             add_openvino_libs_to_path()
@@ -86,14 +88,18 @@ class OpenVino(ExecutionProvider):
             Device(kinds.get(name, "npu" if name.startswith("NPU") else "gpu_discrete"), name)
             for name in ort.capi._pybind_state.get_available_openvino_device_ids()
         ]
-        # AUTO, HETERO and MULTI match no device: the profile would not say which one ran.
+        # AUTO, HETERO and MULTI are refused, because the profile would not show which device ran.
         return _allowed_by(self, found, "device_type")
 
     def defaults(self) -> dict[str, str]:
         return {"device_type": self.device.id}
 
     def open(self, graph: GraphSource, make_options: MakeOptions) -> ort.InferenceSession:
-        """When the NPU's compiler fails, OpenVINO uses the CPU and ORT credits it all the same."""
+        """Open a session. For an NPU, first check that the graph compiles without CPU fallback.
+
+        When the NPU's compiler fails, OpenVINO silently uses the CPU, and ONNX Runtime still
+        reports the nodes as OpenVINO's.
+        """
 
         def without_fallback() -> ort.SessionOptions:
             options = make_options()
@@ -104,7 +110,8 @@ class OpenVino(ExecutionProvider):
             try:
                 return super().open(graph, without_fallback)
             except Exception as error:
-                # This one is raised after compiling, so the NPU did take its share of the graph.
+                # This error is raised after compilation, so the NPU did accept its part of the
+                # graph.
                 if "assigned to the default CPU EP" not in str(error):
                     raise
         return super().open(graph, make_options)
@@ -161,17 +168,17 @@ def list_devices(request: InspectionRequest) -> list[Device]:
 
 
 def _allowed_by(provider: ProviderChoice, devices: list[Device], option: str) -> list[Device]:
-    """An option that picks the device must narrow the list, or results would name another."""
+    """Keep only the device that the user's `option` selects, so results name the right device."""
     picked = provider.options.get(option)
     allowed = [device for device in devices if picked in (None, device.id)]
     if devices and not allowed:
         known = ", ".join(device.id for device in devices)
-        raise LookupError(f"its {provider.name} has no device with {option} {picked}, only {known}")
+        raise LookupError(f"{provider.name} has no device with {option} {picked}, only {known}")
     return allowed
 
 
 def _cuda_devices() -> list[Device]:
-    """Ask the driver itself: the provider is listed whether or not there is a GPU."""
+    """List GPUs through the CUDA driver, because the provider is listed even without a GPU."""
     attribute_integrated = 18
     try:
         driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")

@@ -1,4 +1,8 @@
-"""AMD's VitisAI provider. It can take a node and run it on the CPU, so its own report counts."""
+"""AMD's VitisAI provider.
+
+VitisAI can accept a node and still run the node on the CPU, so placement needs VitisAI's own
+report.
+"""
 
 import hashlib
 import importlib.util
@@ -36,16 +40,15 @@ class VitisAI(ExecutionProvider):
         library = next(filter(Path.is_file, candidates), None)
         if library is None and self.folder:
             raise LookupError(f"--provider-dir {self.folder} has no {_LIBRARIES[0]}")
-        if library and sys.platform == "win32":  # It loads its neighbours by their bare names.
+        # The library loads other DLLs from its folder by file name alone.
+        if library and sys.platform == "win32":
             self._search_path = os.add_dll_directory(str(library.parent))
             os.environ["PATH"] = f"{library.parent};{os.environ.get('PATH', '')}"
         return str(library) if library else None
 
     def devices(self) -> list[Device]:
         if tuple(map(int, ort.__version__.split(".")[:2])) < (1, 25) and self.name not in BUILT_IN:
-            raise LookupError(
-                f"its onnxruntime {ort.__version__} is too old; {self.name} needs 1.25"
-            )
+            raise LookupError(f"onnxruntime {ort.__version__} is too old; {self.name} needs 1.25")
         found, driver = super().devices(), xrt.driver_version()
         if not self._listed():  # Ryzen AI Software's own build lists the provider on any machine.
             found = [Device("npu")] if driver else []
@@ -62,20 +65,21 @@ class VitisAI(ExecutionProvider):
 
     def open(self, graph: GraphSource, make_options: MakeOptions) -> ort.InferenceSession:
         os.environ["XLNX_ONNX_EP_REPORT_FILE"] = _REPORT
-        # The setting that writes the report has itself been seen to push a graph off the NPU.
+        # The option that writes the report can move a graph off the NPU. If so, retry without it.
         for self._writes_report in (True, False):
             self._compiled = self._cache_folder(graph)
             session = super().open(graph, make_options)
             if self._took_a_node(session):
                 break
-            shutil.rmtree(self._compiled, ignore_errors=True)  # Nor is a bad result kept.
+            # Do not cache the failed compilation.
+            shutil.rmtree(self._compiled, ignore_errors=True)
         return session
 
     def add_vendor_evidence(self, evidence: Evidence) -> None:
         evidence.report, evidence.submissions = self._report(), xrt.submissions(os.getpid())
 
     def _cache_folder(self, graph: GraphSource) -> Path:
-        """Compiled code is good only for the provider and the driver that it was made with."""
+        """Return the folder for compiled code, keyed on the provider and driver versions."""
         root = Path(self.cache or tempfile.gettempdir())
         versions = [ort.__version__, self.device.provider_version, self.device.driver]
         key = json.dumps([versions, graph.dims, self.options, self._writes_report], sort_keys=True)
@@ -94,7 +98,7 @@ class VitisAI(ExecutionProvider):
     def _took_a_node(self, session: ort.InferenceSession) -> bool:
         try:
             subgraphs = session.get_provider_graph_assignment_info()
-        except Exception:  # An older runtime, or a session that does not record it.
+        except Exception:  # The runtime is too old, or the session records no assignment.
             return True
         return any(subgraph.ep_name == self.name for subgraph in subgraphs)
 
@@ -105,18 +109,15 @@ def _installed_folders() -> Iterator[Path]:
 
         with EpCatalog() as catalogue:
             for entry in catalogue.find_all_providers():
-                # One that is not present would be downloaded, which is the user's decision.
-                if (
-                    entry.name == "VitisAIExecutionProvider"
-                    and entry.ready_state.name != "NotPresent"
-                ):
+                # ensure_ready would download a missing provider. Leave that decision to the user.
+                is_vitisai = entry.name == "VitisAIExecutionProvider"
+                if is_vitisai and entry.ready_state.name != "NotPresent":
                     entry.ensure_ready()
                     yield Path(entry.library_path).parent
-    # The catalogue can be empty though the package is there, and WindowsApps cannot be listed.
+    # The catalogue can be empty although the package is installed. The WindowsApps folder cannot be
+    # listed, so ask PowerShell.
     for package in _PACKAGES if shutil.which("powershell") else ():
         found = f"Get-AppxPackage -Name '{package}' | Sort-Object {{[version]$_.Version}}"
-        query = f"({found}).InstallLocation"
-        for location in reversed(
-            xrt.output_of("powershell", "-NoProfile", "-Command", query).splitlines()
-        ):
+        output = xrt.output_of("powershell", "-NoProfile", "-Command", f"({found}).InstallLocation")
+        for location in reversed(output.splitlines()):
             yield Path(location.strip(), "ExecutionProvider")

@@ -1,4 +1,4 @@
-"""What AMD's `xrt-smi` says of the NPU."""
+"""Read the NPU's driver version and command counts from AMD's `xrt-smi`."""
 
 import json
 import os
@@ -18,12 +18,12 @@ def driver_version() -> str | None:
 
 
 def submissions(pid: int) -> int | None:
-    """The commands that the process has sent to the NPU. None where that cannot be read."""
+    """Return the number of commands that process `pid` has sent to the NPU, or None if unknown."""
     with tempfile.TemporaryDirectory() as folder:
         report = Path(folder, "partitions.json")
         _examine("--report", "aie-partitions", "--format", "JSON", "--output", str(report))
         try:
-            # An empty list is written as "", and every number as text.
+            # xrt-smi writes an empty list as "", and every number as a string.
             return sum(
                 int(context["command_submissions"])
                 for device in json.loads(report.read_bytes())["devices"]

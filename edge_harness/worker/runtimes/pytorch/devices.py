@@ -1,4 +1,4 @@
-"""PyTorch's devices: the CPU, CUDA and DirectML. PyTorch is imported only where it must be."""
+"""PyTorch's devices: the CPU, CUDA and DirectML. PyTorch is imported only when needed."""
 
 import importlib.util
 import re
@@ -9,7 +9,7 @@ from typing import Any
 
 from ...wire.device import Device, InspectionRequest, ProviderChoice
 
-# torch-directml gives an adapter's name and nothing else.
+# torch-directml reports only an adapter's name, so the name decides the kind.
 _DISCRETE_NAME = re.compile(
     r"NVIDIA|Radeon(\(TM\))? (RX|Pro|PRO) (?!Vega \d+ G)|Arc\S* (Pro )?[AB]\d"
 )
@@ -17,13 +17,13 @@ _SOFTWARE_NAME = "Microsoft Basic Render"
 
 
 def list_devices(request: InspectionRequest) -> list[Device]:
-    """Raises LookupError, in words that follow the interpreter's name, for the wrong build."""
+    """Return the provider's devices. Raise LookupError if the wrong build is installed."""
     if request.provider.name == "directml":
         return _directml_devices()
     if request.provider.name == "cuda":
         return _cuda_devices()
     if "vllm" in request.modules and _built_for_cuda() and "cpu" not in metadata.version("vllm"):
-        raise LookupError("its vllm is built for CUDA, and has no CPU kernels")
+        raise LookupError("the installed vllm is built for CUDA, and has no CPU kernels")
     return [Device("cpu")]
 
 
@@ -37,13 +37,13 @@ def open_device(provider: ProviderChoice, threads: int) -> Any:
 
         return torch_directml.device(index)
     if provider.name == "cuda":
-        torch.backends.cudnn.allow_tf32 = False  # It would break float32 parity.
+        torch.backends.cudnn.allow_tf32 = False  # TF32 would break float32 parity.
         return torch.device("cuda", index)
     return torch.device("cpu")
 
 
 def device_peak_bytes(device: Any) -> int | None:
-    """The most that PyTorch's allocator has taken from a GPU. DirectML's keeps no such figure."""
+    """Return the peak memory that PyTorch reserved on a CUDA GPU, or None for other devices."""
     import torch
 
     return int(torch.cuda.max_memory_reserved(device)) if device.type == "cuda" else None
@@ -57,7 +57,7 @@ def _built_for_cuda() -> bool:
 
 def _cuda_devices() -> list[Device]:
     if not _built_for_cuda():
-        raise LookupError("its torch is built without CUDA")
+        raise LookupError("the installed torch is built without CUDA")
     import torch
 
     devices = []

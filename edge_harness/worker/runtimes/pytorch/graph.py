@@ -1,4 +1,4 @@
-"""One exported PyTorch graph: a .pt2 program, or TorchScript."""
+"""The service that runs one exported PyTorch graph: a .pt2 program, or TorchScript."""
 
 import importlib
 import time
@@ -68,7 +68,8 @@ def _load_program(path: str, device: Any) -> Runner:
     with zipfile.ZipFile(path) as archive:
         texts = (archive.read(name) for name in archive.namelist() if name.endswith(".json"))
         if any(_MODEL_OUTPUTS.encode() in text for text in texts):
-            importlib.import_module(_MODEL_OUTPUTS)  # It registers the classes that they return.
+            # The import registers the model's output classes.
+            importlib.import_module(_MODEL_OUTPUTS)
     program = torch.export.load(path)
     try:
         from torch.export.passes import move_to_device_pass
@@ -76,7 +77,7 @@ def _load_program(path: str, device: Any) -> Runner:
         module = program.module().to(device)
     else:
         module = move_to_device_pass(program, device).module()
-    # An input that was a constant at the export stands in this list as its value.
+    # For an input that was a constant during export, this list has the value instead of a name.
     names = program.graph_signature.user_inputs
 
     def run(given: dict[str, Any]) -> Any:
@@ -90,5 +91,5 @@ def _load_program(path: str, device: Any) -> Runner:
 def _load_script(path: str, device: Any) -> Runner:
     module = torch.jit.load(path, map_location="cpu").eval().to(device)
     names = {argument.name for argument in module.forward.schema.arguments}
-    # Tracing makes up names, so arrays that do not bear them go in the order they were saved.
+    # Tracing invents argument names. If the input names differ, pass the inputs in saved order.
     return lambda given: module(**given) if names >= set(given) else module(*given.values())

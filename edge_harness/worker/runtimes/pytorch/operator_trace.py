@@ -1,4 +1,4 @@
-"""Every PyTorch operator of a real step, with the device that it ran on and its multiply-adds."""
+"""Record each PyTorch operator of a step, with its device and its multiply-adds."""
 
 import math
 import re
@@ -45,7 +45,7 @@ class OperatorTrace(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        with self:  # Only the parts of a composite operator can fall back, so trace those.
+        with self:  # Only the parts of a composite operator can fall back, so trace the parts.
             result = op.decompose(*args, **kwargs) if hasattr(op, "decompose") else NotImplemented
         if result is not NotImplemented:
             return result
@@ -62,7 +62,7 @@ class OperatorTrace(TorchDispatchMode):  # type: ignore[misc]
 
 
 def _multiply_adds(name: str, outputs: list[Any], args: Any) -> int | None:
-    """None for an operator that has some, where they cannot be counted."""
+    """Return the operator's multiply-adds, or None for a heavy operator with no cost formula."""
     cost = _attention if name.startswith("_scaled_dot_product") else _COSTS.get(name)
     if cost:
         return int(cost(outputs[0], *args))
@@ -75,10 +75,11 @@ def _is_heavy(name: str) -> bool:
 
 @contextmanager
 def observing() -> Iterator[tuple[OperatorTrace, Trace]]:
-    """A trace to enter around the step, and the evidence, which is whole once this block ends.
+    """Yield a trace to enter around the step, and evidence that is complete after this block.
 
-    DirectML copies a fallback's result back to the GPU, so only its warning tells. It warns once
-    an operator, so this block has to hold all that runs before the step too.
+    DirectML copies the result of a CPU fallback back to the GPU, so only a warning reveals the
+    fallback. DirectML warns once per operator, so this block must also contain everything that runs
+    before the step.
     """
     trace = OperatorTrace()
     evidence = Trace(trace.operators)

@@ -1,6 +1,6 @@
 """Cut two small graphs from a real model: a block's MLP, and a slice of the output head.
 
-Each comes with real activations as its input, and with the source model's float32 output.
+Each graph is saved with real activations as input, and with the source model's float32 output.
 """
 
 from pathlib import Path
@@ -18,8 +18,9 @@ from ...wire.tensors import Array
 from .reference import load_checkpoint
 
 _ROWS = 32
-_HEAD_COLUMNS = 4096  # The whole head would take an NPU's compiler, or its emulator, minutes.
-_FLOAT_OPSET, _QDQ_OPSET = 20, 21  # DirectML stops at 20, and 16-bit QDQ starts at 21.
+_HEAD_COLUMNS = 4096  # The complete head would take minutes to compile for an NPU or an emulator.
+# DirectML supports opsets up to 20, and 16-bit QDQ needs opset 21.
+_FLOAT_OPSET, _QDQ_OPSET = 20, 21
 
 
 class ProbeCut(Service):
@@ -36,7 +37,7 @@ class ProbeCut(Service):
                 graph.gated_mlp(mlp, model.config)
             else:
                 graph.linear("x", head, slice(_HEAD_COLUMNS))
-            # The first token's activations are outliers in most models, so windows start after it.
+            # The first token's activations are outliers in most models, so skip that token.
             starts = range(1, len(tokens) - _ROWS + 1, _ROWS)
             windows = [inputs[:, start : start + _ROWS].astype(graph.dtype) for start in starts]
             expected = outputs[:, 1 : 1 + _ROWS, : _HEAD_COLUMNS if name == "head" else None]
@@ -88,21 +89,21 @@ class _Graph:
         elif hasattr(mlp, "gate_proj"):
             gate, up = self.linear("x", mlp.gate_proj), self.linear("x", mlp.up_proj)
         else:
-            raise NotImplementedError(f"{type(mlp).__name__} is not a gated MLP")
+            raise NotImplementedError(f"the probe needs a gated MLP, not {type(mlp).__name__}")
         if activation == "silu":
             gate = self.node("Mul", gate, self.node("Sigmoid", gate))
         elif activation in ("gelu", "gelu_new", "gelu_pytorch_tanh"):
             gate = self.node("Gelu", gate, approximate="none" if activation == "gelu" else "tanh")
         else:
-            raise NotImplementedError(f"the activation {activation!r} is not known")
+            raise NotImplementedError(f"the probe does not support the activation {activation!r}")
         self.linear(self.node("Mul", gate, up), mlp.down_proj)
 
-    def finish(self, name: str, takes: Any, gives: Any, opset: int) -> onnx.ModelProto:
+    def finish(self, name: str, input_shape: Any, output_shape: Any, opset: int) -> onnx.ModelProto:
         helper = onnx.helper
         self._nodes[-1].output[0] = name
         element = helper.np_dtype_to_tensor_dtype(np.dtype(self.dtype))
-        inputs = [helper.make_tensor_value_info("x", element, takes)]
-        outputs = [helper.make_tensor_value_info(name, element, gives)]
+        inputs = [helper.make_tensor_value_info("x", element, input_shape)]
+        outputs = [helper.make_tensor_value_info(name, element, output_shape)]
         graph = helper.make_graph(self._nodes, name, inputs, outputs, self._weights)
         opsets = [helper.make_opsetid("", opset)]
         return helper.make_model(

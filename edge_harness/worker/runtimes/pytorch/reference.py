@@ -1,4 +1,4 @@
-"""The float32 source model in transformers, as the judge of another runtime's tokens."""
+"""The float32 source model in transformers, as the reference for another runtime's tokens."""
 
 from typing import Any
 
@@ -13,8 +13,8 @@ def load_checkpoint(folder: str, dtype: str = "float32") -> Any:
     config, _ = transformers.PretrainedConfig.get_config_dict(folder)
     if "auto_map" in config and config.get("model_type") not in transformers.CONFIG_MAPPING:
         raise ValueError(
-            "the model needs code of its own, which the harness never runs. "
-            "Serve it yourself and give its --url."
+            "the model needs custom code (trust_remote_code), which the harness never runs. "
+            "Start a server for the model yourself, and pass the server's address with --url."
         )
     return transformers.AutoModelForCausalLM.from_pretrained(
         folder,
@@ -35,7 +35,7 @@ class Reference(Service):
 
     @queued
     def score(self, call: Score) -> Scores:
-        """Return, at each token, this model's own choice and how far it ranks above the token."""
+        """Return this model's top-1 token at each position, and the given token's logit margin."""
         with torch.inference_mode():
             context = torch.tensor([call.prompt + call.tokens[:-1]])
             output = self._model(context, use_cache=False, logits_to_keep=len(call.tokens))

@@ -1,4 +1,4 @@
-"""The text engine on transformers, and the same library used plainly."""
+"""The text engine and the plain runtime for transformers."""
 
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -30,7 +30,7 @@ class TorchSlot:
             self._interruption = None
 
     def feed(self, tokens: list[int]) -> Logits:
-        with torch.no_grad():  # Not inference_mode, whose tensors DirectML cannot take.
+        with torch.no_grad():  # DirectML does not accept the tensors of inference_mode.
             ids = torch.tensor([tokens]).to(self._device)
             output = self._model(ids, past_key_values=self.cache, use_cache=True, logits_to_keep=1)
         self.cache = output.past_key_values
@@ -39,7 +39,7 @@ class TorchSlot:
         return logits
 
     def interrupt(self) -> None:
-        """The next module to be called raises. Until now there was no hook to pay for."""
+        """Make the next module call raise. The hook is added only now, so other steps stay fast."""
         register = torch.nn.modules.module.register_module_forward_pre_hook
         self._interruption = self._interruption or register(_interrupted)
 
@@ -53,8 +53,8 @@ class TorchText(TextService):
 
     @queued
     def load(self, call: LoadCheckpoint) -> Trace:
-        # In a thread that ends: OpenMP keeps a team for each thread that has used it, and
-        # with more threads than cores it stops spinning, which slows every step.
+        # Load in a temporary thread. OpenMP keeps a thread pool for each live thread that used it.
+        # With more threads than cores, OpenMP stops spin-waiting, which slows every step.
         with ThreadPoolExecutor(1) as thread:
             return thread.submit(self._load, call).result()
 
@@ -82,13 +82,13 @@ class TorchPlain(Service):
         self._device = open_device(call.provider, call.threads)
         self._chunk_tokens = call.chunk_tokens
         self._model = load_checkpoint(call.folder, call.dtype).to(self._device)
-        # Greedy and without an end, whatever the checkpoint prefers.
+        # Force greedy search with no end-of-text token, whatever the checkpoint's config says.
         self._model.generation_config = transformers.GenerationConfig(do_sample=False)
         return Trace()
 
     @queued
     def generate(self, call: Generate) -> list[int]:
-        """transformers' own loop, from the prompt's last chunk on."""
+        """Prefill all but the last chunk of the prompt, then run transformers' `generate`."""
         prompt, step = call.prompt, self._chunk_tokens
         earlier = TorchSlot(self._model, self._device)
         for end in range(step, len(prompt), step):
@@ -105,7 +105,7 @@ class TorchPlain(Service):
         return list(output[0, len(prompt) :].tolist())
 
     def put(self, tokens: Any) -> None:
-        """With `end`, this is the streamer that `generate` tells of each step."""
+        """Report progress. `put` and `end` are the streamer interface that `generate` calls."""
         self.report_progress()
 
     def end(self) -> None:

@@ -1,4 +1,4 @@
-"""From the plan to vLLM's arguments and environment. The engine and its judge get the same."""
+"""Convert the plan to vLLM's arguments, for both the engine and the plain runtime."""
 
 import os
 import platform
@@ -9,9 +9,9 @@ from ...wire.calls import LoadVllm
 
 
 def engine_arguments(load: LoadVllm) -> dict[str, Any]:
-    """Also sets the variables that vLLM's own processes inherit."""
+    """Return vLLM's arguments, and set the environment variables for vLLM's child processes."""
     _keep_to_loopback()
-    os.environ.pop("VLLM_CPU_KVCACHE_SPACE", None)  # It would override the plan.
+    os.environ.pop("VLLM_CPU_KVCACHE_SPACE", None)  # This variable would override the plan.
     if load.provider.name == "cpu":
         _bind_threads(load.threads)
     else:
@@ -23,7 +23,8 @@ def engine_arguments(load: LoadVllm) -> dict[str, Any]:
         "max_num_seqs": load.sequences,
         "max_num_batched_tokens": max(load.chunk_tokens, load.sequences),
         "kv_cache_memory_bytes": load.kv_bytes,
-        # With the cache's size given, this only sets how much must be free. The plan has checked.
+        # With an explicit KV cache size, this value only sets how much memory must be free. The
+        # plan has already checked the free memory.
         "gpu_memory_utilization": 0.01,
         "cpu_offload_gb": load.offload_bytes / 2**30,
         "enforce_eager": not (load.cuda_graphs or load.compile),
@@ -33,7 +34,7 @@ def engine_arguments(load: LoadVllm) -> dict[str, Any]:
         "worker_extension_cls": f"{__package__}.extension.Observer",
     }
     if load.cuda_graphs or load.compile:
-        # Only decode steps are captured: a replayed graph shows the trace nothing.
+        # Capture only decode steps, because the trace cannot see operators in a CUDA graph.
         captured = {"cudagraph_mode": "FULL_DECODE_ONLY" if load.cuda_graphs else "NONE"}
         arguments["compilation_config"] = captured if load.compile else {**captured, "mode": 0}
     return arguments
@@ -46,7 +47,7 @@ def _keep_to_loopback() -> None:
 
 
 def _bind_threads(threads: int) -> None:
-    """A thread to each physical core of one NUMA node, if that leaves the scheduler a core."""
+    """Bind one thread to each physical core of a NUMA node, if a core stays free for vLLM."""
     from vllm.utils.cpu_resource_utils import get_allowed_cpu_list
 
     allowed = get_allowed_cpu_list()

@@ -1,4 +1,4 @@
-"""What the harness adds to the process in which vLLM runs the model."""
+"""The harness's extension for the process in which vLLM runs the model."""
 
 from typing import Any
 
@@ -9,7 +9,7 @@ _STEP_METHODS = ("execute_model", "sample_tokens")
 
 
 class Observer:
-    """vLLM mixes this into its worker class, and `collective_rpc` calls it by name."""
+    """A mixin for vLLM's worker class. `collective_rpc` calls these methods by name."""
 
     device: Any
 
@@ -28,7 +28,7 @@ class Observer:
     def edge_end_trace(self) -> list[dict[str, Any]]:
         for name in _STEP_METHODS:
             delattr(self, name)
-        return list(map(vars, self._edge_trace.operators))  # vLLM's own link takes plain data.
+        return list(map(vars, self._edge_trace.operators))  # vLLM's RPC takes only plain data.
 
     def edge_device_peak_bytes(self) -> int | None:
         return device_peak_bytes(self.device)

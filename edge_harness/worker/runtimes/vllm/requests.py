@@ -1,4 +1,4 @@
-"""Requests in vLLM's async engine. Its own scheduler runs them, and tells what it holds."""
+"""Run requests in vLLM's async engine, and read the state of vLLM's scheduler."""
 
 import asyncio
 from collections.abc import Callable
@@ -20,7 +20,11 @@ def sampling(max_tokens: int, temperature: float = 0, **more: Any) -> Any:
 
 
 class SchedulerView(StatLoggerBase):  # type: ignore[misc]
-    """The scheduler's own figures after its latest step. `abort()` returns whatever happens."""
+    """The statistics of vLLM's scheduler after its latest step.
+
+    Cancellation is checked with these statistics, because `abort()` returns even if nothing
+    stopped.
+    """
 
     def __init__(self, on_prefill: Callable[[], None]) -> None:
         self._on_prefill = on_prefill
@@ -42,7 +46,7 @@ class SchedulerView(StatLoggerBase):  # type: ignore[misc]
 
 
 class Requests:
-    """Every method runs on the engine's event loop."""
+    """The open requests. Every method runs on the engine's event loop."""
 
     def __init__(self, engine: Any, view: SchedulerView, slots: int, send: Send) -> None:
         self._engine, self._view, self._slots, self._send = engine, view, slots, send
@@ -67,7 +71,11 @@ class Requests:
             self._flush(request)
 
     async def status(self, cpu_s: float) -> SchedulerStatus:
-        """Only the counts are the scheduler's, so a request that it keeps shows as a lost slot."""
+        """Return the scheduler's status.
+
+        vLLM reports only counts, so a request that vLLM fails to stop appears as a missing free
+        slot.
+        """
         live = [request for request in self._open.values() if not request.finish_reason]
         waiting = [request.stream for request in live if not request.generated]
         running, view = {str(it.stream): it.generated for it in live if it.generated}, self._view
@@ -87,7 +95,7 @@ class Requests:
             async for output in self._engine.generate(prompt, parameters, str(request.stream)):
                 self._take(request, output)
                 if request.finish_reason == "cancelled" and not output.finished:
-                    # An abort that overtook its request found nothing to stop.
+                    # The first abort reached vLLM before the request did, so abort again.
                     await self._engine.abort(str(request.stream))
             request.finish_reason = request.finish_reason or "stop"
         except Exception as error:
@@ -104,12 +112,12 @@ class Requests:
         if (stats := output.metrics) and stats.scheduled_ts:
             request.queued_s = stats.scheduled_ts - stats.queued_ts
             request.device_s = max(0.0, stats.last_token_ts - stats.scheduled_ts)
-        # The last chunk waits for the generator's end, by when the scheduler's figures have come.
+        # Send the last chunk after the generator ends, when the scheduler's statistics are current.
         if not output.finished:
             self._flush(request)
 
     def _flush(self, request: Request) -> None:
-        """vLLM cannot pause a request, so a slow consumer's tokens wait here."""
+        """Send the chunks that are due. For a slow consumer, keep them: vLLM cannot pause."""
         while request.stream in self._open and (request.can_step or request.is_drained):
             if not (request.finish_reason or request.chunk_is_due()):
                 return

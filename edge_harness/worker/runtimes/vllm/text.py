@@ -1,4 +1,4 @@
-"""The text engine on vLLM's AsyncLLM, and the plain `vllm.LLM`."""
+"""The text engine on vLLM's AsyncLLM, and the plain runtime on `vllm.LLM`."""
 
 import asyncio
 import contextlib
@@ -32,12 +32,12 @@ class VllmText(Service):
         view = SchedulerView(self.report_progress)
         self._engine = AsyncLLM.from_engine_args(arguments, stat_loggers=[lambda *_: view])
         self._requests = Requests(self._engine, view, call.sequences, self.send)
-        self._loop = asyncio.SelectorEventLoop()  # On Windows, zmq works on no other kind.
+        self._loop = asyncio.SelectorEventLoop()  # On Windows, zmq requires a selector event loop.
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         return self._await(self._trace(min(WARM_UP_TOKENS, call.max_length - 2) or 1))
 
     async def _trace(self, prompt_tokens: int) -> Trace:
-        """A real prefill and a real decode step, through the scheduler."""
+        """Trace one prefill and one decode step, both run through vLLM's scheduler."""
         await self._engine.collective_rpc("edge_start_trace")
         prompt = {"prompt_token_ids": [0] * prompt_tokens}
         async for _ in self._engine.generate(prompt, sampling(2), "warm-up"):
