@@ -10,10 +10,10 @@ async def test_cancellation(edge_engine, edge_record):
     seen = await cancel_midway(edge_engine, after_events=8)
     edge_record(seen, summary=str(seen))
 
-    assert seen.late_tokens == 0, f"{seen.late_tokens} of its tokens came after the cancel."
-    assert seen.stop_s is not None, "It still held its slot after --cancel-timeout."
+    assert seen.late_tokens == 0, f"{seen.late_tokens} tokens arrived after the cancel."
+    assert seen.stop_s is not None, "The request still held its slot after --cancel-timeout."
     assert seen.stopped_short, "The backend kept generating after the cancel."
     assert seen.went_idle, f"With no request left, the backend uses {seen.idle_cores:.1f} cores."
     assert not seen.kv_left_in_use, f"{seen.kv_left_in_use:.1%} of the KV cache was not freed."
-    assert seen.neighbour.is_whole, f"The request beside it was harmed: {seen.neighbour}"
-    assert seen.next_request.is_whole, f"The next request did not work: {seen.next_request}"
+    assert seen.neighbour.is_complete, f"The cancel harmed another request: {seen.neighbour}"
+    assert seen.next_request.is_complete, f"The next request did not work: {seen.next_request}"

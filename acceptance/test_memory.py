@@ -18,7 +18,7 @@ async def test_memory(edge_engine, edge_record):
         "that much, raise runtime-reserve in the route's profile table."
     )
     if seen.measured.peak_bytes is None:
-        raise Unverified("The worker could not report its peak.")
+        raise Unverified("The worker could not report its peak memory.")
     if seen.peak_bytes is None:
         raise Unverified("Only the host's memory was measured, not the GPU's own.")
     if seen.context_tokens < seen.max_model_len:

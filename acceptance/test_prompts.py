@@ -11,11 +11,11 @@ async def test_prompts(edge_trial, edge_record):
     seen = await edge_trial.generations()
     edge_record(seen, summary=str(seen))
 
-    assert not seen.cut_short(), f"Fewer than {seen.asked_tokens} tokens came: {seen.cut_short()}"
+    assert not seen.cut_short(), f"Fewer than {seen.asked_tokens} tokens for {seen.cut_short()}"
     if seen.too_long:
         needed = max(seen.too_long.values())
         raise Unverified(f"Not run: {', '.join(seen.too_long)}. Raise --max-model-len to {needed}.")
-    if doubts := seen.doubts():
-        raise Unverified(" ".join(doubts))
+    if reasons := seen.unverified_reasons():
+        raise Unverified(" ".join(reasons))
     if seen.asked_tokens < REQUIRED_TOKENS:
-        raise Unverified(f"This takes {REQUIRED_TOKENS} tokens a prompt. Raise --max-tokens.")
+        raise Unverified(f"Each prompt needs {REQUIRED_TOKENS} tokens. Raise --max-tokens.")

@@ -6,10 +6,10 @@ import pytest
 @pytest.mark.m0
 @pytest.mark.startup
 async def test_startup(edge_trial, edge_record):
-    """Without a discrete GPU, planning still gives a clear answer. With all devices, it loads."""
+    """Planning gives a clear answer without a discrete GPU, and the model loads."""
     if masked := edge_trial.plan_without("gpu_discrete"):
         edge_record(masked_plan=masked.to_json(), plan=edge_trial.plan.to_json())
-        assert masked.admitted or masked.refusals, "With discrete GPUs masked, there was no answer."
+        assert masked.admitted or masked.refusals, "The plan without a discrete GPU has no answer."
         for refusal in masked.refusals:
             assert refusal.code, f"A refusal has no code: {refusal}"
             assert refusal.remedy, f"A refusal has no remedy: {refusal}"

@@ -1,11 +1,11 @@
-"""Keep a run of this folder to what users measure."""
+"""Collect only the benchmarks that were asked for."""
 
 from edge_harness.config.settings import BENCHMARKS
 from edge_harness.plugin.hooks import current_run
 
 
 def pytest_ignore_collect(collection_path, config):
-    """The rest runs when its marker or its file is named, and is not even imported otherwise.
+    """Ignore a benchmark file unless it is selected, so that the file is not even imported.
 
     A comparison with a peer can need packages and helpers that an installed harness lacks.
     """

@@ -11,7 +11,7 @@ from edge_harness.worker.wire.calls import Call
 
 
 def receive_joined(connection: socket.socket, size: int) -> bytes:
-    """The usual way to write it: collect the pieces, and join them."""
+    """Receive `size` bytes in the usual way: collect the pieces, and join them."""
     pieces = []
     while size and (piece := connection.recv(size)):
         pieces.append(piece)

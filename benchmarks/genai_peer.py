@@ -1,4 +1,4 @@
-"""A worker that times onnxruntime-genai's own loop, with nothing between it and the clock."""
+"""A worker that times onnxruntime-genai's own loop, with no harness code in the loop."""
 
 import json
 import time
@@ -19,7 +19,7 @@ class GenaiPeer(Service):
     @queued
     def load(self, call: LoadGenai) -> Evidence:
         config = genai.Config(call.folder)
-        # Left to itself, genai may take fewer threads, which would flatter us.
+        # By default genai may use fewer threads, which would favour the harness.
         options = {"session_options": {"intra_op_num_threads": call.threads}}
         config.overlay(json.dumps({"model": {"decoder": options}}))
         self._model = genai.Model(config)
@@ -32,7 +32,7 @@ class GenaiPeer(Service):
 
     @queued
     def timed(self, call: Timed) -> tuple[list[int], float]:
-        """The tokens, and the seconds from the first to the last."""
+        """Return the tokens, and the seconds from the first to the last."""
         parameters = genai.GeneratorParams(self._model)
         parameters.set_search_options(**self._search)
         generator = genai.Generator(self._model, parameters)

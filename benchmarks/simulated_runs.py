@@ -1,4 +1,4 @@
-"""How often `compare` is wrong, on runs whose truth is known. It is seeded, so any host will do.
+"""Measure how often `compare` is wrong on simulated runs. The result is the same on any host.
 
 python benchmarks/simulated_runs.py [TRIALS]
 """
@@ -27,15 +27,15 @@ class Rates:
 
 
 def simulate(trials, within=0.03, between=0.02, earlier=20, shared=False, seed=0):
-    """Half of the metrics are rates and half are times. With `shared`, a run moves all as one.
+    """Return the error rates of `compare`. With `shared`, all metrics of a run drift together.
 
-    Each trial draws a history, then judges an unchanged run and a slower one. A metric's verdict
-    does not depend on the others' new figures, so the slower run is slower in all of them.
+    Half of the metrics are rates and half are times. Each trial draws a history, then compares an
+    unchanged run and a slower run with it. Verdicts are per metric, so all metrics are slowed.
     """
     random = np.random.default_rng(seed)
     signs = np.resize([-1, 1], METRICS)
     slower = 1 + SLOWDOWN * signs
-    tally = np.zeros(3)
+    totals = np.zeros(3)
     for _ in range(trials):
         drift = random.normal(0, between, (earlier + 2, 1 if shared else METRICS))
         levels = 100 * (1 + (drift * signs if shared else drift))
@@ -46,8 +46,8 @@ def simulate(trials, within=0.03, between=0.02, earlier=20, shared=False, seed=0
             [each.verdict == "regressed" for each in compare(history, [run], THRESHOLD)]
             for run in (unchanged, slowed)
         ]
-        tally += [any(verdicts[0]), np.mean(verdicts[1][::2]), np.mean(verdicts[1][1::2])]
-    return Rates(*tally / trials)
+        totals += [any(verdicts[0]), np.mean(verdicts[1][::2]), np.mean(verdicts[1][1::2])]
+    return Rates(*totals / trials)
 
 
 def _entry(day, values):

@@ -1,6 +1,6 @@
 """The plan's budget against the measured peak, with the context filled.
 
-The runtimes' constants are fitted on the 135M model, so the 360M rows are the test of them.
+The runtimes' constants are fitted on the 135M model, so the 360M rows validate them.
 """
 
 from dataclasses import replace
@@ -11,7 +11,7 @@ from edge_harness.planning.planner import make_plan
 from edge_harness.sessions.text import load_engine
 from edge_harness.tasks.text.memory import fill_and_close
 
-MOST_RATIO = 1.15
+MAX_RATIO = 1.15
 DTYPES = {"ort-cpu": ("float32", "int4"), "torch-cpu": ("float32",), "vllm-cpu": ("float32",)}
 
 
@@ -33,4 +33,4 @@ async def test_budgets(edge_route, edge_record, size, context):
         edge_record(summary="\n".join(lines), **{dtype: seen})
         edge_record.metric(f"{dtype}_ratio", [ratio], unit="x", better="lower")
         assert seen.context_tokens == context
-        assert 1 <= ratio <= MOST_RATIO
+        assert 1 <= ratio <= MAX_RATIO

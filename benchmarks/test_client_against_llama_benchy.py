@@ -1,4 +1,4 @@
-"""The streaming client, beside llama-benchy's, against a server of known speed."""
+"""Compare the streaming client with llama-benchy's, on a server of known speed."""
 
 import asyncio
 import functools
@@ -25,7 +25,7 @@ TOKENS = 128
 FEW_TOKENS = 8
 ROUNDS = 3
 SERVER = Path(__file__).parents[1] / "tests" / "support" / "fake_server.py"
-# Its command, with a clock around the requests alone: its imports and warm-up are not counted.
+# Runs llama-benchy and times only the requests, without the imports and the warm-up.
 TIMED_PEER = """
 import sys, time
 from llama_benchy.__main__ import main
@@ -55,7 +55,7 @@ def peer_python():
 
 @pytest.fixture
 def run_peer(peer_python, tmp_path):
-    """Offline: its book comes from loopback, and its tokenizer from a file."""
+    """Run llama-benchy offline, with its book served on loopback and its tokenizer in a file."""
     tokenizer = Tokenizer(models.WordLevel({"word": 0}, unk_token="word"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
     tokenizer.save(str(tmp_path / "tokenizer.json"))
@@ -90,7 +90,7 @@ def server_process(**traits):
         yield server.stdout.readline().strip()
 
 
-async def run_ours(url, concurrency, tokens):
+async def run_harness(url, concurrency, tokens):
     async with open_engine(url=url) as engine:
         prompt = engine.tokenizer.encode("word " * 16)
         started_s = time.process_time()
@@ -109,16 +109,16 @@ STREAMS = {
 
 @pytest.mark.peers
 @pytest.mark.edge_benchmark
-@pytest.mark.skipif(not SERVER.exists(), reason="The server of known speed is in the checkout.")
+@pytest.mark.skipif(not SERVER.exists(), reason="The fake server needs a source checkout.")
 @pytest.mark.parametrize("concurrency", [1, 64])
 @pytest.mark.parametrize("stream", STREAMS)
 async def test_client_against_llama_benchy(run_peer, edge_record, stream, concurrency):
     rates = {"ours": [], "peer": []}
     cpu_us = {"ours": [], "peer": []}
     with server_process(**STREAMS[stream]) as url:
-        await run_ours(url, 1, FEW_TOKENS)
+        await run_harness(url, 1, FEW_TOKENS)
         for _ in range(ROUNDS if stream == "plain" else 1):
-            ours = await run_ours(url, concurrency, TOKENS)
+            ours = await run_harness(url, concurrency, TOKENS)
             peer = run_peer(url, concurrency, TOKENS)
             for side, (seen, cpu_s) in {"ours": ours, "peer": peer}.items():
                 rates[side] += seen
@@ -131,7 +131,7 @@ async def test_client_against_llama_benchy(run_peer, edge_record, stream, concur
         edge_record.metric(f"{side}_cpu_us_per_token", cpu_us[side], unit="us", better="lower")
     edge_record(
         summary=f"{stream} x {concurrency}: {rate['ours']:.2f} tok/s of a true {TRUE_TOK_S}, "
-        f"llama-benchy {rate['peer']:.2f}; CPU {cost['ours']:.1f} us a token, "
+        f"llama-benchy {rate['peer']:.2f}; CPU {cost['ours']:.1f} us per token, "
         f"llama-benchy {cost['peer']:.1f} ({cost['ours'] / cost['peer']:.2f}x)"
     )
     assert rate["ours"] == pytest.approx(TRUE_TOK_S, rel=0.01)

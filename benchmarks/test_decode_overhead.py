@@ -1,4 +1,4 @@
-"""What the worker, the link and the stream cost, against the runtime's own loop in one process."""
+"""Compare the harness's decode speed with the runtime's own loop in a single process."""
 
 import asyncio
 import random
@@ -59,37 +59,37 @@ async def test_decode_overhead(peer, edge_route, edge_plan, edge_engine, edge_re
     )
     reservation = LEDGER.reserve("The peer", edge_engine.worker.reservation.pools, None)
 
-    async def ours():
+    async def harness():
         stream = await edge_engine.submit(prompt, max_tokens=peer.tokens, ignore_eos=True)
         events = (await stream.finish()).events
-        # On arrival, not by the worker's stamps, so that the link's delay counts against us.
+        # Use arrival times, not the worker's timestamps, so that the link's delay is included.
         return stream.token_ids, events[-1].received_s - events[0].received_s
 
-    async def theirs():
+    async def plain():
         return await worker.call(Timed(prompt, peer.tokens))
 
     async with await Worker.start(peer_route, peer.name, reservation) as worker:
         await worker.call(load)
-        rates = await interleave([ours, theirs], peer)
+        rates = await interleave([harness, plain], peer)
 
-    ratios = [mine / other for mine, other in zip(rates[ours], rates[theirs], strict=True)]
+    ratios = [mine / other for mine, other in zip(rates[harness], rates[plain], strict=True)]
     ratio = median_with_interval(ratios)
     edge_record.metric("ratio", ratios, unit="x", better="higher")
-    edge_record.metric("decode_tok_s", rates[ours], unit="tok/s", better="higher")
-    edge_record.metric("peer_decode_tok_s", rates[theirs], unit="tok/s", better="higher")
+    edge_record.metric("decode_tok_s", rates[harness], unit="tok/s", better="higher")
+    edge_record.metric("peer_decode_tok_s", rates[plain], unit="tok/s", better="higher")
     edge_record(
         ratio=ratio,
         peer=worker.versions,
         summary=f"{ratio.median:.3f}x (95% interval {ratio.low:.3f} to {ratio.high:.3f}, "
-        f"{peer.pairs} pairs): {statistics.median(rates[ours]):.1f} against "
-        f"{statistics.median(rates[theirs]):.1f} tok/s",
+        f"{peer.pairs} pairs): {statistics.median(rates[harness]):.1f} against "
+        f"{statistics.median(rates[plain]):.1f} tok/s",
     )
     least = 0.95 if edge_plan.dtype == "int4" else 0.97
     assert ratio.median >= least, f"The engine decodes at under {least}x of {peer.name}."
 
 
 async def interleave(sides, peer):
-    """Each side's decode rates, from short runs in shuffled order, so that drift hits both."""
+    """Return each side's decode rates. The runs are shuffled, so that drift affects both."""
     shuffler, rates, outputs = random.Random(0), {side: [] for side in sides}, set()
     for _ in range(WARM_UP_PAIRS + peer.pairs):
         for side in shuffler.sample(sides, len(sides)):

@@ -1,4 +1,4 @@
-"""A graph's time on the device, on the way there and back, and to load."""
+"""Time a graph's computation, data transfer and loading."""
 
 import pytest
 import pytest_asyncio
@@ -7,7 +7,7 @@ from edge_harness.bench.graph_times import graph_to_time, time_loads, time_runs
 
 
 class Clock:
-    """The times are the worker's, so pytest-benchmark gets a timer that replays them."""
+    """A timer for pytest-benchmark that replays the times measured by the worker."""
 
     __name__ = "worker_clock"
     now = 0.0
@@ -31,7 +31,7 @@ CLOCK = Clock()
 
 @pytest_asyncio.fixture(loop_scope="session")
 async def timed_graph(edge_window, edge_trial, edge_graph, edge_record, tmp_path):
-    """Only a graph that is seen to run on the device, and to run right, is timed."""
+    """Return the session to time, after checking the graph's placement and outputs."""
     await edge_trial.close()
     path, inputs = await graph_to_time(edge_trial, tmp_path)
     edge_record.params["graph"] = path.name

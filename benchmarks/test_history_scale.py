@@ -14,9 +14,9 @@ from edge_harness.config.settings import CRITERIA
 
 SIZES = (10_000, 100_000)
 ROUNDS = 2
-MOST_OF_PARSING = 5
-MOST_GROWTH_A_RECORD = 1.5
-MOST_PAGE_BYTES = 10_000_000
+MAX_RATIO_TO_PARSING = 5
+MAX_GROWTH_PER_RECORD = 1.5
+MAX_PAGE_BYTES = 10_000_000
 RATES = ("decode_tok_s", "total_decode_tok_s", "prefill_tok_s", "peak_tok_s")
 TIMES = ("ttfr_s", "ttft_s", "itl_s")
 
@@ -46,14 +46,14 @@ def test_history_scale(edge_record, tmp_path):
         edge_record.metric(f"{name}_{size}_s", samples, unit="s", better="lower")
     lines = [
         f"{name}: {best[name, large]:.1f} s for {large:,} records, {ratios[name]:.1f}x json.loads, "
-        f"and {growth[name]:.2f}x the time a record of {small:,}"
+        f"and {growth[name]:.2f}x the time per record of {small:,}"
         for name in commands
     ]
     edge_record(summary="; ".join([*lines, f"the page is {page.stat().st_size / 1e6:.1f} MB"]))
 
-    assert max(ratios.values()) <= MOST_OF_PARSING
-    assert max(growth.values()) <= MOST_GROWTH_A_RECORD
-    assert page.stat().st_size < MOST_PAGE_BYTES
+    assert max(ratios.values()) <= MAX_RATIO_TO_PARSING
+    assert max(growth.values()) <= MAX_GROWTH_PER_RECORD
+    assert page.stat().st_size < MAX_PAGE_BYTES
 
 
 def timed(action, *arguments):
@@ -74,7 +74,7 @@ def run(arguments, history):
 
 
 def fleet():
-    """Five hosts with two routes each. Every night they run the criteria and nine sweep cells."""
+    """Yield the nightly records of five hosts with two routes: criteria and nine sweep cells."""
     generator = random.Random(0)
     for night in range(10**6):
         when = datetime(2025, 1, 1, tzinfo=UTC) + timedelta(days=night)
@@ -103,7 +103,7 @@ def fleet():
 
 def nightly(generator, setup):
     for name in CRITERIA:
-        evidence = {"summary": "it held", "peak_bytes": 1 << 30, "budget_bytes": 3 << 29}
+        evidence = {"summary": "passed", "peak_bytes": 1 << 30, "budget_bytes": 3 << 29}
         yield {"kind": "criterion", "name": name, "markers": ["m0", name], "evidence": evidence}
     yield {"kind": "run", "name": "acceptance", "evidence": {"verdict": "PASS"}}
     for context in (0, 1024, 4096):

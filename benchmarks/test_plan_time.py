@@ -1,4 +1,4 @@
-"""How long `plan` takes for a very large model, against the command's own start."""
+"""How long `plan` takes for a very large model, compared with the command's start-up time."""
 
 import json
 import statistics
@@ -8,8 +8,8 @@ import time
 
 import pytest
 
-SHARDS, TENSORS_A_SHARD, TENSOR_BYTES = 160, 560, 8 << 20  # About a 670B mixture of experts.
-RUNS, MOST_S = 5, 1.0
+SHARDS, SHARD_TENSORS, TENSOR_BYTES = 160, 560, 8 << 20  # About a 670B mixture of experts.
+RUNS, MAX_S = 5, 1.0
 CONFIG = {
     "hidden_size": 7168,
     "num_hidden_layers": 61,
@@ -30,12 +30,12 @@ def write_sparse_model(folder):
                 "shape": [2048, 2048],
                 "data_offsets": [number * TENSOR_BYTES, (number + 1) * TENSOR_BYTES],
             }
-            for number in range(TENSORS_A_SHARD)
+            for number in range(SHARD_TENSORS)
         }
         header = json.dumps(tensors).encode()
         with (folder / file).open("wb") as weights:
             weights.write(len(header).to_bytes(8, "little") + header)
-            weights.truncate(8 + len(header) + TENSORS_A_SHARD * TENSOR_BYTES)
+            weights.truncate(8 + len(header) + SHARD_TENSORS * TENSOR_BYTES)
         index |= dict.fromkeys(tensors, file)
     (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": index}))
     (folder / "config.json").write_text(json.dumps(CONFIG))
@@ -59,4 +59,4 @@ def test_plan_time(edge_route, edge_record, tmp_path):
     edge_record.metric("plan_s", plan_s, unit="s", better="lower")
     edge_record(summary=f"plan {statistics.median(plan_s):.2f} s, --help {help_s:.2f} s")
     assert json.loads(plans[0][1])["budget"]["weights_bytes"] > 700 << 30
-    assert statistics.median(plan_s) < MOST_S
+    assert statistics.median(plan_s) < MAX_S

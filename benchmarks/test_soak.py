@@ -1,17 +1,17 @@
 import pytest
 
-from edge_harness.bench.soak import Soak, hold_load
+from edge_harness.bench.soak import Soak, run_soak
 from edge_harness.bench.sweep import CellRuns
 
 
 @pytest.mark.soak
-@pytest.mark.edge_benchmark(tolerates=["thermal"])  # Its effect is what this measures.
+@pytest.mark.edge_benchmark(tolerates=["thermal"])  # The soak measures thermal throttling.
 async def test_soak(edge_window, edge_engine, edge_cell, edge_settings, edge_record):
-    """The sustained speed against the initial one, and the growth of memory."""
+    """Compare the sustained speed with the initial speed, and measure memory growth."""
     edge_record.params["soak_time"] = edge_settings.soak_time
     soak = Soak(CellRuns(edge_cell))
     try:
-        await hold_load(edge_engine, soak)
+        await run_soak(edge_engine, soak)
     finally:
         edge_record(soak)
         for name, samples in soak.samples().items():

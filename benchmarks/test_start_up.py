@@ -1,4 +1,4 @@
-"""What the installed harness costs someone who is not using it."""
+"""Measure the start-up time that the plugin adds to an unrelated pytest run."""
 
 import random
 import subprocess
@@ -21,7 +21,7 @@ def seconds_of(*arguments, cwd):
 @pytest.mark.peers
 @pytest.mark.edge_benchmark
 def test_start_up(edge_record, tmp_path, monkeypatch):
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # An installed package has it.
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Installs have bytecode.
     (tmp_path / "test_unrelated.py").write_text("def test_sum():\n    assert sum([1, 2]) == 3\n")
     sides = {
         "with_s": ("-m", "pytest"),
@@ -37,11 +37,11 @@ def test_start_up(edge_record, tmp_path, monkeypatch):
         edge_record.metric(name, samples, unit="s", better="lower")
 
     added = median_with_interval([a - b for a, b, _ in zip(*times.values(), strict=True)])
-    bare, helping = (median_with_interval(times[name]).median for name in ("without_s", "help_s"))
+    bare, help_s = (median_with_interval(times[name]).median for name in ("without_s", "help_s"))
     edge_record(
         summary=f"the plugin adds {added.median * 1000:.0f} ms "
         f"(95% interval {added.low * 1000:.0f} to {added.high * 1000:.0f}) "
-        f"to {bare * 1000:.0f} ms; --help takes {helping * 1000:.0f} ms"
+        f"to {bare * 1000:.0f} ms; --help takes {help_s * 1000:.0f} ms"
     )
     assert added.median < 0.03
-    assert helping < 0.3
+    assert help_s < 0.3

@@ -19,7 +19,7 @@ from edge_harness.planning.ledger import LEDGER
 from edge_harness.results.compare.statistics import median_with_interval
 
 ROUNDS = 40
-# The size each way, the calls in a round, the baseline, and the most that we may take of its time.
+# The size each way, the calls in a round, the baseline, and the maximum ratio to its time.
 CASES = {
     "4KiB": (4 << 10, 300, "bare socket echo", 4),
     "1MiB": (1 << 20, 30, "joined bytes over a socket", 1 / 10),
@@ -66,15 +66,15 @@ async def test_transport(echo_route, edge_record, size):
     )
     for side, samples in seconds.items():
         edge_record.metric(f"{side}_s", samples, unit="s", better="lower")
-    ours_us, theirs_us = (statistics.median(seconds[side]) * 1e6 for side in ("ours", "baseline"))
+    link_us, base_us = (statistics.median(seconds[side]) * 1e6 for side in ("ours", "baseline"))
     edge_record(
         ratio=ratio,
         ratio_allocating=allocating,
         summary=f"{size} through {transport}: {ratio.median:.3g}x the time of {baseline} "
-        f"({ratio.low:.3g} to {ratio.high:.3g}), {ours_us:,.0f} against {theirs_us:,.0f} us; "
+        f"({ratio.low:.3g} to {ratio.high:.3g}), {link_us:,.0f} against {base_us:,.0f} us; "
         f"{allocating.median:.3g}x into new arrays",
     )
-    assert ratio.median <= most, f"That is over {most:g}x."
+    assert ratio.median <= most, f"The transfer takes over {most:g}x the baseline's time."
 
 
 async def make_baseline(name, tensor, worker, sockets):
@@ -101,7 +101,7 @@ async def make_baseline(name, tensor, worker, sockets):
 
 
 def interleave(sides, calls):
-    """Each side's median time in each round. The order is shuffled, so that drift hits all."""
+    """Return each side's median time per round. The order is shuffled, so drift affects all."""
     shuffler, seconds = random.Random(0), {name: [] for name in sides}
     for _ in range(1 + ROUNDS):
         for name in shuffler.sample(list(sides), len(sides)):

@@ -1,4 +1,4 @@
-"""What the gate's watching takes from the machine that it watches."""
+"""Measure the CPU time that the gate's polling uses."""
 
 import subprocess
 import sys
@@ -9,8 +9,8 @@ import pytest
 
 from edge_harness.gate.gate import Gate
 
-WATCH_S, MOST_OF_A_CORE = 20, 0.01
-# As large as vLLM's, which is mostly histograms.
+WATCH_S, MAX_CORES = 20, 0.01
+# A metrics page as large as vLLM's, which is mostly histograms.
 PAGE = "vllm:num_requests_running 0\nvllm:generation_tokens_total 0\n" + "".join(
     f'vllm:inter_token_latency_seconds_bucket{{engine="0",le="{edge}",model_name="m"}} 0.0\n'
     for edge in range(800)
@@ -38,7 +38,7 @@ def metrics_url(tmp_path):
 @pytest.mark.edge_benchmark
 @pytest.mark.parametrize("machine", ["quiet", "busy"])
 def test_watching_cost(edge_settings, edge_record, metrics_url, machine):
-    """When the machine is busy, each sample also looks for the processes to name."""
+    """On a busy machine, each sample also finds the processes that cause the load."""
     limit = {"quiet": 100_000, "busy": -100_000}[machine]
     settings = replace(edge_settings, metrics_url=metrics_url, max_foreign_cpu=limit)
     with Gate.start(settings) as gate:
@@ -50,4 +50,4 @@ def test_watching_cost(edge_settings, edge_record, metrics_url, machine):
     watched = ", ".join(gate.signals)
     edge_record(summary=f"{machine}: {share:.2%} of a core for {watched} every {settings.poll:g} s")
     assert {"server", "cpu"} <= gate.signals.keys()
-    assert share < MOST_OF_A_CORE, "That is not under 1%."
+    assert share < MAX_CORES, "The gate uses 1% of a core or more."

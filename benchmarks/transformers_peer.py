@@ -1,4 +1,4 @@
-"""A worker that times transformers' own `generate`, with nothing between it and the clock."""
+"""A worker that times transformers' own `generate`, with no harness code in the loop."""
 
 import time
 
@@ -13,7 +13,7 @@ from edge_harness.worker.wire.calls import Generate
 class TransformersPeer(TorchPlain):
     @queued
     def timed(self, call: Timed) -> tuple[list[int], float]:
-        """The tokens, and the seconds from the first to the last."""
+        """Return the tokens, and the seconds from the first to the last."""
         self._stamps: list[float] = []
         tokens = self.generate(Generate(call.prompt, call.count))
         return tokens, self._stamps[-1] - self._stamps[-call.count]

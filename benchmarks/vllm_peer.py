@@ -1,4 +1,4 @@
-"""A worker that times plain `vllm.LLM`, with nothing between its engine's steps and the clock."""
+"""A worker that times plain `vllm.LLM`, with no harness code in the loop."""
 
 import time
 
@@ -13,7 +13,7 @@ from edge_harness.worker.wire.calls import Generate
 class VllmPeer(VllmPlain):
     @queued
     def timed(self, call: Timed) -> tuple[list[int], float]:
-        """The tokens, and the seconds from the first to the last. Each step gives one."""
+        """Return the tokens, and the seconds from the first to the last. A step is one token."""
         engine, stamps = self._llm.llm_engine, []
 
         def step() -> object:

@@ -1,4 +1,4 @@
-"""Send a cell's requests at once, and note when each token came."""
+"""Send a cell's requests at once, and record when each token arrives."""
 
 import asyncio
 import time
@@ -18,10 +18,12 @@ _SCHEDULER_TIMES = Path("/proc/thread-self/schedstat")
 
 
 class Sender:
+    """A load generator for one cell. As a context manager, it also runs the energy meter."""
+
     def __init__(self, engine: TextEngine, cell: Cell) -> None:
         if (limit := engine.context_limit) and cell.length > limit:
             raise BadInput(
-                f"This cell takes {cell.length} tokens, and the context has {limit}. "
+                f"This cell needs {cell.length} tokens, but the context has only {limit}. "
                 "Lower --prompt-tokens, --context-tokens or --gen-tokens, or raise --max-model-len."
             )
         self._engine, self._cell = engine, cell
@@ -40,7 +42,7 @@ class Sender:
         self.meter.stop()
 
     async def send(self, gen_tokens: int | None = None, fresh: bool = False) -> Batch:
-        """A cached cell sends the same contexts each time, unless `fresh`. All else is new."""
+        """Send one batch of new prompts. A cached cell repeats its contexts, unless `fresh`."""
         cell = self._cell
         length, gen_tokens = cell.length - cell.gen_tokens, gen_tokens or cell.gen_tokens
         kept = [[] if fresh else context for context in self._contexts]
@@ -48,7 +50,7 @@ class Sender:
         batch, joules = Batch(), self.meter.joules()
         cpu_s, waited_s, began = time.thread_time(), _waited_for_a_core_s(), time.perf_counter()
         requests = (self._request(prompt, gen_tokens, began) for prompt in prompts)
-        # With the exceptions returned, none outlives this call, even if it is cancelled.
+        # With return_exceptions, no request outlives this call, even if the call is cancelled.
         outcomes = await asyncio.gather(*requests, return_exceptions=True)
         for error in (each for each in outcomes if isinstance(each, BaseException)):
             raise error
@@ -62,7 +64,7 @@ class Sender:
         return batch
 
     async def _request(self, prompt: list[int], gen_tokens: int, began: float) -> Timeline | str:
-        """Or why it failed."""
+        """Send one request. Return its timeline, or the error message if it failed."""
         try:
             stream = await self._engine.submit(prompt, max_tokens=gen_tokens, ignore_eos=True)
             async with stream:
@@ -70,16 +72,16 @@ class Sender:
         except WorkerError as error:
             return str(error)
         if (count := stream.usage.completion_tokens) != gen_tokens:
-            return f"{count} tokens came, not {gen_tokens}"
+            return f"{count} tokens arrived, not {gen_tokens}"
         usage, sent_s = stream.usage, stream.submitted_at - began
         token_s = [sent_s + time_s for time_s in stream.token_times]
         if len(token_s) != count or usage.ttfr_s is None:
-            return f"the backend counted {count} tokens, and {len(token_s)} came"
+            return f"the backend counted {count} tokens, but {len(token_s)} arrived"
         prompt_tokens = usage.prompt_tokens or len(prompt)
         return Timeline(sent_s, sent_s + usage.ttfr_s, token_s, prompt_tokens, usage.cached_tokens)
 
 
 def _waited_for_a_core_s() -> float:
-    """0 where the system does not say."""
+    """Return how long this thread has waited for a CPU core, or 0 if the OS does not report it."""
     times_ns = osfiles.read(_SCHEDULER_TIMES).split()
     return int(times_ns[1]) / 1e9 if times_ns else 0.0

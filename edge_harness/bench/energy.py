@@ -1,4 +1,4 @@
-"""The energy that this machine uses, where it can be read: a Jetson's rails, NVML and RAPL."""
+"""Measure this machine's energy use from a Jetson's power rails, NVML or RAPL."""
 
 import math
 import threading
@@ -11,7 +11,7 @@ from typing import Self
 from ..machine import nvml, osfiles
 from ..machine.osfiles import SYSFS, Unreadable, read_number, required_number
 
-# Each row adds up to a whole module, with no rail inside another.
+# The rails in each row add up to the module's total power, and do not overlap.
 _JETSON_RAILS = (
     ("VDD_IN",),  # Orin Nano, Orin NX, Xavier NX
     ("VDD_GPU_SOC", "VDD_CPU_CV", "VIN_SYS_5V0"),  # AGX Orin
@@ -21,11 +21,11 @@ _JETSON_RAILS = (
 _RAIL_INTERVAL_S = 0.1
 
 Counter = Callable[[], float]
-"""Joules so far. It raises Unreadable."""
+"""A function that returns the joules used so far, or raises Unreadable."""
 
 
 class EnergyMeter:
-    """It counts all that its sources draw, the idle power too."""
+    """The sum of several energy counters. Idle power is included."""
 
     def __init__(self, counters: dict[str, Counter]) -> None:
         self.sources, self._counters = list(counters), list(counters.values())
@@ -33,9 +33,9 @@ class EnergyMeter:
 
     @classmethod
     def find(cls, device_kind: str | None, sysfs: Path = SYSFS) -> Self:
-        """Without the device's own meter there is none: the CPU's alone would flatter a GPU.
+        """Return a meter for the device. For an unknown device (None), use every readable counter.
 
-        A kind of None is unknown, as a server's is, and takes whatever can be read.
+        A discrete GPU without a counter gets an empty meter: CPU energy alone would be too low.
         """
         if rails := _find_rails(sysfs):
             return cls({f"rails {'+'.join(rails)}": _Rails(list(rails.values()))})
@@ -46,7 +46,7 @@ class EnergyMeter:
             f"NVML GPU {number}": partial(nvml.joules, gpu) for number, gpu in gpus.items()
         }
         for zone in sorted(sysfs.glob("class/powercap/intel-rapl:*")):
-            name = osfiles.read(zone / "name")  # The other zones are within or around a package.
+            name = osfiles.read(zone / "name")  # Other zones overlap the package zones.
             if name.startswith("package") and read_number(zone / "energy_uj") is not None:
                 counters[f"RAPL {name}"] = _Rapl(zone)
         return cls(counters)
@@ -64,7 +64,7 @@ class EnergyMeter:
             self.joules()
 
     def joules(self) -> float | None:
-        """Only the difference between two readings has a meaning."""
+        """Return the total so far, or None if unreadable. Only differences are meaningful."""
         try:
             return sum(counter() for counter in self._counters) if self._counters else None
         except Unreadable:
@@ -98,7 +98,7 @@ def _find_rails(sysfs: Path) -> dict[str, tuple[Path, Path]]:
 
 
 class _Rails:
-    """Integrates the millivolts and milliamperes of an INA3221, from one call to the next."""
+    """An energy counter that integrates an INA3221's voltage and current between calls."""
 
     def __init__(self, files: list[tuple[Path, Path]]) -> None:
         self._files, self._lock = files, threading.Lock()
@@ -108,10 +108,10 @@ class _Rails:
         with self._lock:
             then, before = self._last
             now, watts = self._last = self._read()
-            # One failed reading makes the total NaN for good, since the energy of a gap is unknown.
+            # After a failed reading the total stays NaN, because the missed energy is unknown.
             self._joules += (before + watts) / 2 * (now - then)
             if math.isnan(self._joules):
-                raise Unreadable("a rail dropped out")
+                raise Unreadable("a power rail could not be read")
             return self._joules
 
     def _read(self) -> tuple[float, float]:

@@ -10,9 +10,9 @@ _CHARACTERS = 60_000
 
 
 def prose() -> str:
-    """English that every Python has, from its reference manual.
+    """Return English text from the reference manual that comes with Python.
 
-    Random tokens would give speculation nothing to guess, and a repeated text everything.
+    Random tokens would be too hard for speculative decoding, and repeated text too easy.
     """
     paragraphs = (it for name in sorted(topics) for it in topics[name].split("\n\n"))
     sentences = (" ".join(it.split()) for it in paragraphs if re.match(r"[A-Z][a-z ]", it))
@@ -20,15 +20,15 @@ def prose() -> str:
 
 
 class FreshPrompts:
-    """Two random tokens, then a stretch of the prose. The stretches are the same in every run."""
+    """A source of prompts: two random tokens, then a passage that is the same in every run."""
 
     def __init__(self, encode: Callable[[str], list[int]]) -> None:
-        self._text = encode(prose())[1:]  # The first may be the model's start token.
+        self._text = encode(prose())[1:]  # The first token may be the model's start token.
         self._unseeded, self._seeded = random.Random(), random.Random(0)
         distinct = list(set(self._text))
         self._firsts = itertools.cycle(self._unseeded.sample(distinct, len(distinct)))
 
     def take(self, length: int) -> list[int]:
         start = self._seeded.randrange(len(self._text))
-        stretch = (self._text[(start + index) % len(self._text)] for index in range(length - 2))
-        return [next(self._firsts), self._unseeded.choice(self._text), *stretch][:length]
+        passage = (self._text[(start + index) % len(self._text)] for index in range(length - 2))
+        return [next(self._firsts), self._unseeded.choice(self._text), *passage][:length]

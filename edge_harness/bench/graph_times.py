@@ -1,4 +1,4 @@
-"""Which graph the graph benchmarks time, and how."""
+"""Choose a graph for the graph benchmarks, and time its runs and loads."""
 
 import asyncio
 import time
@@ -14,10 +14,10 @@ from ..routes.resolve import ResolvedRoute
 from ..sessions.graph import GraphSession
 from ..tasks.task import Case
 from ..worker.wire.tensors import Tensors
-from .sweep import USUAL_RUNS
+from .sweep import DEFAULT_RUNS
 
 _ROWS, _WIDTH, _HIDDEN = 32, 576, 1536
-_USUAL_S, _MOST_RUNS = 1.0, 1000
+_DEFAULT_S, _MAX_RUNS = 1.0, 1000
 
 
 async def graph_to_time(case: Case, folder: Path) -> tuple[Path, Tensors | None]:
@@ -28,13 +28,13 @@ async def graph_to_time(case: Case, folder: Path) -> tuple[Path, Tensors | None]
 
 
 async def time_runs(session: GraphSession) -> list[RunTimes]:
-    """`--runs` of them, or else a second's worth."""
+    """Time `--runs` runs, or by default as many runs as fit in one second."""
     settings = session.route.settings
     for _ in range(settings.warmup_runs):
         session.run()
-    least, most = settings.runs or USUAL_RUNS, settings.runs or _MOST_RUNS
+    least, most = settings.runs or DEFAULT_RUNS, settings.runs or _MAX_RUNS
     times: list[RunTimes] = []
-    until = time.monotonic() + _USUAL_S
+    until = time.monotonic() + _DEFAULT_S
     while len(times) < least or (len(times) < most and time.monotonic() < until):
         session.run()
         times.append(session.times)
@@ -43,9 +43,9 @@ async def time_runs(session: GraphSession) -> list[RunTimes]:
 
 
 async def time_loads(route: ResolvedRoute, graph: GraphFile) -> list[float]:
-    """Making the session, each time in a new worker. A provider's compiled copy is kept."""
+    """Time session creation, each time in a new worker. The provider's compile cache is kept."""
     seconds = []
-    for _ in range(route.settings.runs or USUAL_RUNS):
+    for _ in range(route.settings.runs or DEFAULT_RUNS):
         async with await GraphSession.open(route, graph) as session:
             seconds.append(session.session_s)
     return seconds

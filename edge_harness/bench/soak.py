@@ -1,4 +1,4 @@
-"""Hold a load for minutes, and see what heat and leaks make of it."""
+"""Run a constant load for minutes, to find thermal throttling and memory leaks."""
 
 import logging
 import statistics
@@ -17,7 +17,7 @@ from .sweep import CellRuns
 
 _log = logging.getLogger(__name__)
 
-_PARTS = 5  # The first of these is the initial speed, and the last the sustained one.
+_PARTS = 5  # The first fifth of the runs gives the initial speed, the last the sustained speed.
 _PROGRESS_S = 30.0
 
 
@@ -25,7 +25,7 @@ _PROGRESS_S = 30.0
 class Soak:
     runs: CellRuns
     resident_bytes: list[int] = field(default_factory=list)
-    """After each run. Empty where the backend's processes cannot be seen."""
+    """The backend's memory after each run. Empty if its processes are not visible."""
 
     @property
     def speeds(self) -> list[float]:
@@ -34,11 +34,8 @@ class Soak:
     def samples(self) -> dict[str, list[float]]:
         speeds = self.speeds
         part = max(1, len(speeds) // _PARTS)
-        return (
-            {"initial_tok_s": speeds[:part], "sustained_tok_s": speeds[-part:]}
-            if speeds[1:]
-            else {}
-        )
+        samples = {"initial_tok_s": speeds[:part], "sustained_tok_s": speeds[-part:]}
+        return samples if len(speeds) > 1 else {}
 
     def to_json(self) -> dict[str, Any]:
         evidence, memory = self.runs.to_json(), self.resident_bytes
@@ -60,18 +57,19 @@ class Soak:
         }
 
 
-async def hold_load(engine: TextEngine, soak: Soak) -> None:
+async def run_soak(engine: TextEngine, soak: Soak) -> None:
+    """Send batches for --soak-time seconds, and add the results to `soak`."""
     settings, cell = engine.route.settings, soak.runs.cell
     processes, batches = _backend_processes(engine), soak.runs.batches
-    _log.info("%s: holding the load for %g s", cell, settings.soak_time)
+    _log.info("%s: running the load for %g s", cell, settings.soak_time)
     with Sender(engine, cell) as sender:
-        soak.runs.note_conditions(engine, sender)
+        soak.runs.record_conditions(engine, sender)
         for _ in range(settings.warmup_runs):
             await sender.send()
         began = shown = time.monotonic()
         while time.monotonic() - began < settings.soak_time or len(batches) < 2:
             batches.append(batch := await sender.send())
-            if not batch.finished:  # A backend that is down would be asked without a pause.
+            if not batch.finished:  # Do not flood a backend that is down with requests.
                 return
             if processes:
                 soak.resident_bytes.append(processes.resident_bytes(exclude=None))

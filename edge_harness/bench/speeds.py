@@ -1,4 +1,4 @@
-"""The sweep's metrics, from the times at which tokens came. docs/benchmarks.md defines each."""
+"""Compute the sweep's metrics from token arrival times. docs/benchmarks.md defines them."""
 
 import itertools
 from bisect import bisect_right
@@ -22,22 +22,22 @@ _BURST_TOKENS, _BURST_TOK_S, _BURST_SHARE, _BURST_WAIT_S = 16, 1000, 0.05, 0.1
 
 @dataclass(frozen=True)
 class Timeline:
-    """A request that finished whole. Times are in seconds since its run began."""
+    """The times of one completed request, in seconds since the start of its run."""
 
     sent_s: float
     first_response_s: float
     token_s: Sequence[float]
-    """The first chunk's tokens have one time. A later chunk's are spread over the wait for it."""
+    """Token times. The first chunk has one time; later chunks are spread over their intervals."""
     prompt_tokens: int
     cached_tokens: int | None = None
 
     def decoded_s(self) -> Sequence[float]:
-        """Without the first chunk, whose tokens were made before the clock could start."""
+        """Return the token times after the first chunk, whose decode time cannot be measured."""
         return self.token_s[bisect_right(self.token_s, self.token_s[0]) :]
 
     @property
-    def was_held_back(self) -> bool:
-        """Whether it came all at once after a wait, so that its times are a buffer's."""
+    def was_buffered(self) -> bool:
+        """Whether all tokens arrived at once after a wait, as they do from a buffering proxy."""
         count, wait_s = len(self.token_s), self.token_s[0] - self.sent_s
         span_s = self.token_s[-1] - self.token_s[0]
         is_sudden = span_s < min(count / _BURST_TOK_S, wait_s * _BURST_SHARE)
@@ -54,7 +54,7 @@ class Batch:
     joules: float | None = None
     client_cpu_s: float = 0.0
     client_busy_s: float = 0.0
-    """That, and the time for which the client had work but no core."""
+    """The client's CPU time, plus the time that it waited for a CPU core."""
 
     @property
     def tokens(self) -> int:
@@ -62,7 +62,7 @@ class Batch:
 
     @property
     def client_busy_share(self) -> float:
-        """Of the time in which tokens came, since a long prefill would hide a swamped client."""
+        """The client's busy share of the decode time. Counting prefill would hide an overload."""
         firsts, lasts = ([it.token_s[end] for it in self.finished] or [0.0] for end in (0, -1))
         return min(1.0, self.client_busy_s / (max(lasts) - min(firsts) or self.duration_s))
 
@@ -72,7 +72,7 @@ class Batch:
 
 
 def samples_of(batches: Sequence[Batch], sent_before: int = 0) -> dict[str, list[float]]:
-    """`sent_before` is the context that the backend may have cached."""
+    """Return each metric's samples. `sent_before` counts context tokens that may be cached."""
     samples: dict[str, list[float]] = {name: [] for name in METRICS}
     for batch in batches:
         decoded = [request.decoded_s() for request in batch.finished]
@@ -83,7 +83,7 @@ def samples_of(batches: Sequence[Batch], sent_before: int = 0) -> dict[str, list
             samples["itl_s"] += [round(b - a, 7) for a, b in itertools.pairwise([first_s, *times])]
             if times:
                 samples["decode_tok_s"].append(len(times) / (times[-1] - first_s))
-        if batch.finished and not batch.failures:  # Else the load was not the cell's.
+        if batch.finished and not batch.failures:  # A failed request makes the totals invalid.
             for name, value in _totals(batch, decoded, sent_before).items():
                 samples[name].append(value)
     return {name: values for name, values in samples.items() if values}
@@ -97,13 +97,13 @@ def _totals(batch: Batch, decoded: list[Sequence[float]], sent_before: int) -> d
     if times := sorted(itertools.chain.from_iterable(decoded)):
         span_s = times[-1] - min(firsts)
         totals["total_decode_tok_s"] = mean = len(times) / span_s
-        totals["peak_tok_s"] = max(mean, _most_in_a_second(times))
-    if batch.joules:  # A counter that did not move is too coarse for so short a run.
+        totals["peak_tok_s"] = max(mean, _peak_per_second(times))
+    if batch.joules:  # Zero means that the counter is too coarse for such a short run.
         totals["energy_j_per_token"] = batch.joules / batch.tokens
     return totals
 
 
-def _most_in_a_second(times: list[float]) -> float:
-    # Less a hair, or rounding would count the tokens at both ends of a second.
+def _peak_per_second(times: list[float]) -> float:
+    # Subtract 1 ns, or rounding could count the tokens at both ends of the second.
     counts = (bisect_right(times, at + _PEAK_S - 1e-9) - n for n, at in enumerate(times))
     return max(counts) / _PEAK_S

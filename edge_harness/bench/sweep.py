@@ -18,34 +18,34 @@ from .speeds import Batch, Timeline, samples_of
 
 _log = logging.getLogger(__name__)
 
-USUAL_RUNS = 6
+DEFAULT_RUNS = 6
 _PROGRESS_S = 10.0
-_SWAMPED_SHARE = 0.8
+_BOTTLENECK_SHARE = 0.8
 
 
 @dataclass(frozen=True)
 class PrefixCache:
+    """Whether the backend reused a cached context."""
+
     was_used: bool
     basis: str
-    """`reported` by the server, known of the `backend`, or inferred from `timing`."""
+    """The evidence: `reported` by the server, known for the `backend`, or from `timing`."""
     detail: str
 
     def __str__(self) -> str:
-        seen = "came" if self.was_used else "did not come"
-        seems = f"seems {'' if self.was_used else 'not '}to have come"
-        return (
-            f"the context {seems if self.basis == 'timing' else seen} from a cache: {self.detail}"
-        )
+        hedge = "probably " if self.basis == "timing" else ""
+        verb = "came" if self.was_used else "did not come"
+        return f"the context {hedge}{verb} from a cache: {self.detail}"
 
 
 @dataclass
 class CellRuns:
-    """It fills in as the runs end, so those before an interruption are kept."""
+    """The results of one cell. Each run is added as it ends, so an interruption keeps them."""
 
     cell: Cell
     batches: list[Batch] = field(default_factory=list)
     is_timed_by_client: bool = False
-    """Whether the times are the client's own. A worker stamps its tokens itself."""
+    """Whether the client measured the token times. A worker timestamps its own tokens."""
     energy_sources: list[str] = field(default_factory=list)
     speculative: Speculation | None = None
     preemptions: int | None = None
@@ -60,7 +60,7 @@ class CellRuns:
     def failures(self) -> Counter[str]:
         return Counter(why for batch in self.batches for why in batch.failures)
 
-    def note_conditions(self, engine: TextEngine, sender: Sender) -> None:
+    def record_conditions(self, engine: TextEngine, sender: Sender) -> None:
         self.is_timed_by_client = not engine.observes(Observable.TOKEN_TIMES)
         self.energy_sources = sender.meter.sources
         self.planned = {"max_num_seqs": engine.max_num_seqs, "max_model_len": engine.max_model_len}
@@ -72,17 +72,18 @@ class CellRuns:
 
     @property
     def why_untimed(self) -> str | None:
-        if not (held := self.is_timed_by_client and sum(it.was_held_back for it in self.finished)):
+        """The reason why the token times cannot be trusted, or None."""
+        buffered = sum(request.was_buffered for request in self.finished)
+        if not (buffered and self.is_timed_by_client):
             return None
         return (
-            f"{held} of {len(self.finished)} answers came all at once after a wait, so their "
-            "times are not the server's. Turn off buffering in any proxy, or give the server's "
-            "own --url."
+            f"{buffered} of {len(self.finished)} answers arrived all at once after a wait, so the "
+            "server's speed is unknown. Turn off buffering in any proxy, or use the direct --url."
         )
 
     def explain_failures(self) -> str:
         failed, (commonest, _) = self.failures.total(), self.failures.most_common(1)[0]
-        return f"{failed} of {failed + len(self.finished)} requests failed, as in: {commonest}"
+        return f"{failed} of {failed + len(self.finished)} requests failed. Most often: {commonest}"
 
     def to_json(self) -> dict[str, Any]:
         lengths = sorted({request.prompt_tokens for request in self.finished})
@@ -94,9 +95,9 @@ class CellRuns:
                 "the server may be faster than this"
             )
         if set(lengths) - {asked := self.cell.length - self.cell.gen_tokens}:
-            notes.append(f"the server counted {lengths[0]} to {lengths[-1]} tokens in, not {asked}")
+            notes.append(f"the prompts had {lengths[0]} to {lengths[-1]} tokens, not {asked}")
         if (slots := self.planned.get("max_num_seqs")) and slots < self.cell.concurrency:
-            notes.append(f"only {slots} ran at once, and the rest queued")
+            notes.append(f"only {slots} requests ran at once, and the rest queued")
         if self.speculative:
             notes.append(describe_speculation(self.speculative))
         if self.preemptions:
@@ -125,17 +126,18 @@ class CellRuns:
         return {
             "busy_share": share,
             "cpu_s_per_token": cpu_s,
-            "is_bottleneck": share >= _SWAMPED_SHARE,
+            "is_bottleneck": share >= _BOTTLENECK_SHARE,
         }
 
 
 async def run_cell(engine: TextEngine, runs: CellRuns) -> None:
+    """Warm up, run the cell's timed batches, and add the results to `runs`."""
     cell, settings = runs.cell, engine.route.settings
-    count = settings.runs or USUAL_RUNS
-    _log.info("%s: %d to warm up, %d timed", cell, settings.warmup_runs, count)
+    count = settings.runs or DEFAULT_RUNS
+    _log.info("%s: %d warm-up and %d timed runs", cell, settings.warmup_runs, count)
     shown = time.monotonic()
     with Sender(engine, cell) as sender:
-        runs.note_conditions(engine, sender)
+        runs.record_conditions(engine, sender)
         for _ in range(settings.warmup_runs):
             await sender.send(fresh=True)
         cold = await sender.send(gen_tokens=1) if cell.phase else None
@@ -149,7 +151,7 @@ async def run_cell(engine: TextEngine, runs: CellRuns) -> None:
         runs.speculative = after.speculation_since(before)
         runs.preemptions = after.gain_since(before, "preemptions")
     if cold and cold.finished and runs.finished:
-        runs.prefix_cache = PrefixCache(False, "backend", "this route has none")
+        runs.prefix_cache = PrefixCache(False, "backend", "this route has no prefix cache")
         if engine.route.spec.backend.may_cache_prefixes:
             runs.prefix_cache = detect_prefix_cache(cell, cold.finished, runs.finished)
 
@@ -163,13 +165,13 @@ def describe_speculation(seen: Speculation) -> str:
 
 
 async def _activity(engine: TextEngine) -> Activity | None:
-    with contextlib.suppress(ActivityUnreadable, WorkerError):  # A failed request reports those.
+    with contextlib.suppress(ActivityUnreadable, WorkerError):  # The requests report such errors.
         return await engine.activity()
     return None
 
 
 def detect_prefix_cache(cell: Cell, cold: list[Timeline], warm: list[Timeline]) -> PrefixCache:
-    """It counts as used if it saved at least half of the context."""
+    """Detect a prefix cache. It counts as used if it saved at least half of the context."""
     context = cell.context_tokens
     reported = [it.cached_tokens for it in warm if it.cached_tokens is not None]
     if len(reported) == len(warm):

@@ -1,4 +1,4 @@
-"""What the parity and placement criteria read, in the same form for every task."""
+"""The results of the parity and placement checks, in the same form for every task."""
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from .outputs import OutputCheck
 
 
 class ParityCheck(ABC):
-    """A subclass is a dataclass, whose fields become the record's evidence."""
+    """The result of a parity check. A subclass is a dataclass, and its fields are the evidence."""
 
     unverified: list[str]
     """Each comparison that could not be made, with the reason."""
@@ -29,6 +29,8 @@ class ParityCheck(ABC):
 
 @dataclass
 class PlacementCheck:
+    """Where each part of a model ran."""
+
     parts: dict[str, Placement] = field(default_factory=dict)
     not_run: dict[str, str] = field(default_factory=dict)
     """The parts that did not run at all, each with the reason."""

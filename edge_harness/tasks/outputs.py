@@ -1,4 +1,4 @@
-"""A graph's outputs against a reference's. Each is judged alone, so a small one cannot hide."""
+"""Compare a graph's outputs with a reference's, one by one, so that no small output is missed."""
 
 import math
 from dataclasses import dataclass
@@ -8,9 +8,9 @@ import numpy as np
 from ..routes.resolve import ResolvedRoute
 from ..worker.wire.tensors import Array, Tensors
 
-# The least signal-to-noise ratio, in dB. How these were set is in docs/graphs.md.
-_LEAST_SNR_DB = {"fp32": 70.0, "fp16": 35.0, "bf16": 20.0, "a16w8": 15.0, "a16w16": 15.0}
-_LEAST_FOR_COARSER_FORMATS = 10.0
+# The minimum signal-to-noise ratio in dB. docs/graphs.md explains how the values were chosen.
+_MIN_SNR_DB = {"fp32": 70.0, "fp16": 35.0, "bf16": 20.0, "a16w8": 15.0, "a16w16": 15.0}
+_MIN_SNR_DB_OF_COARSER_FORMATS = 10.0
 _IDENTICAL_DB = 200.0
 
 
@@ -18,50 +18,48 @@ _IDENTICAL_DB = 200.0
 class OutputCheck:
     name: str
     ok: bool | None
-    """None if there was nothing to compare it with."""
+    """Whether the output passed. None if it could not be compared."""
     max_abs_error: float | None = None
     snr_db: float | None = None
     least_snr_db: float | None = None
     reason: str | None = None
 
     def __str__(self) -> str:
-        figures = (
-            "" if self.snr_db is None else f"{self.snr_db:.1f} dB (least {self.least_snr_db:g})"
-        )
-        return f"{self.name}: {self.reason or figures or 'equal'}"
+        snr = "" if self.snr_db is None else f"{self.snr_db:.1f} dB (min {self.least_snr_db:g})"
+        return f"{self.name}: {self.reason or snr or 'equal'}"
 
 
 def least_snr_db(route: ResolvedRoute, *formats: str) -> float:
-    """The bound of the coarsest of the formats, and of what the device really computes in."""
+    """Return the SNR bound of the least precise format, including the device's own format."""
     formats, provider = (*formats, route.float32_runs_as), route.spec.provider
-    if provider and "soc_model" in provider.options:  # An emulator of a chip computes as it does.
+    if provider and "soc_model" in provider.options:  # An emulator uses the chip's precision.
         formats = (*formats, provider.float32_runs_as)
-    return min(_LEAST_SNR_DB.get(each, _LEAST_FOR_COARSER_FORMATS) for each in formats)
+    return min(_MIN_SNR_DB.get(each, _MIN_SNR_DB_OF_COARSER_FORMATS) for each in formats)
 
 
 def check_outputs(outputs: Tensors, expected: Tensors, least_db: float) -> list[OutputCheck]:
     return [
         _check(name, outputs[name], expected[name], least_db)
         if name in outputs and name in expected
-        else OutputCheck(name, False, reason="only one of the two graphs has it")
+        else OutputCheck(name, False, reason="only one of the two graphs has this output")
         for name in {**outputs, **expected}
     ]
 
 
 def _check(name: str, seen: Array, expected: Array, least_db: float) -> OutputCheck:
     if seen.shape != expected.shape:
-        return OutputCheck(name, False, reason=f"its shape is {seen.shape}, not {expected.shape}")
+        return OutputCheck(name, False, reason=f"the shape is {seen.shape}, not {expected.shape}")
     if not expected.size:
-        return OutputCheck(name, None, reason="it is empty on both sides; give real --inputs")
-    ours, theirs = seen.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
-    if np.isnan(theirs).any():
+        return OutputCheck(name, None, reason="both outputs are empty; give real --inputs")
+    actual, wanted = seen.astype(np.float64).ravel(), expected.astype(np.float64).ravel()
+    if np.isnan(wanted).any():
         return OutputCheck(name, None, reason="the reference gives NaN; give real --inputs")
-    finite = np.isfinite(theirs)
-    if not np.isfinite(ours[finite]).all() or (ours[~finite] != theirs[~finite]).any():
-        return OutputCheck(name, False, reason="it holds NaN, or infinities that differ")
-    signal, error = theirs[finite], ours[finite] - theirs[finite]
+    finite = np.isfinite(wanted)
+    if not np.isfinite(actual[finite]).all() or (actual[~finite] != wanted[~finite]).any():
+        return OutputCheck(name, False, reason="the output has NaN, or different infinities")
+    signal, error = wanted[finite], actual[finite] - wanted[finite]
     largest = float(np.abs(error).max(initial=0))
-    # Indices and masks are right or wrong. Narrow integers are quantised values.
+    # Indices and masks must match exactly. Narrow integers are quantised values.
     if expected.dtype.kind == "b" or (expected.dtype.kind in "iu" and expected.itemsize > 2):
         wrong = np.count_nonzero(seen != expected)
         return OutputCheck(
@@ -69,7 +67,7 @@ def _check(name: str, seen: Array, expected: Array, least_db: float) -> OutputCh
         )
     if not largest:
         return OutputCheck(name, True, 0.0, _IDENTICAL_DB, least_db)
-    if expected.dtype.kind in "iu" and np.ptp(signal):  # A zero point is no signal.
+    if expected.dtype.kind in "iu" and np.ptp(signal):  # The zero point is not part of the signal.
         signal = signal - signal.mean()
     if not signal.any():
         return OutputCheck(name, False, largest, reason="the reference gives only zeros")
@@ -78,5 +76,5 @@ def _check(name: str, seen: Array, expected: Array, least_db: float) -> OutputCh
 
 
 def _decibels(values: Array) -> float:
-    scale = float(np.abs(values).max())  # So that squaring neither overflows nor vanishes.
+    scale = float(np.abs(values).max())  # Scaling keeps the squares from overflow and underflow.
     return 20 * (math.log10(scale) + math.log10(float(np.linalg.norm(values / scale))))

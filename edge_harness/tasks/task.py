@@ -21,10 +21,10 @@ class Task(ABC):
 
     name: str
     criteria: Mapping[str, Observable | None]
-    """Its criteria, each with what a session must observe for that criterion to apply."""
+    """The task's criteria, each with what a session must observe for that criterion to apply."""
     benchmarks: tuple[str, ...]
     priority = 0
-    """Tasks are asked whether they recognise a model in this order, lowest first."""
+    """The order in which tasks are offered a model, lowest first."""
 
     @abstractmethod
     def recognises(self, route: ResolvedRoute) -> bool:
@@ -36,7 +36,7 @@ class Task(ABC):
 
 
 class Case(ABC):
-    """What one verdict is about. It also keeps what the case's tests share, such as the model."""
+    """One model on one route, which gets one verdict. It keeps the state that its tests share."""
 
     def __init__(self, task: Task, route: ResolvedRoute) -> None:
         self.task, self.route, self.versions = task, route, route.versions
@@ -61,7 +61,7 @@ class Case(ABC):
 
     @abstractmethod
     def check_settings(self) -> None:
-        """Raise BadInput for a mistyped option before any test runs, so that it is no FAIL."""
+        """Raise BadInput for a wrong option before any test runs, so that a typo is not a FAIL."""
 
     @abstractmethod
     async def load(self) -> object:
@@ -79,7 +79,7 @@ class Case(ABC):
         raise Unverified(f"{self.route.settings.model} is not a model that generates text.")
 
     def has_graph_for(self, family: str | None) -> bool:
-        """Return whether the graph benchmarks have something to time. Their default is ONNX."""
+        """Return whether the graph benchmarks can run on this family. Their default is ONNX."""
         return family == "onnx"
 
     async def graph_to_time(self) -> tuple[Path, Tensors | None] | None:
@@ -92,8 +92,8 @@ class Case(ABC):
     async def raise_if_lost(self) -> None:  # noqa: B027
         """Raise WorkerError if the worker died while no test was waiting for it."""
 
-    def _note_device(self, placements: list[Placement | None]) -> None:
-        """Describe where the work was seen to run, which can differ from the route's device."""
+    def _record_device(self, placements: list[Placement | None]) -> None:
+        """Record where the work was seen to run, which can differ from the route's device."""
         shares = [seen.fraction for seen in placements if seen and seen.fraction is not None]
         device = self.route.device
         if len(shares) < len(placements):

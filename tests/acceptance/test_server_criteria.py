@@ -8,6 +8,8 @@ from types import SimpleNamespace
 import pytest
 
 from edge_harness import Unverified, open_engine
+from edge_harness.backends.server.http import ServerError
+from edge_harness.backends.server.session import ServerEngine
 from edge_harness.models.files import Folder
 from edge_harness.models.tokenizer import Tokenizer
 from edge_harness.tasks.text.cancellation import cancel_midway
@@ -36,7 +38,7 @@ def accept(server, criterion, *options):
         (["stops_at_eos", "no_usage"], "failed", "Fewer than 128 tokens"),
         (["error_event"], "failed", "The engine died"),
         (["no_finish_reason"], "failed", "no finish reason"),
-        (["no_usage"], "skipped", "no count"),
+        (["no_usage"], "skipped", "count is missing"),
     ],
 )
 def test_prompts(faults, outcome, reason):
@@ -54,7 +56,7 @@ def test_prompts(faults, outcome, reason):
         ({"family": "sglang"}, "passed", None),
         ({"faults": ["keeps_generating"]}, "failed", "still held its slot"),
         ({"faults": ["keeps_the_slot"]}, "failed", "still held its slot"),
-        ({"faults": ["cancels_all"]}, "failed", "beside it was harmed"),
+        ({"faults": ["cancels_all"]}, "failed", "harmed another request"),
         (
             {"faults": ["keeps_generating", "hides_abandoned"], "family": "llamacpp"},
             "failed",
@@ -81,7 +83,7 @@ def test_cancellation(traits, outcome, reason):
 def test_a_count_that_the_streamed_ids_contradict_proves_nothing():
     with FakeServer(**FAST | {"context": 16384}, gives_ids=True, faults=["overcounts"]) as server:
         record, _, _ = accept(server, "prompts")
-    assert (record["outcome"], "two that differ" in record["reason"]) == ("skipped", True)
+    assert (record["outcome"], "inconsistent" in record["reason"]) == ("skipped", True)
     assert {each["decode_tok_s"] for each in record["evidence"]["requests"]} == {None}
 
 
@@ -175,13 +177,24 @@ def test_only_llama_cpp_s_float32_gets_the_bound_of_its_cache(alphabet, family, 
     assert record["evidence"]["reference"]["bound"]["largest_gap"] == largest_gap
 
 
+def test_a_server_that_fails_during_parity_is_not_blamed_on_the_reference(alphabet, monkeypatch):
+    async def fail(*_):
+        raise ServerError("/completion failed")
+
+    monkeypatch.setattr(ServerEngine, "greedy_ids", fail)
+    with FakeServer(**FAST | alphabet.traits) as server:
+        record, _, _ = accept(server, "parity", *alphabet.options, "--max-tokens", 4)
+    assert record["outcome"] == "failed"
+    assert "/completion failed" in record["reason"]
+
+
 def test_parity_needs_the_reference_the_precision_and_the_same_tokenizer(tiny_checkpoint):
     reference = ("--reference", tiny_checkpoint)
     with FakeServer(**FAST) as server:
         for options, words in [
             ((), "Give it as --reference"),
-            (reference, "State it with --dtype"),
-            ((*reference, "--dtype", "float32"), "another tokenizer"),
+            (reference, "State the precision with --dtype"),
+            ((*reference, "--dtype", "float32"), "different tokenizers"),
         ]:
             record, _, _ = accept(server, "parity", *options, "--max-tokens", 1)
             assert record["outcome"] == "skipped"

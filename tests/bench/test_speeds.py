@@ -56,8 +56,8 @@ def test_prompts_have_their_exact_length_and_differ_from_the_first_token(lengths
 
 
 @pytest.mark.parametrize(
-    ("wait_s", "tok_s", "held"), [(2.5, 2500, True), (100, 50, False), (0.2, 5000, False)]
+    ("wait_s", "tok_s", "buffered"), [(2.5, 2500, True), (100, 50, False), (0.2, 5000, False)]
 )
-def test_a_burst_is_told_from_a_long_prefill_and_from_a_fast_server(wait_s, tok_s, held):
+def test_a_burst_differs_from_a_long_prefill_and_from_a_fast_server(wait_s, tok_s, buffered):
     times = [wait_s + number / tok_s for number in range(128)]
-    assert Timeline(0, 0, times, 8).was_held_back is held
+    assert Timeline(0, 0, times, 8).was_buffered is buffered

@@ -5,7 +5,7 @@ import pytest
 from edge_harness import BadInput, open_engine
 from edge_harness.bench import batches
 from edge_harness.bench.cells import Cell
-from edge_harness.bench.soak import Soak, hold_load
+from edge_harness.bench.soak import Soak, run_soak
 from edge_harness.bench.speeds import Batch, Timeline
 from edge_harness.bench.sweep import CellRuns, detect_prefix_cache, run_cell
 
@@ -73,7 +73,7 @@ async def test_a_cell_that_cannot_fit_names_the_options():
 
 
 @pytest.mark.parametrize(("busy_s", "says_so"), [(0.1, False), (0.95, True)])
-def test_a_swamped_client_says_so_even_after_a_long_prefill(busy_s, says_so):
+def test_an_overloaded_client_is_reported_even_after_a_long_prefill(busy_s, says_so):
     batch = Batch([Timeline(0, 0, [9.0, 10.0], 8)], duration_s=10, client_busy_s=busy_s)
     evidence = CellRuns(Cell(8, 2, 0, 1), [batch], is_timed_by_client=True).to_json()
     assert evidence["client"]["is_bottleneck"] is says_so
@@ -98,7 +98,7 @@ async def test_a_soak_shows_a_server_that_slows_and_leaks():
 
     with FakeServer(first_token_s=0, answer=answer) as server:
         async with open_engine(url=server.url, warmup_runs=0, soak_time=0.001) as engine:
-            await hold_load(engine, soak := Soak(CellRuns(Cell(8, 5, 0, 1))))
+            await run_soak(engine, soak := Soak(CellRuns(Cell(8, 5, 0, 1))))
 
     initial, sustained = map(statistics.median, soak.samples().values())
     assert soak.to_json()["sustained_ratio"] == sustained / initial < 1

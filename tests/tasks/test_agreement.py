@@ -21,14 +21,14 @@ def test_a_shorter_output_diverges_where_it_ends():
     ("gaps", "breach"),
     [
         ([[0, 0, 0, 1], [0, 0, 0, 0]], None),
-        ([[0.1, 0.1, 0.1, 0], [0.1, 0.1, 0, 0]], "top choice"),
-        ([[0, 0, 1.5, 1.5], [0, 0, 1.5, 1.5]], "the mean gap"),
+        ([[0.1, 0.1, 0.1, 0], [0.1, 0.1, 0, 0]], "top-1 agreement"),
+        ([[0, 0, 1.5, 1.5], [0, 0, 1.5, 1.5]], "the mean logit margin"),
         ([[0, 0, 1.9, 1.9], [0, 0, 0, 0]], "worst prompt"),
-        ([[0, 0, 0, 2.5], [0, 0, 0, 0]], "largest gap"),
-        ([[0, 0, math.nan, 0], [0, 0, 0, 0]], "mean gap is inf"),
+        ([[0, 0, 0, 2.5], [0, 0, 0, 0]], "largest logit margin"),
+        ([[0, 0, math.nan, 0], [0, 0, 0, 0]], "mean logit margin is inf"),
     ],
 )
 def test_each_part_of_a_bound_can_fail(gaps, breach):
     bound = Bound(least_top_choice=0.5, mean_gap=0.5, prompt_gap=0.8, largest_gap=2)
-    breaches = Agreement.of("judge", gaps, [], bound).breaches()
+    breaches = Agreement.of("reference", gaps, [], bound).breaches()
     assert breach in breaches[0] if breach else not breaches

@@ -34,7 +34,7 @@ def test_the_ratio_does_not_depend_on_the_scale(scale):
         ([], [], None),
     ],
 )
-def test_values_that_a_ratio_cannot_judge(seen, expected, ok):
+def test_values_that_a_ratio_cannot_check(seen, expected, ok):
     assert check(seen, expected, least_db=10).ok is ok
 
 

@@ -11,7 +11,7 @@ from ...models.graphs.graph_file import GraphFile
 from ...models.graphs.options import GraphOptions
 from ...routes.resolve import ResolvedRoute
 from ...sessions.graph import GraphSession
-from ...tasks.graph.place import GraphReport, admit, examine, read_reference
+from ...tasks.graph.place import GraphReport, admit, read_reference, time_and_compare
 from ...worker.wire.tensors import Array
 from ..recording.notes import Notes
 
@@ -44,7 +44,7 @@ class GraphLoader:
         other = read_reference(Path(reference), graph) if reference else None
         report = GraphReport(graph.identity)
         if session := await admit(route, graph, report):
-            await examine(await self.sessions.enter_async_context(session), other, report)
+            await time_and_compare(await self.sessions.enter_async_context(session), other, report)
         summary = f"{graph.path.name}: {report.placement}" if report.placement else None
         self.notes(graphs=[*self.notes.evidence.get("graphs", []), report], summary=summary)
 

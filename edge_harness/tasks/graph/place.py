@@ -1,4 +1,4 @@
-"""Put a graph on a device, and find out whether it ran there, ran right, and paid for the trip."""
+"""Run a graph on a device, and check its placement, its outputs and its speed against the CPU."""
 
 import statistics
 from collections.abc import AsyncIterator, Mapping
@@ -28,7 +28,7 @@ _DEFAULT_RUNS = 10
 
 @dataclass(frozen=True)
 class Timing:
-    """Medians, but for the first two."""
+    """A graph's times. All are medians, except `session_s` and `warm_up_s`."""
 
     session_s: float
     warm_up_s: float
@@ -43,6 +43,8 @@ class Timing:
 
 @dataclass
 class GraphReport:
+    """The results for one graph. Each step of `place` fills in its own fields."""
+
     graph: GraphIdentity
     admitted: bool = False
     route: str | None = None
@@ -55,7 +57,7 @@ class GraphReport:
     versions: dict[str, str] = field(default_factory=dict)
 
     @property
-    def obstacle(self) -> str:
+    def refusal_text(self) -> str:
         return " ".join(map(str, self.refusals))
 
     def wrong_outputs(self) -> list[OutputCheck]:
@@ -66,11 +68,11 @@ class GraphReport:
 
 
 async def place(config: Config, graph: GraphFile, reference: GraphFile | None) -> GraphReport:
-    """Try each route and device in turn, keeping each refusal, until one takes the graph."""
+    """Run the graph on the first route and device that accept it, and record each refusal."""
     report = GraphReport(graph.identity)
     if session := await _first_admitted(config, graph, report):
         async with session:
-            await examine(session, reference, report, then_close=True)
+            await time_and_compare(session, reference, report, then_close=True)
     return report
 
 
@@ -78,7 +80,7 @@ async def place(config: Config, graph: GraphFile, reference: GraphFile | None) -
 async def open_graph(
     path: str | Path, inputs: Mapping[str, Array] | None = None, **settings: object
 ) -> AsyncIterator[GraphSession]:
-    """Load a graph where `edge-harness place` would. Raises Refused if no device takes it."""
+    """Load a graph where `edge-harness place` would. Raise Refused if no device accepts it."""
     config = load_config(settings)
     graph = GraphFile(Path(path), GraphOptions.of(config.settings), inputs)
     report = GraphReport(graph.identity)
@@ -89,9 +91,9 @@ async def open_graph(
 
 
 def read_reference(path: Path, graph: GraphFile) -> GraphFile:
-    """Another graph, to be run on the same inputs, in its own precision where that differs."""
+    """Read the --reference graph, and give it the graph's inputs in its own float types."""
     if path.is_file() and is_torch_file(path) != (graph.family == "pt"):
-        raise BadInput("--reference must be for the graph's own runtime: ONNX, or PyTorch.")
+        raise BadInput("--reference and the graph must both be ONNX files, or both PyTorch files.")
     try:
         model = read_torch_file(path).interface if is_torch_file(path) else read_graph(path)
         types = input_types(model) if model else {}
@@ -115,23 +117,22 @@ async def _first_admitted(
     config: Config, graph: GraphFile, report: GraphReport
 ) -> GraphSession | None:
     if not config.settings.route or config.all_routes_selected:
-        able = {
-            name: it
-            for name, it in config.routes.items()
-            if it.backend.graph_family == graph.family
-        }
-        config = replace(config, routes=able)
+        routes = config.routes.items()
+        capable = {name: spec for name, spec in routes if spec.backend.graph_family == graph.family}
+        config = replace(config, routes=capable)
     for route in candidates(config, _ACCELERATORS):
         if session := await admit(route, graph, report):
             return session
     if not config.settings.route and not config.settings.device:
-        message = "No NPU or GPU took the graph, and the CPU is used only when asked for."
-        report.refusals.append(Refusal("no_runnable_device", message, "For it, pass --device cpu."))
+        message = "No NPU or GPU accepted the graph, and the CPU is used only on request."
+        report.refusals.append(
+            Refusal("no_runnable_device", message, "Pass --device cpu to use it.")
+        )
     return None
 
 
 async def admit(route: ResolvedRoute, graph: GraphFile, report: GraphReport) -> GraphSession | None:
-    """The open session, if enough of the graph is seen on the device. A refusal is noted."""
+    """Open a session if enough of the graph runs on the device. Otherwise record the refusal."""
     try:
         session = await GraphSession.open(route, graph)
     except Refused as refused:
@@ -159,34 +160,37 @@ def _placement_refusal(route: ResolvedRoute, seen: Placement) -> Refusal | None:
         remedy = "Update the runtime, and put the vendor's tools on the PATH."
         return route.refusing("placement_unverified", f"placement was {seen}.", remedy)
     if not seen.is_at_least(least):
-        remedy = f"Change the graph where it stayed on the CPU; --min-placement is {least:g}."
+        remedy = f"Change the operators that stayed on the CPU; --min-placement is {least:g}."
         return route.refusing("provider_declined_graph", f"only {seen}.", remedy)
     return None
 
 
-async def examine(
+async def time_and_compare(
     session: GraphSession,
     reference: GraphFile | None,
     report: GraphReport,
     then_close: bool = False,
 ) -> None:
-    """Time the session, and compare its outputs. Closing it first leaves room for the CPU's."""
+    """Time the session, and compare its outputs with the CPU's or the reference's.
+
+    With `then_close`, the session is closed before the comparison, to free its memory.
+    """
     route, graph = session.route, session.graph
     timing = _time(session)
-    # The last run too: a provider can be right while it is profiled, or only the first time.
+    # Check the last run too: a provider may be correct only while profiled, or only the first time.
     outputs = [session.outputs, session.run()]
     if then_close:
         await session.close()
     cpu = route.as_reference(on_cpu=True)
     cpu = replace(cpu, settings=replace(cpu.settings, mask=(), profile_dir=None))
-    expected, cpu_s, obstacle = None, timing.device_s if route.uses_cpu_provider else None, ""
+    expected, cpu_s, why_not = None, timing.device_s if route.uses_cpu_provider else None, ""
     try:
         if not (route.uses_cpu_provider and reference):
-            # On the CPU itself, the optimised graph is held to the graph as it was written.
+            # On the CPU itself, the optimised graph is compared with the unoptimised graph.
             async with await GraphSession.open(cpu, graph, not route.uses_cpu_provider) as same:
                 expected, cpu_s = same.outputs, cpu_s or _time(same).device_s
     except (Refused, WorkerError) as error:
-        obstacle = f"the CPU cannot run it, so give --reference ({str(error).splitlines()[0]})"
+        why_not = f"the CPU cannot run the graph; give --reference ({str(error).splitlines()[0]})"
     unoptimised = route.uses_cpu_provider and session.has_optimiser
     report.compared_with = "the CPU provider" + (", unoptimised" if unoptimised else "")
     if reference:
@@ -194,7 +198,7 @@ async def examine(
             expected, report.compared_with = other.outputs, str(reference.path)
     report.timing = replace(timing, cpu_s=cpu_s)
     if expected is None:
-        report.outputs = [OutputCheck(name, None, reason=obstacle) for name in session.outputs]
+        report.outputs = [OutputCheck(name, None, reason=why_not) for name in session.outputs]
         return
     least_db = least_snr_db(route, graph.format, (reference or graph).format)
     first, last = (check_outputs(each, expected, least_db) for each in outputs)

@@ -13,7 +13,7 @@ from ...sessions.session import Observable
 from ..checks import ParityCheck, PlacementCheck
 from ..outputs import OutputCheck
 from ..task import Case, Task
-from .place import GraphReport, admit, examine, read_reference
+from .place import GraphReport, admit, read_reference, time_and_compare
 
 
 class GraphTask(Task):
@@ -46,7 +46,7 @@ class GraphParity(ParityCheck):
 
 
 class GraphCase(Case):
-    """It runs what `edge-harness place` runs, once, and the criteria read the report."""
+    """A graph on one route. It is run once, as by `edge-harness place`, for all the criteria."""
 
     _report: GraphReport | None = None
 
@@ -54,9 +54,8 @@ class GraphCase(Case):
     def _files(self) -> tuple[GraphFile, GraphFile | None]:
         settings = self.route.settings
         graph = GraphFile(Path(settings.model).expanduser(), GraphOptions.of(settings))
-        return graph, read_reference(
-            Path(settings.reference), graph
-        ) if settings.reference else None
+        reference = read_reference(Path(settings.reference), graph) if settings.reference else None
+        return graph, reference
 
     def check_settings(self) -> None:
         self.loaded_dtype = self._files[0].format
@@ -67,19 +66,17 @@ class GraphCase(Case):
 
     async def check_parity(self) -> GraphParity:
         report = await self._placed()
-        unverified = list(
-            map(str, report.unchecked_outputs() if report.admitted else report.refusals)
-        )
-        return GraphParity(report.compared_with, report.outputs, unverified)
+        reasons = report.unchecked_outputs() if report.admitted else report.refusals
+        return GraphParity(report.compared_with, report.outputs, list(map(str, reasons)))
 
     async def check_placement(self) -> PlacementCheck:
         report = await self._placed()
         if not report.placement:
-            return PlacementCheck(not_run={"the graph": report.obstacle})
+            return PlacementCheck(not_run={"the graph": report.refusal_text})
         return PlacementCheck({"the graph": report.placement}, evidence=vars(report.placement))
 
     def has_graph_for(self, family: str | None) -> bool:
-        return True  # A route that does not take the graph refuses it, with the reason.
+        return True  # A route that cannot run the graph refuses it and says why.
 
     async def graph_to_time(self) -> tuple[Path, None]:
         return self._files[0].path, None
@@ -90,7 +87,7 @@ class GraphCase(Case):
             report = GraphReport(graph.identity)
             if session := await admit(self.route, graph, report):
                 async with session:
-                    await examine(session, reference, report, then_close=True)
+                    await time_and_compare(session, reference, report, then_close=True)
             self._report, self.versions = report, report.versions
-            self._note_device([report.placement])
+            self._record_device([report.placement])
         return self._report

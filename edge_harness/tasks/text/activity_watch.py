@@ -1,4 +1,4 @@
-"""Poll a backend's gauges and counters until a request shows, leaves or stops doing work."""
+"""Poll a backend's gauges and counters to see when requests start and stop."""
 
 import asyncio
 import logging
@@ -24,15 +24,15 @@ _IDLE_TIMEOUTS = 12
 
 
 class ActivityWatch:
-    """On a backend that others can use, it raises Unverified for any load that is not ours."""
+    """A poller of one backend. It raises Unverified if it sees another client's requests."""
 
     def __init__(self, engine: TextEngine, before: Activity) -> None:
         self._engine, self.before = engine, before
         self.is_shared = not engine.observes(Observable.SLOTS)
         self.timeout_s = engine.route.settings.cancel_timeout
         self._streams: list[TokenStream] = []
-        self._most_requests = 0
-        """Ours that the gauges may show. A request that has left them never comes back."""
+        self._max_requests = 0
+        """How many of this test's requests the gauges may show. A finished one never returns."""
 
     @classmethod
     async def start(cls, engine: TextEngine) -> Self:
@@ -43,17 +43,17 @@ class ActivityWatch:
 
     async def submit(self, prompt: list[int], tokens: int) -> TokenStream:
         self._streams.append(await self._engine.submit(prompt, max_tokens=tokens, ignore_eos=True))
-        self._most_requests += 1
+        self._max_requests += 1
         return self._streams[-1]
 
     async def read(self) -> Activity:
         in_flight = sum(not stream.has_ended for stream in self._streams)
         now = await self._engine.activity()
         if self.is_shared and now.fell_since(self.before):
-            raise Unverified("The server's counters fell, as they do when it restarts.")
-        if self.is_shared and now.requests > self._most_requests:
+            raise Unverified("The server's counters fell, so it probably restarted. Try again.")
+        if self.is_shared and now.requests > self._max_requests:
             raise Unverified(OTHER_CLIENT)
-        self._most_requests = max(now.requests, in_flight)
+        self._max_requests = max(now.requests, in_flight)
         return now
 
     async def until_shown(self) -> Activity:
@@ -70,6 +70,15 @@ class ActivityWatch:
             await asyncio.sleep(POLL_S)
         return now
 
+    async def until_started(self, stream: TokenStream) -> None:
+        """Wait for the stream's first token, but only briefly while a server has it queued."""
+        started = time.monotonic()
+        while not (stream.token_times or stream.has_ended):
+            is_queued = (await self.read()).waiting and self.is_shared
+            if time.monotonic() - started > (QUIET_S if is_queued else self.timeout_s):
+                return
+            await asyncio.sleep(POLL_S)
+
     async def until_alone(self, beside: TokenStream, deadline: float) -> Activity | None:
         """Return the first reading that shows no request but `beside`, or None at the deadline."""
         while True:
@@ -81,7 +90,10 @@ class ActivityWatch:
             await asyncio.sleep(POLL_S / 2)
 
     async def until_still(self, quiet_s: float, deadline: float) -> tuple[Activity, int, float]:
-        """Return the last reading, the work just before it, and when work was last seen (or 0)."""
+        """Wait until the backend does no work for `quiet_s`, or until the deadline.
+
+        Return the last reading, the work in the last interval, and when work was last seen (or 0).
+        """
         now, moved_at = await self.read(), 0.0
         while True:
             await asyncio.sleep(quiet_s)
@@ -92,7 +104,7 @@ class ActivityWatch:
                 return now, moved, moved_at
 
     async def idle_cores(self) -> float | None:
-        """Return the CPU use once it settles. Unlike the counters, this comes from the OS."""
+        """Return the backend's CPU use once it settles, as measured by the OS."""
         deadline = time.monotonic() + self.timeout_s
         while (used_s := (await self.read()).cpu_s) is not None:
             started = time.monotonic()
@@ -103,8 +115,8 @@ class ActivityWatch:
         return None
 
     async def _until_idle(self) -> None:
-        patience_s = _IDLE_TIMEOUTS * self.timeout_s
-        deadline = time.monotonic() + patience_s
+        timeout_s = _IDLE_TIMEOUTS * self.timeout_s
+        deadline = time.monotonic() + timeout_s
         if self.before.requests:
             log.info("Waiting for the server to finish its %d requests", self.before.requests)
         while True:
@@ -114,6 +126,6 @@ class ActivityWatch:
                 return
             if time.monotonic() > deadline:
                 raise Unverified(
-                    f"The server was busy for {patience_s:g} s ({self.before.running} running, "
+                    f"The server was busy for {timeout_s:g} s ({self.before.running} running, "
                     f"{self.before.waiting} waiting). Run this again when it is idle."
                 )

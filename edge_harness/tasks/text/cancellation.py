@@ -1,19 +1,18 @@
 """Cancel a long request midway, and watch what the backend really does."""
 
 import asyncio
-import contextlib
 import time
 from dataclasses import dataclass
 
 from ...errors import Unverified, WorkerError
-from ...sessions.activity import ActivityUnreadable
+from ...sessions.activity import Activity, ActivityUnreadable
 from ...sessions.session import Observable
 from ...sessions.stream import TokenStream
 from ...sessions.text import TextEngine
 from .activity_watch import OTHER_CLIENT, POLL_S, QUIET_CORES, QUIET_S, ActivityWatch
 
 _SMALL_REQUEST_TOKENS = 16
-_MOST_TOKENS, _FEWEST_TOKENS = 4096, 64
+_MAX_TOKENS, _MIN_TOKENS = 4096, 64
 _NEIGHBOUR_S = 1.0
 _PACING_S = 0.05
 _QUIET_TOKENS = 4
@@ -29,28 +28,30 @@ class Companion:
     finish_reason: str
 
     @property
-    def is_whole(self) -> bool:
+    def is_complete(self) -> bool:
         return self.tokens == self.asked_tokens and self.finish_reason == "length"
 
 
 @dataclass(frozen=True)
 class Cancellation:
+    """The evidence of the cancellation criterion."""
+
     asked_tokens: int
     delivered_tokens: int
     dropped_tokens: int
     late_tokens: int
     """Tokens that reached the consumer after the cancel, or left the backend after its stop."""
     stop_s: float | None
-    """From the cancel until the request was seen out of the scheduler, with its slot free."""
+    """The time from the cancel until the request had left the scheduler and freed its slot."""
     generated_tokens: int
-    """All that the backend generated for the request, by its own running total."""
+    """All tokens generated for the request, according to the backend's own counters."""
     generated_after_stop: int
     idle_cores: float | None
-    """The worker's CPU use once it had no request left. None if the backend does not report it."""
+    """The worker's CPU use with no request left. None if the backend does not report CPU use."""
     neighbour: Companion
     next_request: Companion
     kv_left_in_use: float | None = None
-    """The share of a pooled KV cache that did not come back."""
+    """The share of a pooled KV cache that was not freed."""
 
     @property
     def stopped_short(self) -> bool:
@@ -65,7 +66,32 @@ class Cancellation:
         return f"{stop}, at token {self.generated_tokens} of {self.asked_tokens}"
 
 
+@dataclass(frozen=True)
+class _Requests:
+    """The request to cancel and its neighbour, which have the same prompt."""
+
+    victim: TokenStream
+    neighbour: TokenStream
+    tok_s: float
+    """The victim's speed before the neighbour started."""
+    counters_are_live: bool
+    """Whether the backend's counters rise while a request runs, and not only when it ends."""
+
+
+@dataclass(frozen=True)
+class _Stop:
+    """What the backend did after the cancel."""
+
+    seconds: float | None
+    """The time that the request took to stop. None if no stop was seen."""
+    tokens_after: int
+    neighbour: Companion
+    last: Activity
+    """The last reading, taken after the neighbour finished."""
+
+
 async def cancel_midway(engine: TextEngine, after_events: int) -> Cancellation:
+    """Cancel a long request after `after_events` events, and report what the backend did."""
     try:
         return await _cancel(engine, await ActivityWatch.start(engine), after_events)
     except ActivityUnreadable as error:
@@ -75,96 +101,123 @@ async def cancel_midway(engine: TextEngine, after_events: int) -> Cancellation:
 async def _cancel(engine: TextEngine, watch: ActivityWatch, after_events: int) -> Cancellation:
     prompt, asked = _long_request(engine)
     victim = await watch.submit(prompt, asked)
-    await _read_events(victim, after_events)
-    await watch.until_shown()
-    pace = await _pace_of(victim, engine.observes(Observable.TOKEN_TIMES))
-    # The neighbour must outlast the cancel. A shared counter may add its steps to the victim's.
-    most = asked // 4 if watch.is_shared else asked
-    beside = await watch.submit(
-        prompt, min(most, max(_SMALL_REQUEST_TOKENS, int(_NEIGHBOUR_S * pace)))
+    async for event in victim:
+        if event.index + 1 == after_events:
+            break
+    requests = await _add_neighbour(engine, watch, victim, prompt)
+    stop = await _cancel_and_watch(watch, requests)
+    generated = _count_generated(watch, requests, stop)
+    next_tokens = _SMALL_REQUEST_TOKENS
+    if watch.is_shared:
+        _rule_out_other_clients(watch, requests, stop, after_events)
+        if stop.seconds is not None and generated < asked:
+            # A server may cap every answer, which looks like a stop. A longer request finds a cap.
+            next_tokens = max(next_tokens, generated + 1)
+    idle_cores = await watch.idle_cores()
+    following = await _complete(await watch.submit(prompt, next_tokens))
+    is_capped = following.finish_reason == "length" and not following.is_complete
+    kv_usage = stop.last.kv_usage
+    return Cancellation(
+        asked_tokens=following.tokens if watch.is_shared and is_capped else asked,
+        delivered_tokens=len(victim.events),
+        dropped_tokens=victim.dropped_tokens,
+        late_tokens=victim.late_tokens + len([event async for event in victim]),
+        stop_s=stop.seconds,
+        generated_tokens=generated,
+        generated_after_stop=stop.tokens_after,
+        idle_cores=idle_cores,
+        neighbour=stop.neighbour,
+        next_request=following,
+        kv_left_in_use=kv_usage and max(0, kv_usage - (watch.before.kv_usage or 0)),
     )
-    is_queued = (await watch.until_shown()).waiting and watch.is_shared
+
+
+async def _add_neighbour(
+    engine: TextEngine, watch: ActivityWatch, victim: TokenStream, prompt: list[int]
+) -> _Requests:
+    """Start a second request that outlasts the cancel. Raise Unverified if either ends early."""
+    await watch.until_shown()
+    tok_s = await _measure_tok_s(victim, engine.observes(Observable.TOKEN_TIMES))
+    # A server's step counter also counts the neighbour's steps, so that neighbour must be short.
+    limit = victim.max_tokens // 4 if watch.is_shared else victim.max_tokens
+    tokens = min(limit, max(_SMALL_REQUEST_TOKENS, int(_NEIGHBOUR_S * tok_s)))
+    neighbour = await watch.submit(prompt, tokens)
+    await watch.until_shown()
     if engine.max_num_seqs != 1:  # With one slot, the neighbour waits in the queue instead.
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(
-                _read_events(beside, 1), QUIET_S if is_queued else watch.timeout_s
-            )
+        await watch.until_started(neighbour)
     counters_are_live = (await watch.read()).work_since(watch.before) > 0
-    for stream in (victim, beside):
+    for stream in (victim, neighbour):
         if stream.has_ended:
             await stream.finish()  # Raises if the request failed.
             raise Unverified(
                 "A request ended before the cancel, so there was nothing to observe. "
                 "If the model is very fast, raise --max-model-len."
             )
+    return _Requests(victim, neighbour, tok_s, counters_are_live)
 
+
+async def _cancel_and_watch(watch: ActivityWatch, requests: _Requests) -> _Stop:
+    """Cancel the victim, let the neighbour finish, and wait for the backend to stop working."""
     deadline = (cancelled_at := time.monotonic()) + watch.timeout_s
-    await victim.cancel()
-    at_stop, gone_at = await watch.until_alone(beside, deadline), time.monotonic()
-    neighbour = await _complete(beside)
-    pace = victim.usage.decode_tok_s or pace
-    quiet_s = min(max(QUIET_S, _QUIET_TOKENS / pace if pace else 0), watch.timeout_s)
-    last, after_stop, moved_at = await watch.until_still(quiet_s, deadline)
-    stop_s = max(gone_at, moved_at) - cancelled_at if at_stop and not last.requests else None
+    await requests.victim.cancel()
+    at_stop, gone_at = await watch.until_alone(requests.neighbour, deadline), time.monotonic()
+    neighbour = await _complete(requests.neighbour)
+    tok_s = requests.victim.usage.decode_tok_s or requests.tok_s
+    quiet_s = min(max(QUIET_S, _QUIET_TOKENS / tok_s if tok_s else 0), watch.timeout_s)
+    last, after_stop, worked_at = await watch.until_still(quiet_s, deadline)
+    stop_s = max(gone_at, worked_at) - cancelled_at if at_stop and not last.requests else None
     if stop_s is None and last.is_lazy and not after_stop:
         raise Unverified("This server's gauges can stay stale for 30 s. Raise --cancel-timeout.")
-
-    counted = (last.gain_since(watch.before, "generated") or 0) - neighbour.tokens
-    generated = max(counted, last.gain_since(watch.before, "steps") or 0)
-    if not counters_are_live:  # Then only the clock can tell.
-        generated = max(generated, victim.usage.completion_tokens + int(pace * (stop_s or 0)))
     if at_stop and at_stop.running_tokens is not None:
         by_neighbour = neighbour.tokens - at_stop.running_tokens if at_stop.requests else 0
         after_stop = max(after_stop, last.work_since(at_stop) - by_neighbour)
-    next_tokens = _SMALL_REQUEST_TOKENS
-    if watch.is_shared:
-        # A request that came and went between two readings shows only in the counters.
-        prompts = _prefilled(victim, beside) + _prefilled(beside, victim)
-        if (last.gain_since(watch.before, "prompt_tokens") or 0) > prompts:
-            raise Unverified(OTHER_CLIENT)
-        if stop_s is not None and generated < asked:
-            ours = victim.usage.completion_tokens + after_events + 2 * pace * stop_s
-            if last.prompt_tokens is None and not after_stop and counted > ours:
-                raise Unverified(OTHER_CLIENT)
-            # A server may cap every answer, which looks like a stop. A longer request shows it.
-            next_tokens = max(next_tokens, generated + 1)
-    idle_cores = await watch.idle_cores()
-    following = await _complete(await watch.submit(prompt, next_tokens))
-    is_capped = watch.is_shared and following.finish_reason == "length" and not following.is_whole
-    return Cancellation(
-        asked_tokens=following.tokens if is_capped else asked,
-        delivered_tokens=len(victim.events),
-        dropped_tokens=victim.dropped_tokens,
-        late_tokens=victim.late_tokens + len([event async for event in victim]),
-        stop_s=stop_s,
-        generated_tokens=generated,
-        generated_after_stop=after_stop,
-        idle_cores=idle_cores,
-        neighbour=neighbour,
-        next_request=following,
-        kv_left_in_use=last.kv_usage and max(0, last.kv_usage - (watch.before.kv_usage or 0)),
+    return _Stop(stop_s, after_stop, neighbour, last)
+
+
+def _count_generated(watch: ActivityWatch, requests: _Requests, stop: _Stop) -> int:
+    """Return the number of tokens that the backend generated for the victim."""
+    counted = (stop.last.gain_since(watch.before, "generated") or 0) - stop.neighbour.tokens
+    generated = max(counted, stop.last.gain_since(watch.before, "steps") or 0)
+    if requests.counters_are_live:
+        return generated
+    usage = requests.victim.usage  # Without live counters, estimate from the time to stop.
+    tok_s = usage.decode_tok_s or requests.tok_s
+    return max(generated, usage.completion_tokens + int(tok_s * (stop.seconds or 0)))
+
+
+def _rule_out_other_clients(
+    watch: ActivityWatch, requests: _Requests, stop: _Stop, after_events: int
+) -> None:
+    """Raise Unverified if the counters show a request that ran between two gauge readings."""
+    victim, neighbour, last = requests.victim, requests.neighbour, stop.last
+    # A cancelled request has no prompt count, but the neighbour had the same prompt.
+    own_prompt_tokens = sum(
+        stream.prefilled_tokens or other.usage.prompt_tokens or _ROOM_FOR_A_TEMPLATE
+        for stream, other in ((victim, neighbour), (neighbour, victim))
     )
+    if (last.gain_since(watch.before, "prompt_tokens") or 0) > own_prompt_tokens:
+        raise Unverified(OTHER_CLIENT)
+    if last.prompt_tokens is None and stop.seconds is not None and not stop.tokens_after:
+        tok_s = victim.usage.decode_tok_s or requests.tok_s
+        plausible = victim.usage.completion_tokens + after_events + 2 * tok_s * stop.seconds
+        counted = (last.gain_since(watch.before, "generated") or 0) - stop.neighbour.tokens
+        if plausible < counted < victim.max_tokens:
+            raise Unverified(OTHER_CLIENT)
 
 
 def _long_request(engine: TextEngine) -> tuple[list[int], int]:
     """Return a short prompt, and the number of tokens that fill the rest of the context."""
     prompt = engine.tokenizer.encode("Counting: 1, 2, 3,")
-    asked = min(_MOST_TOKENS, engine.max_model_len - len(prompt))
-    if asked < _FEWEST_TOKENS:
-        raise Unverified("The context is too short to cancel in. Raise --max-model-len.")
+    asked = min(_MAX_TOKENS, engine.max_model_len - len(prompt))
+    if asked < _MIN_TOKENS:
+        raise Unverified("The context is too short for this test. Raise --max-model-len.")
     if not engine.tokenizer.is_exact:
         asked = max(asked - _ROOM_FOR_A_TEMPLATE, asked // 2)
     return prompt, asked
 
 
-async def _read_events(stream: TokenStream, events: int) -> None:
-    async for event in stream:
-        if event.index + 1 == events:
-            return
-
-
-async def _pace_of(stream: TokenStream, has_exact_times: bool) -> float:
-    """Return its tokens a second so far. A server's first tokens can arrive all at once."""
+async def _measure_tok_s(stream: TokenStream, has_exact_times: bool) -> float:
+    """Return the stream's speed so far. A server's first tokens can arrive all at once."""
     while True:
         times = stream.token_times or [0.0]
         span_s = times[-1] - times[0]
@@ -181,8 +234,3 @@ async def _complete(stream: TokenStream) -> Companion:
             raise
         reason = f"error: {error}"
     return Companion(stream.max_tokens, stream.usage.completion_tokens, reason)
-
-
-def _prefilled(stream: TokenStream, twin: TokenStream) -> int:
-    """Return its prompt tokens. A cancelled request has no count, but its twin had that prompt."""
-    return stream.prefilled_tokens or twin.usage.prompt_tokens or _ROOM_FOR_A_TEMPLATE

@@ -1,4 +1,4 @@
-"""Take an engine to its worst case, read its peak, and see its memory come back."""
+"""Fill an engine's context, read its peak memory, and check that the memory is released."""
 
 import asyncio
 from dataclasses import dataclass
@@ -14,13 +14,15 @@ _DECODED_TOKENS = 8
 
 @dataclass(frozen=True)
 class MemoryCheck:
+    """The evidence of the memory criterion."""
+
     peak_bytes: int | None
-    """In the pool of the route's device. None unless all of it was measured."""
+    """The peak in the pool of the route's device. None if any part was not measured."""
     budget_bytes: int
     overruns: list[str]
     """Each pool whose peak is known to be over its part of the budget."""
     context_tokens: int
-    """How far the context was really filled."""
+    """The number of tokens that the context really reached."""
     max_model_len: int
     worker_gone: bool
     reservation_returned: bool
@@ -33,6 +35,7 @@ class MemoryCheck:
 
 
 async def fill_and_close(engine: TextEngine) -> MemoryCheck:
+    """Run requests that fill the context, measure the peak memory, and close the engine."""
     _, _, workload, budget = engine.plan.admission()
     context, target = workload.max_model_len, target_of(engine.route)
     decoded = min(_DECODED_TOKENS, context - 1)
@@ -46,9 +49,9 @@ async def fill_and_close(engine: TextEngine) -> MemoryCheck:
     await engine.close()
     peaks, allowed = measured.by_pool(target), target.needs(budget.peak_bytes, budget.host_bytes)
     on_gpu = engine.route.device.kind.startswith("gpu")
-    is_whole = measured.peak_bytes and (measured.device_peak_bytes or not on_gpu)
+    is_measured = measured.peak_bytes and (measured.device_peak_bytes or not on_gpu)
     return MemoryCheck(
-        peak_bytes=peaks[next(iter(allowed))] if is_whole else None,
+        peak_bytes=peaks[next(iter(allowed))] if is_measured else None,
         budget_bytes=budget.peak_bytes,
         overruns=[
             f"{format_size(peaks[pool])} of {pool}, against {format_size(size)}"

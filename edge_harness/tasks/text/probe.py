@@ -1,4 +1,4 @@
-"""The probe: two graphs cut from the real model, so that an accelerator can be judged at once."""
+"""The probe: two graphs cut from the real model, which test an accelerator quickly."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -18,7 +18,7 @@ from ...models.tokenizer import Tokenizer
 from ...planning.budget import reference_bytes
 from ...routes.resolve import ResolvedRoute, masked
 from ...worker.wire.calls import CutProbe
-from ..graph.place import GraphReport, admit, examine
+from ..graph.place import GraphReport, admit, time_and_compare
 from ..outputs import OutputCheck, check_outputs, least_snr_db
 from .prompt_set import twelve_prompts
 
@@ -30,13 +30,16 @@ _CALIBRATION_TOKENS = 513
 class ProbePart:
     name: str
     report: GraphReport
-    """Its placement, and its outputs against its own file's on the CPU."""
+    """The part's placement, and its outputs compared with those of the same file on the CPU."""
     against_source: list[OutputCheck]
-    """Its outputs against the float32 source model's."""
+    """The part's outputs compared with those of the float32 source model."""
 
 
 async def run_probe(route: ResolvedRoute, runs_text: bool) -> list[ProbePart]:
-    """Empty where the route needs no probe. Unverified where it cannot be cut."""
+    """Cut and run the probe. Return no parts if the route needs no probe.
+
+    Raise Unverified if no probe can be cut from the model.
+    """
     precision, settings = route.spec.devices[route.device.kind], route.settings
     if precision is None:
         return []
@@ -44,22 +47,22 @@ async def run_probe(route: ResolvedRoute, runs_text: bool) -> list[ProbePart]:
         raise Refused(refusal)
     model = read_model(settings.model)
     source = read_model(settings.reference) if settings.reference else model
-    if runs_text and not model.is_source:  # Its decoder is judged, so its source can stand in.
+    if runs_text and not model.is_source:  # The decoder is checked too, so the source will do.
         model = source
     folder = await _cut(model, precision, settings, "--reference" if runs_text else "--model")
     source_folder = await _cut(source, precision, settings, "--reference")
 
     parts = []
     for part in _PARTS:
-        described = GraphOptions(
+        options = GraphOptions(
             inputs=folder / f"{part}-inputs.npz", component=part, source_model=model.files.name
         )
-        graph = GraphFile(folder / f"{part}.onnx", described)
+        graph = GraphFile(folder / f"{part}.onnx", options)
         report, against_source = GraphReport(graph.identity), []
-        briefly = replace(route, settings=replace(settings, runs=settings.runs or 3))
-        if session := await admit(briefly, graph, report):
+        few_runs = replace(route, settings=replace(settings, runs=settings.runs or 3))
+        if session := await admit(few_runs, graph, report):
             async with session:
-                await examine(session, None, report, then_close=True)
+                await time_and_compare(session, None, report, then_close=True)
             with np.load(source_folder / f"{part}-source.npz") as expected:
                 least_db = least_snr_db(route, graph.format)
                 against_source = check_outputs(session.outputs, dict(expected), least_db)

@@ -1,4 +1,4 @@
-"""The twelve prompts. Changing one changes what every recorded run of `prompts` meant."""
+"""The twelve prompts. After a change to any of them, new runs cannot be compared with old runs."""
 
 import itertools
 

@@ -17,7 +17,7 @@ class Generation:
     name: str
     prompt_ids: list[int]
     token_ids: list[int] | None
-    """None if a server did not give them all."""
+    """None if a server did not return every token id."""
     text: str
     usage: Usage
 
@@ -30,6 +30,7 @@ class Generations:
     """The prompts that were left out, with the context that each would need."""
 
     def cut_short(self) -> dict[str, int]:
+        """Return the token count of each prompt that got fewer tokens than requested."""
         counts = {
             each.name: each.usage.completion_tokens
             for each in self.done
@@ -37,18 +38,16 @@ class Generations:
         }
         return {name: count for name, count in counts.items() if count < self.asked_tokens}
 
-    def doubts(self) -> list[str]:
-        """What a server's answers left unproven."""
+    def unverified_reasons(self) -> list[str]:
+        """Return the reasons why a server's answers do not prove the criterion."""
         found = []
-        if uncounted := [each.name for each in self.done if not each.usage.count_is_exact]:
-            found.append(
-                f"The server gave no count, or two that differ, for {', '.join(uncounted)}."
-            )
+        if names := ", ".join(each.name for each in self.done if not each.usage.count_is_exact):
+            found.append(f"The server's token count is missing or inconsistent for {names}.")
         longest = max((each.usage.prompt_tokens or 0 for each in self.done), default=0)
         if longest <= LONG_PROMPT_TOKENS:
             found.append(
                 f"No prompt was seen to have over {LONG_PROMPT_TOKENS} tokens. "
-                "Check the server's context length, and name the model's --tokenizer."
+                "Check the server's context length, and give the model's --tokenizer."
             )
         return found
 
@@ -72,6 +71,7 @@ class Generations:
 
 
 async def generate_all(engine: TextEngine, max_tokens: int) -> Generations:
+    """Generate `max_tokens` greedy tokens for each prompt that fits in the context."""
     done, too_long = [], {}
     # Asking for ids can slow a server down, and only a reference needs them.
     submit = partial(engine.submit, with_ids=bool(engine.route.settings.reference))

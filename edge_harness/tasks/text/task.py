@@ -41,7 +41,7 @@ class TextGeneration(Task):
     priority = 1000
 
     def recognises(self, route: ResolvedRoute) -> bool:
-        """Take whatever no other task did. Planning then explains a model that it cannot read."""
+        """Accept any model that no other task accepts. The planner reports unreadable models."""
         return True
 
     def case(self, route: ResolvedRoute) -> Case:
@@ -49,7 +49,7 @@ class TextGeneration(Task):
 
 
 class TextCase(Case):
-    """Its tests share one plan, one loaded model and one generation of the twelve prompts."""
+    """A text model on one route. The tests share its plan, engine and generated tokens."""
 
     _engine: TextEngine | None = None
     _generations: Generations | None = None
@@ -71,13 +71,13 @@ class TextCase(Case):
 
     @property
     def runs_text(self) -> bool:
-        """False on a route that can run only the probe."""
+        """Whether the route can generate text. If not, it runs only the probe."""
         return text_refusal(self.route) is None
 
     def check_settings(self) -> None:
         self.plan  # noqa: B018 - planning checks the model's options
         reference = self.route.settings.reference
-        try:  # A hub model that is out of reach makes parity unverified instead.
+        try:  # A hub model that cannot be downloaded makes parity unverified instead.
             if reference and (os.path.lexists(reference) or not _HUB_ID.fullmatch(reference)):
                 read_model(reference)
         except Refused as refused:
@@ -106,7 +106,7 @@ class TextCase(Case):
             raise
         self.loaded_dtype, self.versions = self.plan.dtype, engine.versions
         if engine.placement:
-            self._note_device([engine.placement])
+            self._record_device([engine.placement])
         else:
             self.observed_device = self.route.device.name
         return engine
@@ -125,7 +125,7 @@ class TextCase(Case):
         return self._generations
 
     async def probe(self) -> list[ProbePart]:
-        """Run the probe once. A route that runs the decoder itself can do without it."""
+        """Run the probe once. The probe is optional on a route that runs the decoder."""
         if self._probe is None:
             try:
                 self._probe = await run_probe(self.route, self.runs_text)
@@ -134,7 +134,7 @@ class TextCase(Case):
                     raise
                 self._probe, self._why_no_probe = [], str(error)
             if not self.runs_text:
-                self._note_device([part.report.placement for part in self._probe])
+                self._record_device([part.report.placement for part in self._probe])
                 self.versions = self._probe[0].report.versions
         return self._probe
 
@@ -145,7 +145,7 @@ class TextCase(Case):
                 "and the precision that it is served in as --dtype."
             )
         generations = await self.generations() if self.runs_text else None
-        await self.unload()  # The references load one after another, in the memory that is freed.
+        await self.unload()  # Free the memory for the references, which load one at a time.
         parity = TextParity.of_probe(await self.probe())
         if generations and self._engine:
             await compare_tokens(parity, self._engine, generations)
@@ -158,7 +158,7 @@ class TextCase(Case):
             if report.placement:
                 seen.parts[f"the probe's {name}"] = report.placement
             else:
-                seen.not_run[f"the probe's {name}"] = report.obstacle
+                seen.not_run[f"the probe's {name}"] = report.refusal_text
         if self.runs_text and (decoder := (await self.engine()).placement):
             seen.parts["the decoder"] = decoder
             seen.evidence |= vars(decoder)

@@ -1,4 +1,4 @@
-"""How closely one side's tokens follow another's, and how close is close enough."""
+"""Measure how well generated tokens agree with a reference, and define the bounds."""
 
 import math
 import statistics
@@ -9,16 +9,19 @@ _IDS_SHOWN = 8
 
 @dataclass(frozen=True)
 class Bound:
-    """Gaps are in logits: the judge's best, less that of the token that was chosen."""
+    """The limits on top-1 agreement and on logit margins (`gap` in the field names).
+
+    A logit margin is the reference's highest logit minus its logit for the generated token.
+    """
 
     least_top_choice: float
     mean_gap: float
     prompt_gap: float
-    """The mean gap of the worst prompt, so that eleven good ones cannot hide a bad one."""
+    """The worst prompt's mean margin, so that good prompts cannot hide a bad prompt."""
     largest_gap: float | None
 
 
-# How these were set is in docs/criteria.md.
+# docs/criteria.md explains how the bounds were chosen.
 SOURCE_BOUNDS = {
     "float32": Bound(least_top_choice=0.99, mean_gap=0.0001, prompt_gap=0.001, largest_gap=0.01),
     "float16": Bound(least_top_choice=0.97, mean_gap=0.002, prompt_gap=0.01, largest_gap=0.5),
@@ -30,7 +33,7 @@ OWN_FILE_BOUND = Bound(least_top_choice=0.93, mean_gap=0.02, prompt_gap=0.05, la
 
 @dataclass(frozen=True)
 class TokenComparison:
-    """One prompt's tokens, beside those of another side."""
+    """One prompt's generated tokens (`ours`), compared with the expected tokens (`theirs`)."""
 
     prompt: str
     tokens: int
@@ -54,9 +57,10 @@ def compare(prompt: str, ours: list[int], theirs: list[int]) -> TokenComparison:
 
 @dataclass(frozen=True)
 class Agreement:
-    """Every token, scored by a judge that was given the tokens before it."""
+    """A reference model's scores for all generated tokens, each given the tokens before it."""
 
     judge: str
+    """The name of the reference."""
     tokens: int
     top_choice: float
     mean_gap: float
@@ -67,14 +71,14 @@ class Agreement:
 
     @classmethod
     def of(
-        cls, judge: str, gaps: list[list[float]], prompts: list[TokenComparison], bound: Bound
+        cls, reference: str, gaps: list[list[float]], prompts: list[TokenComparison], bound: Bound
     ) -> "Agreement":
-        """`gaps` holds a list for each prompt."""
-        # max() can pass over a NaN, but not an infinity.
+        """Summarise `gaps`, which has one list of logit margins per prompt."""
+        # max() can miss a NaN, so treat NaN as infinity.
         gaps = [[math.inf if math.isnan(gap) else gap for gap in each] for each in gaps]
         pooled = [gap for each in gaps for gap in each]
         return cls(
-            judge=judge,
+            judge=reference,
             tokens=len(pooled),
             top_choice=pooled.count(0) / len(pooled),
             mean_gap=statistics.fmean(pooled),
@@ -85,15 +89,15 @@ class Agreement:
         )
 
     def breaches(self) -> list[str]:
-        """Each part of the bound that does not hold, in words."""
+        """Describe each limit that is exceeded."""
         least = self.bound.least_top_choice
         found = []
         if self.top_choice < least:
-            found.append(f"{self.top_choice:.1%} are its top choice, under {least:.0%}")
+            found.append(f"top-1 agreement is {self.top_choice:.1%}, under {least:.0%}")
         for name, seen, most in (
-            ("the mean gap", self.mean_gap, self.bound.mean_gap),
-            ("the worst prompt's mean gap", self.prompt_gap, self.bound.prompt_gap),
-            ("the largest gap", self.largest_gap, self.bound.largest_gap),
+            ("the mean logit margin", self.mean_gap, self.bound.mean_gap),
+            ("the worst prompt's mean logit margin", self.prompt_gap, self.bound.prompt_gap),
+            ("the largest logit margin", self.largest_gap, self.bound.largest_gap),
         ):
             if most is not None and seen > most:
                 found.append(f"{name} is {seen:.3g}, over {most:g}")

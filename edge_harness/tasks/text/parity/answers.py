@@ -1,4 +1,4 @@
-"""The generated tokens that a reference can score: by their ids, or else by their text."""
+"""Find the generated tokens that a reference can score, from their ids or else their text."""
 
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -9,7 +9,7 @@ from ....worker.wire.calls import Scores
 from ..prompts import Generation
 
 _ANCHORS = ("\n", "0", ".", "a")
-_LEAST_SHARE = 0.25
+_MIN_SCORED_SHARE = 0.25
 
 
 class Basis(StrEnum):
@@ -26,10 +26,10 @@ class Coverage:
     generated_tokens: int = 0
     judged_tokens: int = 0
 
-    def doubts(self) -> list[str]:
+    def unverified_reasons(self) -> list[str]:
         left_out = {name: why for name, why in self.compared.items() if not isinstance(why, Basis)}
         found = [f"{name} was left out: {why}." for name, why in left_out.items()]
-        if self.judged_tokens < max(1, _LEAST_SHARE * self.generated_tokens):
+        if self.judged_tokens < max(1, _MIN_SCORED_SHARE * self.generated_tokens):
             found.append(
                 f"Only {self.judged_tokens} of {self.generated_tokens} tokens were scored."
             )
@@ -52,7 +52,7 @@ class Answer:
 async def recover_answers(
     engine: TextEngine, tokenizer: TextCodec, done: list[Generation]
 ) -> tuple[list[Answer], Coverage]:
-    """Return each generation as token ids. Text that came without ids is tokenized again."""
+    """Return each generation as token ids. Text that arrived without ids is tokenized again."""
     answers = []
     coverage = Coverage(generated_tokens=sum(each.usage.completion_tokens for each in done))
     for each in done:
@@ -70,34 +70,35 @@ async def recover_answers(
 
 
 def comparable_positions(
-    answer: Answer, scores: Scores, tokenizer: TextCodec, bars_end_of_text: bool
+    answer: Answer, scores: Scores, tokenizer: TextCodec, bans_end_of_text: bool
 ) -> list[int]:
     """Return the positions at which a difference from the reference would be a real fault."""
     if answer.basis is Basis.TEXT:
-        return list(range(_unambiguous(tokenizer, answer.tokens, scores)))
-    # A backend that bars end-of-text has to differ where the reference chooses that token.
+        return list(range(_count_unambiguous(tokenizer, answer.tokens, scores)))
+    # A backend that bans the end-of-text token must differ where the reference chooses that token.
     return [
         at
         for at, (token, choice) in enumerate(zip(answer.tokens, scores.choices, strict=True))
         if token == choice
-        or not bars_end_of_text
+        or not bans_end_of_text
         or tokenizer.decode([token, choice]) != tokenizer.decode([token])
     ]
 
 
 def _continuation(tokenizer: TextCodec, text: str) -> list[int]:
-    """Its ids in the middle of a text, without what a tokenizer adds at the start of one."""
+    """Tokenize `text` as a continuation, without the tokens that are added at a text's start."""
     for anchor in _ANCHORS:
-        start, whole = tokenizer.encode(anchor), tokenizer.encode(anchor + text)
-        if whole[: len(start)] == start:
-            return whole[len(start) :]
+        start, joined = tokenizer.encode(anchor), tokenizer.encode(anchor + text)
+        if joined[: len(start)] == start:
+            return joined[len(start) :]
     return []
 
 
-def _unambiguous(tokenizer: TextCodec, tokens: list[int], scores: Scores) -> int:
-    """How far the text tells the tokens: until the reference's choice would also spell it.
+def _count_unambiguous(tokenizer: TextCodec, tokens: list[int], scores: Scores) -> int:
+    """Count the tokens up to the first position where the text fits two tokenizations.
 
-    An end-of-text token spells nothing, so it always would.
+    There the reference's choice could give the same text, so a difference proves nothing.
+    An end-of-text token has no text, so it always fits.
     """
     for at, (token, choice) in enumerate(zip(tokens, scores.choices, strict=True)):
         if token != choice:

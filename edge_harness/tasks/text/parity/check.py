@@ -18,16 +18,20 @@ from .answers import Answer, Coverage, comparable_positions, recover_answers
 from .references import read_source, source_model
 
 _SAMPLE = "The quay's 1,250 lamps 🌊 变红"
+_NO_REFERENCE = "No reference: {} Give the model's source checkpoint as --reference."
 
 
 @dataclass
 class TextParity(ParityCheck):
+    """The evidence of the parity criterion for a text model."""
+
     probe: dict[str, list[OutputCheck]] = field(default_factory=dict)
     """The probe's outputs, by what they were compared with."""
     path: list[TokenComparison] = field(default_factory=list)
+    """Each prompt's tokens, compared with the plain runtime's."""
     reference: Agreement | None = None
     own_file_on_cpu: Agreement | None = None
-    """For a quantised model on another device. On the CPU, `path` is this check."""
+    """A quantised model on an accelerator, compared with the same file on the CPU."""
     server: Coverage | None = None
     """What was compared, for a backend that may not give token ids."""
     left_out: list[str] = field(default_factory=list)
@@ -67,7 +71,7 @@ class TextParity(ParityCheck):
             if checks
         ]
         equal = len(self.path) - len(self.divergences())
-        tokens = [f"{equal} of {len(self.path)} equal the plain runtime's"] if self.path else []
+        tokens = [f"{equal} of {len(self.path)} match the plain runtime"] if self.path else []
         if self.reference:
             tokens.append(f"{self.reference.top_choice:.1%} top-1 agreement with the source model")
         lines += ["; ".join(tokens), str((self.reference and self.server) or "")]
@@ -77,10 +81,10 @@ class TextParity(ParityCheck):
 
 
 async def compare_tokens(parity: TextParity, engine: TextEngine, generations: Generations) -> None:
-    """Add the comparisons of the generated tokens to `parity`. The engine is closed by now."""
+    """Add the comparisons of the generated tokens to `parity`. The engine is already closed."""
     parity.left_out = list(generations.too_long)
     if not any(each.usage.completion_tokens for each in generations.done):
-        parity.unverified.append("No token came. Lower --max-tokens or raise --max-model-len.")
+        parity.unverified.append("No tokens arrived. Lower --max-tokens or raise --max-model-len.")
         return
     try:
         if engine.observes(Observable.LOADING):
@@ -89,10 +93,8 @@ async def compare_tokens(parity: TextParity, engine: TextEngine, generations: Ge
         parity.unverified.append(str(refused))
     try:
         await _compare_with_source(parity, engine, generations)
-    except (Refused, Unverified, WorkerError) as error:
-        parity.unverified.append(
-            f"No reference: {error} Give the model's source checkpoint as --reference."
-        )
+    except (Refused, Unverified) as error:
+        parity.unverified.append(_NO_REFERENCE.format(error))
 
 
 async def _compare_with_plain_runtime(
@@ -121,20 +123,24 @@ async def _compare_with_source(
     settings = engine.route.settings
     source = read_source(settings.reference, engine.plan.model)
     if (bound := SOURCE_BOUNDS.get(str(engine.precision))) is None:
-        raise Unverified(
-            f"the model's precision ({engine.precision or 'unknown'}) has no bound. "
-            f"State it with --dtype: {', '.join(SOURCE_BOUNDS)}."
+        parity.unverified.append(
+            f"The model's precision ({engine.precision or 'unknown'}) has no parity bound. "
+            f"State the precision with --dtype: {', '.join(SOURCE_BOUNDS)}."
         )
+        return
     tokenizer = _shared_tokenizer(engine, source)
     answers, coverage = await recover_answers(engine, tokenizer, generations.done)
     if answers:
         longest = max(len(each.prompt) + len(each.tokens) for each in answers)
         most_scored = max(len(each.tokens) for each in answers)
-        async with source_model(source, settings, longest, most_scored) as scorer:
-            parity.judge_versions = scorer.worker.versions
-            parity.reference = await _score(scorer, engine, answers, bound, tokenizer)
+        try:
+            async with source_model(source, settings, longest, most_scored) as scorer:
+                parity.judge_versions = scorer.worker.versions
+                parity.reference = await _score(scorer, engine, answers, bound, tokenizer)
+        except WorkerError as error:  # The reference failed, not the backend under test.
+            raise Unverified(str(error)) from None
     coverage.judged_tokens = parity.reference.tokens if parity.reference else 0
-    parity.unverified += coverage.doubts()
+    parity.unverified += coverage.unverified_reasons()
     parity.server = None if engine.observes(Observable.TOKEN_IDS) else coverage
 
 
@@ -142,10 +148,10 @@ def _shared_tokenizer(engine: TextEngine, source: Model) -> TextCodec:
     """Return a local tokenizer whose ids mean the same to the engine and to the reference."""
     if engine.observes(Observable.TOKEN_IDS):
         return engine.tokenizer
-    ours, theirs = engine.tokenizer, Tokenizer(source.files)
-    if not ours.is_exact or ours.encode(_SAMPLE) != theirs.encode(_SAMPLE):
-        raise Unverified(f"it has another tokenizer than {ours.origin}.")
-    return theirs
+    served, local = engine.tokenizer, Tokenizer(source.files)
+    if not served.is_exact or served.encode(_SAMPLE) != local.encode(_SAMPLE):
+        raise Unverified(f"{source.files.name} and {served.origin} have different tokenizers.")
+    return local
 
 
 async def _score(
@@ -161,6 +167,6 @@ async def _score(
         codec = tokenizer or engine.tokenizer
         if kept := comparable_positions(each, scores, codec, engine.bars_end_of_text):
             gaps.append([scores.gaps[at] for at in kept])
-            ours, theirs = ([ids[at] for at in kept] for ids in (each.tokens, scores.choices))
-            prompts.append(compare(each.name, ours, theirs))
+            actual, expected = ([ids[at] for at in kept] for ids in (each.tokens, scores.choices))
+            prompts.append(compare(each.name, actual, expected))
     return Agreement.of(scorer.name, gaps, prompts, bound) if gaps else None

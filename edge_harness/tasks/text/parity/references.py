@@ -17,13 +17,13 @@ from ....worker.wire.calls import LoadReference
 
 
 def read_source(reference: str | None, model: Model | None) -> Model:
-    """--reference, or else the model itself. Unverified unless it can be the model's source."""
+    """Return --reference, or else the model. Raise Unverified if that cannot be the source."""
     source = model if model and not reference else read_model(str(reference))
     name = source.files.name
     if not source.is_source:
         raise Unverified(f"{name} is not an unquantised checkpoint, so the source is unknown.")
     if model and source.architecture.vocabulary != model.architecture.vocabulary:
-        raise Unverified(f"{name} has another vocabulary, so it is not this model's source.")
+        raise Unverified(f"{name} has a different vocabulary, so it is not this model's source.")
     return source
 
 
@@ -31,7 +31,7 @@ def read_source(reference: str | None, model: Model | None) -> Model:
 async def source_model(
     source: Model, settings: Settings, tokens: int, scored_tokens: int
 ) -> AsyncIterator[Scorer]:
-    """The checkpoint in float32, with room for `tokens` of which `scored_tokens` are scored."""
+    """Load the checkpoint in float32, with memory for `tokens`, `scored_tokens` of them scored."""
     assert isinstance(source.weights, Checkpoint)
     needed = reference_bytes(source.weights, tokens, scored_tokens)
     route, threads = resolve_helper(REFERENCE, settings), settings.threads or usable_cores()
