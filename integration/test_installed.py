@@ -98,7 +98,7 @@ def test_the_commands_work_in_an_empty_folder(scripts, repository, tiny_model, s
         run(scripts / "pip", "install", "--quiet", "--force-reinstall", "--no-deps", url)
     command, model = scripts / "edge-harness", ("--model", tiny_model)
 
-    assert "only startup: held" in run(command, "accept", *model, "--only", "startup")
+    assert "only startup: passed" in run(command, "accept", *model, "--only", "startup")
     assert "benchmarks: PASS" in run(command, "bench", *model, *SHORT_SWEEP)
     assert "admitted" in run(command, "place", graphs.dense(), "--device", "cpu")
 

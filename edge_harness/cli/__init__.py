@@ -1,1 +1,1 @@
-"""The `edge-harness` command: parse, call, print."""
+"""The `edge-harness` command: it parses arguments, calls the library and prints the result."""

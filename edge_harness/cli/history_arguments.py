@@ -1,7 +1,7 @@
 """The arguments of the commands that read the history.
 
-Their --host and --route are not the settings of those names: a profile must not filter a listing,
-and a history may hold routes that only another host's profile defines.
+Here --host and --route are filters, not settings. A profile must not filter a listing, and a
+history may contain routes that only another host's profile defines.
 """
 
 import argparse
@@ -22,21 +22,21 @@ def add_history_arguments(commands: Mapping[str, argparse.ArgumentParser]) -> No
     _add_listing(commands["history list"])
     _add_sources(commands["history merge"], commands["history import"])
     for name in ("compare", "report"):
-        _add_judging(commands[name])
+        _add_comparison_options(commands[name])
     compare = commands["compare"]
-    side = "a run's id, a file, or host:NAME, route:NAME, variant:NAME and the like"
+    side = "a run id, a file, or a selector such as host:NAME, route:NAME or variant:NAME"
     compare.add_argument("base", metavar="BASE", nargs="?", help=side)
-    compare.add_argument("new", metavar="NEW", nargs="?", help="the same (default: the latest run)")
+    compare.add_argument("new", metavar="NEW", nargs="?", help="like BASE (default: latest run)")
     compare.add_argument(
-        "--strict", action="store_true", help="fail on inconclusive and incomparable too"
+        "--strict", action="store_true", help="also fail if inconclusive or incomparable"
     )
-    compare.add_argument("--all", action="store_true", help="list what is unchanged too")
+    compare.add_argument("--all", action="store_true", help="also list the unchanged metrics")
     commands["report"].add_argument(
         "--output",
         metavar="FILE",
         type=_PATH,
         action="append",
-        help="an .html or .md file; repeats (default: edge-report.html)",
+        help="the .html or .md file to write; can be repeated (default: edge-report.html)",
     )
     commands["matrix"].add_argument("matrix", metavar="FILE", type=_PATH)
 
@@ -49,7 +49,7 @@ def _add_filter(parser: argparse.ArgumentParser, key: str, *choices: str) -> Non
         action="extend",
         default=[],
         type=_checked(values.list_of(values.one_of(*choices) if choices else values.text)),
-        help=f"only this {key}{': ' if choices else ''}{', '.join(choices)}; repeats, takes commas",
+        help=f"only this {key}{': ' if choices else ''}{', '.join(choices)}; repeat, or use commas",
     )
 
 
@@ -59,63 +59,71 @@ def _add_listing(parser: argparse.ArgumentParser) -> None:
     _add_filter(parser, "kind", "criterion", "benchmark", "run")
     _add_filter(parser, "outcome", "passed", "failed", "skipped", "error")
     parser.add_argument(
-        "--since", metavar="DATE", type=_checked(_time), help="as in 2026-12-01; UTC unless it says"
+        "--since", metavar="DATE", type=_checked(_time), help="earliest date (UTC): 2026-12-01"
     )
     parser.add_argument(
-        "--last", metavar="N", type=_checked(values.whole_number(1)), help="only the last N of them"
+        "--last", metavar="N", type=_checked(values.whole_number(1)), help="only the last N records"
     )
 
 
-def _add_sources(merge: argparse.ArgumentParser, foreign: argparse.ArgumentParser) -> None:
+def _add_sources(merge: argparse.ArgumentParser, importer: argparse.ArgumentParser) -> None:
     text = _checked(values.text)
     merge.add_argument(
-        "files", metavar="FILE", nargs="+", type=_PATH, help="a history, or a folder of them"
+        "files", metavar="FILE", nargs="+", type=_PATH, help="a history, or a folder of histories"
     )
-    foreign.add_argument("files", metavar="FILE", nargs="+", type=_PATH)
-    foreign.add_argument(
-        "--host", metavar="NAME", type=text, help="where it ran (default: the file's, or this one)"
+    importer.add_argument("files", metavar="FILE", nargs="+", type=_PATH)
+    importer.add_argument(
+        "--host",
+        metavar="NAME",
+        type=text,
+        help="host to record (default: from the file, or local)",
     )
-    foreign.add_argument(
-        "--route", dest="as_route", metavar="ROUTE", type=text, default="server", help="(server)"
+    importer.add_argument(
+        "--route",
+        dest="as_route",
+        metavar="ROUTE",
+        type=text,
+        default="server",
+        help="the route to record (default: server)",
     )
 
 
-def _add_judging(parser: argparse.ArgumentParser) -> None:
+def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--threshold",
         metavar="SHARE",
-        type=_checked(_share),
+        type=_checked(_fraction),
         default=0.05,
-        help="the least change that counts, as 5%% or 0.05 (default: 5%%)",
+        help="the smallest change that counts, such as 5%% or 0.05 (default: 5%%)",
     )
     parser.add_argument(
         "--baseline",
         metavar="RUN",
         action="append",
         default=[],
-        help="accept that run's level, and forget what came before it; repeats",
+        help="make this run the new baseline, replacing earlier runs; can be repeated",
     )
     parser.add_argument(
-        "--matrix", metavar="FILE", type=_PATH, help="expect the hosts of this CI matrix, alone"
+        "--matrix", metavar="FILE", type=_PATH, help="include only the hosts in this CI matrix"
     )
     parser.add_argument(
         "--sent",
         metavar="FILE",
         type=_PATH,
-        help="what they sent this time; one that is not in it is missing (default: the history)",
+        help="the records of this CI run; hosts with none are MISSING (default: the history)",
     )
 
 
-def _share(value: object) -> float:
+def _fraction(value: object) -> float:
     text = str(value).strip()
     try:
         number = float(text.removesuffix("%"))
     except ValueError:
         number = 0
-    share = number / 100 if text.endswith("%") or number >= 1 else number
-    if not 0 < share < 1:
-        raise ValueError("a share between 0 and 100%, as in 5% or 0.05")
-    return share
+    fraction = number / 100 if text.endswith("%") or number >= 1 else number
+    if not 0 < fraction < 1:
+        raise ValueError("a value between 0 and 100%, as in 5% or 0.05")
+    return fraction
 
 
 def _time(value: object) -> datetime:

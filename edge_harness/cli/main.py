@@ -1,7 +1,8 @@
-"""The entry point: one place turns results and errors into output and an exit status."""
+"""The entry point, which turns each result or error into output and an exit status."""
 
 import importlib
 import io
+import json
 import os
 import sys
 import traceback
@@ -9,11 +10,11 @@ from collections.abc import Sequence
 from contextlib import redirect_stdout
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from ..config.settings import OPTIONS, dashed
 from ..errors import BadInput, ExitStatus, HarnessError, Refused
-from .parser import COMMANDS, NoOperand, build_parser, output_parser
+from .parser import COMMANDS, JsonTargetIsInput, build_parser, output_parser
 from .result import Result
 
 _INTERRUPTED = 130
@@ -31,18 +32,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except HarnessError as error:
         print(f"edge-harness: {error}", file=sys.stderr)
         status, document = error.exit_status, _error(error.code, error)
-        if (
-            isinstance(error, NoOperand)
-            and target
-            and target != "-"
-            and Path(target).stat().st_size
-        ):
-            target = None  # It is probably the file that was to be read.
+        if isinstance(error, JsonTargetIsInput) and target and target != "-":
+            # Do not overwrite a file with content: the user probably meant it as the input.
+            target = None if Path(target).stat().st_size else target
         if isinstance(error, Refused):
             document["refusals"] = [asdict(refusal) for refusal in error.refusals]
     except KeyboardInterrupt:
         status, document = _INTERRUPTED, _error("interrupted", "The run was interrupted.")
-    except BrokenPipeError:  # As after `| head`.
+    except BrokenPipeError:  # For example, the output was piped to `head`.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status, document = ExitStatus.REFUSED, _error("output_closed", "The output was closed.")
     except Exception as error:
@@ -60,12 +57,11 @@ def _dispatch(argv: Sequence[str] | None, quiet_stdout: bool) -> Result:
     given = {name: value for name, value in vars(arguments).items() if name in OPTIONS}
     config = load_config(given, lambda name: f"--{dashed(name)}")
     if arguments.json and Path(arguments.json).resolve() == config.settings.history.resolve():
-        raise NoOperand("--json would overwrite the history. Name another file.")
+        raise JsonTargetIsInput("--json would overwrite the history. Name another file.")
     module, _, function = COMMANDS[arguments.command].handler.partition(".")
     handler = getattr(importlib.import_module(f".commands.{module}", __package__), function)
     with redirect_stdout(sys.stderr if quiet_stdout else sys.stdout):
-        result: Result = handler(config, arguments)
-    return result
+        return cast(Result, handler(config, arguments))
 
 
 def _error(code: str, message: object) -> dict[str, Any]:
@@ -73,12 +69,12 @@ def _error(code: str, message: object) -> dict[str, Any]:
 
 
 def _writable(target: str | None) -> str | None:
-    """Find out now, rather than after a long run."""
+    """Check that the --json file can be written, before a long run starts. Return `target`."""
     if target is not None and target != "-":
         try:
-            if _is_someone_elses(Path(target)):
+            if _contains_other_data(Path(target)):
                 raise BadInput(
-                    f"--json takes the file to write, and {target} holds something else. "
+                    f"--json takes the file to write, and {target} contains other data. "
                     'Name another file, or pass "--json -".'
                 )
             Path(target).parent.mkdir(parents=True, exist_ok=True)
@@ -88,8 +84,8 @@ def _writable(target: str | None) -> str | None:
     return target
 
 
-def _is_someone_elses(path: Path) -> bool:
-    """A graph or a history that follows --json was meant as an operand."""
+def _contains_other_data(path: Path) -> bool:
+    """Return whether the file contains something other than a result, such as a graph."""
     if not path.is_file():
         return False
     with path.open("rb") as file:
@@ -99,11 +95,10 @@ def _is_someone_elses(path: Path) -> bool:
 
 
 def _write(target: str, document: dict[str, Any]) -> bool:
-    import json
-
+    """Write the --json document. Return whether the write succeeded."""
     from ..results.record import to_json
 
-    # ASCII, so that it survives any console's encoding.
+    # ASCII output can be printed in any console encoding.
     text = json.dumps(json.loads(to_json(document)), indent=2)
     try:
         if target == "-":

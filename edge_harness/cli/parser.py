@@ -1,4 +1,4 @@
-"""The command line's grammar. Options come from the table of settings."""
+"""The command-line parser. Most options are generated from the table of settings."""
 
 import argparse
 from collections.abc import Mapping
@@ -13,18 +13,23 @@ from .history_arguments import add_history_arguments
 @dataclass(frozen=True)
 class Command:
     handler: str
-    """Its module and function. They are imported only when it runs, to keep --help quick."""
+    """The handler, as "module.function". It is imported only on use, to keep --help fast."""
     help: str
     groups: tuple[Group, ...] = ()
     extras: tuple[str, ...] = ()
-    """Single settings from other groups."""
+    """Individual settings from other option groups."""
 
 
-_ACCEPT: tuple[Group, ...] = ("model", "generation", "criteria", "worker", "record")
+_ACCEPT = Command(
+    "accept.accept",
+    "run the acceptance criteria and record the results",
+    ("model", "generation", "criteria", "worker", "record"),
+    ("metrics_url", "inputs", "dim"),
+)
 
 _PLACE = Command(
     "place.place",
-    "run one ONNX graph, and prove where it ran",
+    "run one ONNX graph, check its outputs and measure where it ran",
     ("graph", "worker"),
     ("route", "device", "prefer", "mask", "memory_limit", "allow_emulated", "min_placement"),
 )
@@ -32,41 +37,31 @@ _PLACE = Command(
 COMMANDS = {
     "devices": Command(
         "devices.devices",
-        "list this host's devices and memory, and what can run on each",
+        "list this host's devices and memory, and the routes for each device",
         extras=("mask", "allow_emulated", "provider_dir", "start_timeout"),
     ),
     "routes": Command(
         "routes.routes",
-        "list the routes, and why any is missing here",
+        "list the routes, with the reason for each unavailable route",
         extras=("route", "url", "device", "allow_emulated", "provider_dir", "start_timeout"),
     ),
-    "setup": Command("setup.setup", "build a route's interpreter", extras=("provider_dir",)),
+    "setup": Command("setup.setup", "install a route's runtime", extras=("provider_dir",)),
     "plan": Command(
-        "plan.plan", "say whether a model fits, without loading it", ("model", "plan"), ("threads",)
+        "plan.plan", "check that a model fits, without loading it", ("model", "plan"), ("threads",)
     ),
     "run": Command(
-        "run.run", "stream the text for one prompt", ("model", "generation", "sampling", "worker")
+        "run.run", "generate text for one prompt", ("model", "generation", "sampling", "worker")
     ),
-    "accept": Command(
-        "accept.accept",
-        "run the six criteria, and record them",
-        _ACCEPT,
-        ("metrics_url", "inputs", "dim"),
-    ),
-    "parity": Command(
-        "accept.parity",
-        "the same as accept --only parity",
-        _ACCEPT,
-        ("metrics_url", "inputs", "dim"),
-    ),
+    "accept": _ACCEPT,
+    "parity": replace(_ACCEPT, handler="accept.parity", help="the same as accept --only parity"),
     "place": _PLACE,
     "external": replace(_PLACE, help="the same as place, with --graph GRAPH"),
     "gate": Command(
-        "gate.gate", "wait for a clean window, and watch it during a command", ("window",), ("url",)
+        "gate.gate", "run a command in a clean (undisturbed) window", ("window",), ("url",)
     ),
     "bench": Command(
-        "bench.bench",
-        "run the benchmarks, and record them",
+        "accept.bench",
+        "run the benchmarks and record the results",
         ("model", "worker", "window", "sweep", "record"),
         ("runs", "inputs", "dim"),
     ),
@@ -80,13 +75,10 @@ COMMANDS = {
         extras=("history", "variant", "label"),
     ),
     "history schema": Command("history.schema", "print the JSON Schema of a record"),
-    "compare": Command("compare.compare", "find what got slower or broke", extras=("history",)),
-    "report": Command("report.report", "write the history as a page", extras=("history",)),
+    "compare": Command("compare.compare", "find regressions between runs", extras=("history",)),
+    "report": Command("report.report", "write an HTML or Markdown report", extras=("history",)),
     "matrix": Command("compare.matrix", "check a CI matrix, and list its jobs"),
 }
-
-_FAMILIES = {"history": "list, merge and import records"}
-
 
 _OPERANDS = {
     "gate": "[-- COMMAND] ",
@@ -100,21 +92,21 @@ _OPERANDS = {
 }
 
 
-class NoOperand(BadInput):
-    """The file after --json may be the one that the command was to read."""
+class JsonTargetIsInput(BadInput):
+    """Bad input where the file after --json may be an input, and so must not be overwritten."""
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         reads_a_file = _OPERANDS.get(self.get_default("command"), "").startswith("FILE")
-        kind = NoOperand if reads_a_file else BadInput
+        kind = JsonTargetIsInput if reads_a_file else BadInput
         raise kind(f'{message}. See "{self.prog} --help".')
 
 
 def output_parser() -> _Parser:
-    """Reads --json alone, so that a mistake in the other options is reported as JSON too."""
+    """Return a parser for --json alone, so that errors in other options are reported as JSON."""
     parser = _Parser(prog="edge-harness", add_help=False, allow_abbrev=False)
-    parser.add_argument("--json", metavar="FILE", help="write the result as JSON; - is stdout")
+    parser.add_argument("--json", metavar="FILE", help="write the result as JSON (- for stdout)")
     return parser
 
 
@@ -122,7 +114,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="edge-harness",
         description="Acceptance tests and benchmarks for models on edge hardware.",
-        epilog="Exit status: 0 held, 1 the harness broke, 2 refused or bad input, 3 did not hold.",
+        epilog="Exit status: 0 passed, 1 internal error, 2 refused or bad input, 3 did not pass.",
         allow_abbrev=False,
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="show the version and exit")
@@ -131,7 +123,7 @@ def build_parser() -> argparse.ArgumentParser:
     for name, command in COMMANDS.items():
         family, _, verb = name.rpartition(" ")
         if family not in families:
-            head = families[""].add_parser(family, help=_FAMILIES[family], allow_abbrev=False)
+            head = families[""].add_parser(family, help="list or add records", allow_abbrev=False)
             families[family] = head.add_subparsers(metavar="COMMAND", required=True)
         parsers[name] = families[family].add_parser(
             verb,
@@ -151,24 +143,24 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_own_arguments(commands: Mapping[str, argparse.ArgumentParser]) -> None:
     run, setup = commands["run"], commands["setup"]
     run.add_argument("--prompt", required=True, metavar="TEXT", help="the text to continue")
-    run.add_argument("--chat", action="store_true", help="send the prompt as a user's message")
+    run.add_argument("--chat", action="store_true", help="send the prompt as a chat message")
     setup.add_argument("name", metavar="ROUTE")
-    setup.add_argument("--python", help="the interpreter to build it from")
+    setup.add_argument("--python", help="the Python to create the route's environment from")
     gate = commands["gate"]
-    gate.add_argument("watched", metavar="COMMAND", nargs="*", help="run this inside the window")
+    gate.add_argument("watched", metavar="COMMAND", nargs="*", help="the command to run")
     gate.add_argument(
         "--entry-only",
         action="store_true",
-        help="stop watching once the window opens, for a command that loads the server itself",
+        help="check only before the command starts; use this if it sends requests to the server",
     )
     for place in (commands["place"], commands["external"]):
         place.add_argument("path", metavar="GRAPH", nargs="?", help="an .onnx file")
-        place.add_argument("--graph", help="the same, as an option")
+        place.add_argument("--graph", help="the same as the GRAPH argument")
         place.add_argument(
             "--reference",
             dest="reference_graph",
             metavar="GRAPH",
-            help="compare the outputs with this graph's (default: its own, on the CPU)",
+            help="the graph to compare outputs with (default: the same graph on the CPU)",
         )
 
 

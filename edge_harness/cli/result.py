@@ -1,4 +1,4 @@
-"""What a command returns: its exit status, and the document for --json."""
+"""The return type of a command: the exit status, and the document for --json."""
 
 from typing import Any
 

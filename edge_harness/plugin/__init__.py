@@ -1,7 +1,7 @@
-"""The pytest plugin: the only code that imports pytest.
+"""The pytest plugin. No other part of the package imports pytest.
 
-It loads in every pytest run of the environment, so it imports the rest of the harness, and prints,
-writes or starts anything, only once a test asks for an `edge_` fixture.
+pytest loads the plugin in every run, even in unrelated projects. So the plugin imports the rest of
+the harness, prints, writes files and starts processes only when a test uses an `edge_` fixture.
 """
 
 # ruff: noqa: F401 - pytest finds the hooks and fixtures among this module's names

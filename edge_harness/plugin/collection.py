@@ -1,4 +1,4 @@
-"""The shipped suites, and the files of tests that pytest could not collect."""
+"""Collect the built-in suites, and track the test files that pytest could not collect."""
 
 import importlib
 import re
@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 
 UNCOLLECTED = pytest.StashKey[list[str]]()
-"""The files that broke, or that skipped themselves and hold tests of ours."""
+"""The files that failed to load, or that use an `edge_` fixture and skipped themselves."""
 
 _CRITERIA_PACKAGE = "edge_harness_criteria"
 _FIXTURE = rb"\bedge_(?:cell|engine|graph|plan|record|route|settings|trial|window)\b"
 
 
 def suite_folder(name: str) -> Path:
-    """In the installed package, or else in the checkout."""
+    """Return a built-in suite's folder, in the installed package or else in the checkout."""
     package = Path(__file__).parents[1]
     installed = package / "suites" / name
     return installed if installed.is_dir() else package.parent / name
@@ -28,7 +28,7 @@ def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
-    if report.failed or (report.skipped and _names_a_fixture(collector.path)):
+    if report.failed or (report.skipped and _mentions_edge_fixture(collector.path)):
         collector.config.stash.setdefault(UNCOLLECTED, []).append(collector.nodeid)
     return report
 
@@ -37,10 +37,10 @@ def pytest_make_collect_report(
 def pytest_collection_modifyitems(
     session: pytest.Session, items: list[pytest.Item]
 ) -> Generator[None, None, None]:
-    """Outermost, so that -m and -k choose among the shipped criteria too."""
+    """Add the built-in criteria. This hook runs first, so that -m and -k also filter them."""
     if session.config.getoption("edge_with_criteria"):
         folder = suite_folder("acceptance")
-        # In a package of their own, since the user may have a test_prompts.py too.
+        # Import them in a separate package, because the user may also have a test_prompts.py.
         package = sys.modules[_CRITERIA_PACKAGE] = types.ModuleType(_CRITERIA_PACKAGE)
         package.__path__ = [str(folder)]
         for path in sorted({*folder.glob("test_*.py")} - {item.path for item in items}):
@@ -51,6 +51,6 @@ def pytest_collection_modifyitems(
     return (yield)
 
 
-def _names_a_fixture(path: Path) -> bool:
+def _mentions_edge_fixture(path: Path) -> bool:
     files = path.rglob("*.py") if path.is_dir() else [path]
     return any(re.search(_FIXTURE, file.read_bytes()) for file in files)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import pytest
 import pytest_asyncio
@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 @pytest.fixture(scope="session")
 def edge_route(request: pytest.FixtureRequest) -> ResolvedRoute:
-    """The route under test. Where it is missing, the test skips with the reason."""
+    """The route under test. If the route is unavailable, the test is skipped with the reason."""
     route = current_run(request.config).case(request.param).route
     if route.reason:
         pytest.skip(route.reason)
@@ -35,7 +35,7 @@ def edge_route(request: pytest.FixtureRequest) -> ResolvedRoute:
 
 @pytest.fixture(scope="session")
 def edge_settings(edge_route: ResolvedRoute) -> Settings:
-    """The settings that hold for the route, from the command line and the profile."""
+    """The route's settings, from the command line and the host profile."""
     return edge_route.settings
 
 
@@ -43,14 +43,14 @@ def edge_settings(edge_route: ResolvedRoute) -> Settings:
 async def edge_trial(
     request: pytest.FixtureRequest, edge_route: ResolvedRoute
 ) -> AsyncIterator[Case]:
-    """What the case's tests share: its plan, its engine and the twelve prompts' tokens."""
+    """The case, which holds what its tests share: the plan, the engine and generated tokens."""
     run = current_run(request.config)
     case = next(each for each in run.cases.values() if each.route is edge_route)
     try:
         case.check_settings()
     except BadInput as error:
         if any(record.outcome != "skipped" for record in run.recorder.records):
-            raise  # Ending the run would lose the verdicts of the cases before this one.
+            raise  # Aborting the run would lose the verdicts of earlier cases.
         run.abort(error)
     yield case
     await case.close()
@@ -78,26 +78,25 @@ async def edge_engine(
 
 @pytest.fixture
 def edge_record(request: pytest.FixtureRequest, edge_route: ResolvedRoute) -> Notes:
-    """Call it with evidence for the test's record."""
+    """A callable that adds evidence to the test's record. Its `metric` method adds samples."""
     return current_run(request.config).notes[request.node]
 
 
 @pytest.fixture
 def edge_window(request: pytest.FixtureRequest, edge_route: ResolvedRoute) -> Gate | None:
-    """Makes the test a benchmark. With --clean-window, its body runs inside this gate."""
+    """The gate with --clean-window, or else None. A test that uses this fixture is a benchmark."""
     return current_run(request.config).benchmarks.gate(edge_route)
 
 
 @pytest.fixture(scope="session")
 def edge_cell(request: pytest.FixtureRequest, edge_route: ResolvedRoute) -> Cell:
-    """Runs the test for each cell of the sweep, with an `edge_engine` that is large enough."""
-    cell: Cell = request.param
-    return cell
+    """A cell of the sweep. The test runs once per cell, and `edge_engine` fits every cell."""
+    return cast("Cell", request.param)
 
 
 @pytest_asyncio.fixture(loop_scope="session")
 async def edge_graph(edge_route: ResolvedRoute, edge_record: Notes) -> AsyncIterator[GraphLoader]:
-    """Await it with a graph's path, to place the graph on the route and get its session."""
+    """An async function that loads a graph on the route, checks it and returns its session."""
     from .measuring.graphs import GraphLoader
 
     async with AsyncExitStack() as sessions:

@@ -1,4 +1,4 @@
-"""Options, markers, and the moment at which a run turns out to need the harness."""
+"""The hooks that run in every pytest session: options, markers and parametrisation."""
 
 import inspect
 import warnings
@@ -16,16 +16,16 @@ if TYPE_CHECKING:
 RUN_PLUGIN = "edge_harness.run"
 
 _MARKERS = {
-    "m0": "the acceptance of a model on a route: the six criteria below",
-    "startup": "planning ends in a plan or a refusal with a remedy, and the model loads",
+    "m0": "an acceptance criterion for a model on a route",
+    "startup": "the model is admitted by the planner and loads",
     "prompts": "each of twelve prompts streams at least 128 greedy tokens",
-    "cancellation": "a cancelled request is seen to stop, and harms no other",
+    "cancellation": "a cancelled request stops, and other requests are not affected",
     "parity": "the tokens equal the plain runtime's, and agree with the source model's",
-    "placement": "enough of the measured work runs on the route's device",
-    "memory": "the measured peak is within the budget, and the reservation is returned",
-    "edge_benchmark(tolerates=())": "recorded as a benchmark, with a verdict apart from the "
-    "criteria's; the signals that it tolerates do not spoil its window",
-    "soak": "holds a load for minutes, and runs only on request",
+    "placement": "at least the required fraction of the work runs on the route's device",
+    "memory": "peak memory is within the budget, and the reservation is released",
+    "edge_benchmark(tolerates=())": "a benchmark, with a verdict separate from acceptance; "
+    "the gate ignores the signals listed in tolerates",
+    "soak": "a benchmark under sustained load for minutes; runs only on request",
     "peers": "compares the harness itself with other tools",
 }
 
@@ -37,20 +37,21 @@ def pytest_addoption(parser: pytest.Parser) -> None:
             keywords = option.argparse_keywords(getattr(defaults, name))
             group.addoption(pytest_flag(name), dest=f"edge_{name}", **keywords)
     group.addoption(
-        "--edge-with-criteria", action="store_true", help="add the six criteria to your own tests"
+        "--edge-with-criteria", action="store_true", help="also run the built-in criteria"
     )
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_configure(config: pytest.Config) -> None:
-    # pytest-asyncio came with the harness, and would warn in every project that does not use it.
+    # The harness installs pytest-asyncio, which would then warn in projects that do not use it.
     warnings.filterwarnings("ignore", 'The configuration option "asyncio_default_fixture_loop')
     for marker, meaning in _MARKERS.items():
         config.addinivalue_line("markers", f"{marker}: {meaning}")
 
 
 def pytest_sessionstart(session: pytest.Session) -> None:
-    if session.config.getoption("edge_require_route"):  # It must fail even if nothing is collected.
+    # With --require-route, the run must fail even if no test is collected.
+    if session.config.getoption("edge_require_route"):
         current_run(session.config)
 
 
@@ -63,29 +64,29 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     from ..bench.cells import cells_of
 
-    soaks = metafunc.definition.get_closest_marker("soak") is not None
+    is_soak = metafunc.definition.get_closest_marker("soak") is not None
     try:
-        pairs = [(key, it) for key in run.case_keys for it in cells_of(run.case(key).route, soaks)]
+        pairs = [
+            (key, it) for key in run.case_keys for it in cells_of(run.case(key).route, is_soak)
+        ]
     except HarnessError as error:
         run.abort(error)
-    metafunc.parametrize(
-        ("edge_route", "edge_cell"), pairs, indirect=True, ids=str, scope="session"
-    )
+    metafunc.parametrize("edge_route,edge_cell", pairs, indirect=True, ids=str, scope="session")
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)
 def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
-    """Put async tests on the session's event loop, which the shared engine belongs to."""
-    made = yield
-    for item in made if isinstance(made, list) else [made]:
+    """Run async tests on the session's event loop, because the shared engine uses that loop."""
+    collected = yield
+    for item in collected if isinstance(collected, list) else [collected]:
         uses_route = isinstance(item, pytest.Function) and "edge_route" in item.fixturenames
         if uses_route and inspect.iscoroutinefunction(item.obj):
             item.add_marker(pytest.mark.asyncio(loop_scope="session"), append=False)
-    return made
+    return collected
 
 
 def current_run(config: pytest.Config) -> "PytestRun":
-    """The run, which starts when it is first asked for."""
+    """Return the session's PytestRun, creating it on first use."""
     from ..routes.table import load_config
     from .run import PytestRun
 

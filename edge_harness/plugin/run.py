@@ -1,4 +1,4 @@
-"""A pytest session that uses the harness: its tests' records, its verdicts and its exit status."""
+"""Track a pytest session that uses the harness: records, verdicts and the exit status."""
 
 import logging
 import re
@@ -16,7 +16,7 @@ from ..config.settings import CRITERIA
 from ..errors import BadInput, ExitStatus, HarnessError, Unverified
 from ..results.history import writing as history
 from ..results.record import NOT_APPLICABLE, Kind
-from ..results.verdict import Tally, Verdict, worst
+from ..results.verdict import CaseResults, Verdict, worst
 from ..routes.resolve import resolve
 from ..routes.table import Config
 from ..tasks.task import Case, case_on
@@ -24,31 +24,33 @@ from . import terminal
 from .collection import UNCOLLECTED
 from .measuring.benchmarks import Benchmarks
 from .recording.items import CaseKey, case_of, kind_of, markers_of, name_of, params_of, uses
-from .recording.notes import Notes, note_phase
+from .recording.notes import Notes, record_phase
 from .recording.recorder import Recorder
 from .recording.selection import Selection
 
 _NO_XDIST = (
-    "edge-harness refuses -n: tests that share a device at once would spoil each other's "
-    "timings and memory. Run them without it."
+    "edge-harness refuses -n: parallel tests on one device would disturb each other's "
+    "timing and memory measurements. Run pytest without -n."
 )
 
 
 class PytestRun:
+    """The pytest plugin that is registered once a session uses the harness."""
+
     def __init__(self, config: Config, from_command: Kind | None = None) -> None:
-        """`from_command` is what a command asked for, where pytest was not started by hand."""
+        """Create the run. `from_command` is the kind of suite that the CLI runs, or None."""
         self.config, self.from_command = config, from_command
         self.benchmarks = Benchmarks(self.abort)
         self.recorder = Recorder()
         self.notes: dict[pytest.Item, Notes] = defaultdict(Notes)
-        self.tallies: dict[tuple[CaseKey, Kind], Tally] = {}
+        self.case_results: dict[tuple[CaseKey, Kind], CaseResults] = {}
         self.error: HarnessError | None = None
-        """The bad input that ended the run, if some did."""
+        """The error that aborted the run, if any."""
         self.was_interrupted = False
         self.cases: dict[CaseKey, Case] = {}
         self._open: set[tuple[CaseKey, Kind]] = set()
         self._selection = Selection(config, self.case, self.abort)
-        self._leave_case: Callable[[], None] = lambda: None
+        self._finish_case_fixtures: Callable[[], None] = lambda: None
 
     @cached_property
     def case_keys(self) -> list[CaseKey]:
@@ -69,17 +71,20 @@ class PytestRun:
         self.error = error
         pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
 
-    def counted_tallies(self) -> list[tuple[CaseKey, Tally]]:
-        """A route that is missing under `all` does not count, unless every one is."""
-        none_ran = all(tally.route_is_missing for tally in self.tallies.values())
+    def counted_results(self) -> list[tuple[CaseKey, CaseResults]]:
+        """Return the results that decide the exit status.
+
+        With `--route all`, unavailable routes are ignored, unless every route is unavailable.
+        """
+        none_ran = all(results.route_is_missing for results in self.case_results.values())
         return [
-            (key, tally)
-            for (key, _), tally in self.tallies.items()
-            if none_ran or not tally.route_is_missing or self.config.was_named(key.route)
+            (key, results)
+            for (key, _), results in self.case_results.items()
+            if none_ran or not results.route_is_missing or self.config.was_named(key.route)
         ]
 
     def exit_status(self) -> ExitStatus:
-        statuses = [tally.exit_status for _, tally in self.counted_tallies()]
+        statuses = [results.exit_status for _, results in self.counted_results()]
         return worst([*statuses, *([ExitStatus.REFUSED] if self.recorder.failure else [])])
 
     @pytest.hookimpl(trylast=True)
@@ -89,29 +94,32 @@ class PytestRun:
         self._selection.arrange(config, items, self.case_keys)
 
     def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
-        self._selection.note_deselected(items)
+        self._selection.add_deselected(items)
 
     def pytest_fixture_setup(self, fixturedef: "pytest.FixtureDef[Any]", request: Any) -> None:
         if fixturedef.argname == "edge_route":
-            self._leave_case = partial(fixturedef.finish, request)
+            self._finish_case_fixtures = partial(fixturedef.finish, request)
 
     @pytest.hookimpl(wrapper=True, trylast=True)
     def pytest_runtest_teardown(
         self, item: pytest.Item, nextitem: pytest.Item | None
     ) -> Generator[None, None, None]:
-        """pytest would end a case's fixtures in the next case's setup, and blame that one."""
+        """Tear down a case's fixtures after its last test.
+
+        Otherwise pytest does so during the next case's setup, and reports errors against that case.
+        """
         try:
             return (yield)
         finally:
             if case_of(item) and nextitem and case_of(nextitem) != case_of(item):
-                self._leave_case()
+                self._finish_case_fixtures()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtestloop(self, session: pytest.Session) -> Generator[None, object, object]:
         options = session.config.option
         if options.collectonly or options.setuponly or hasattr(session.config, "workerinput"):
             return (yield)
-        self._open_tallies(session)
+        self._start_cases(session)
         logger = logging.getLogger("edge_harness")
         logger.setLevel(min(logging.INFO, logger.getEffectiveLevel()))
         logger.addHandler(progress := terminal.ProgressHandler(session.config))
@@ -150,7 +158,7 @@ class PytestRun:
             report.longrepr = (str(item.path), (item.location[1] or 0) + 1, str(error))
         elif isinstance(error, HarnessError) and report.failed:
             report.longrepr = str(error)
-        note_phase(self.notes[item], report, error)
+        record_phase(self.notes[item], report, error)
         if call.when == "teardown":
             self._record(item, key)
         return report
@@ -160,11 +168,11 @@ class PytestRun:
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)
     def pytest_sessionfinish(self, session: pytest.Session) -> Generator[None, None, None]:
-        """Outermost, so that the verdicts come after pytest's own last line."""
+        """Finish the run. This hook ends last, so the verdicts follow pytest's own summary."""
         try:
             return (yield)
         finally:
-            if self.tallies and not self.error:
+            if self.case_results and not self.error:
                 self._finish(session)
 
     def _keys_of(self, route: str) -> list[CaseKey]:
@@ -175,10 +183,10 @@ class PytestRun:
         if len(set(names)) < len(names):
             names = [f"{name}-{number}" for number, name in enumerate(names, 1)]
         keys = [CaseKey(route, it, f"{route}-{names[at]}") for at, it in enumerate(models)]
-        # Beside other routes, a server may answer each of these names with the one model it has.
+        # A server may resolve several model names to its only model. Keep one case for them.
         return list({self.case(key).route.settings.model: key for key in keys}.values())
 
-    def _open_tallies(self, session: pytest.Session) -> None:
+    def _start_cases(self, session: pytest.Session) -> None:
         items = [item for item in session.items if case_of(item)]
         routes = {name: self.config.route_settings[name] for name in self.config.selected_routes()}
         kinds = dict.fromkeys(map(kind_of, items))
@@ -187,7 +195,7 @@ class PytestRun:
         if kinds and session.config.pluginmanager.has_plugin("dsession"):
             self.abort(BadInput(_NO_XDIST))
         if kinds and not __debug__ and session.config.getoption("assertmode") == "plain":
-            self.abort(BadInput("Under python -O, --assert=plain drops every check. Use neither."))
+            self.abort(BadInput("Under python -O, --assert=plain disables all checks. Remove -O."))
         for key, kind in product(self.case_keys, kinds):
             try:
                 history.check_writable(routes[key.route].history)
@@ -197,26 +205,26 @@ class PytestRun:
             has_several = key.test_id != key.route
             title = f"{key.route}, {route.settings.model}" if has_several else key.route
             names = [name_of(it) for it in items if (case_of(it), kind_of(it)) == (key, kind)]
-            tally = Tally(title, kind, pending=names, criteria=self.case(key).criteria)
-            tally.left_out += session.config.stash.get(UNCOLLECTED, [])
+            results = CaseResults(title, kind, pending=names, criteria=self.case(key).criteria)
+            results.left_out += session.config.stash.get(UNCOLLECTED, [])
             if kind == "criterion":
-                tally.scope = route.settings.only
-                tally.left_out += self._selection.dropped_criteria(key)
-            self.tallies[key, kind] = tally
-        self._open = set(self.tallies)
+                results.scope = route.settings.only
+                results.left_out += self._selection.dropped_criteria(key)
+            self.case_results[key, kind] = results
+        self._open = set(self.case_results)
 
     def _record(self, item: pytest.Item, key: CaseKey) -> None:
-        notes, tally = self.notes.pop(item), self.tallies[key, kind_of(item)]
+        notes, results = self.notes.pop(item), self.case_results[key, kind_of(item)]
         case = self.case(key)
         model = case.route.settings.model
         if notes.graph:
             notes(case_model=model)
         record = self.recorder.write(
             case,
-            {**params_of(item), **self._selection.distinction(item), **notes.params},
+            {**params_of(item), **self._selection.file_param(item), **notes.params},
             uses_model=uses(item, "edge_trial"),
             model=notes.graph if notes.graph and not uses(item, "edge_engine") else model,
-            kind=tally.kind,
+            kind=results.kind,
             name=name_of(item),
             outcome=notes.outcome or "skipped",
             reason=notes.reason,
@@ -225,40 +233,40 @@ class PytestRun:
             window=notes.window,
             evidence=notes.evidence,
         )
-        tally.records.append(record)
-        tally.pending.remove(name_of(item))
-        tally.route_is_missing = not case.route.available
-        if not tally.pending:
-            self._close(key, tally.kind)
+        results.records.append(record)
+        results.pending.remove(name_of(item))
+        results.route_is_missing = not case.route.available
+        if not results.pending:
+            self._close(key, results.kind)
 
     def _close(self, key: CaseKey, kind: Kind) -> None:
         self._open.remove((key, kind))
-        self.recorder.close(self.case(key), self.tallies[key, kind])
+        self.recorder.close(self.case(key), self.case_results[key, kind])
 
     def _finish(self, session: pytest.Session) -> None:
         passing = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
         if session.exitstatus in (*passing, pytest.ExitCode.TESTS_FAILED):
-            for key in [key for key in self.tallies if key in self._open]:
+            for key in [key for key in self.case_results if key in self._open]:
                 self._close(*key)
-        complaints = [str(self.recorder.failure)] if self.recorder.failure else []
-        complaints += [
-            f"--require-route: {tally.title} is {tally.verdict}, so this run fails."
-            for key, tally in self.counted_tallies()
-            if self.config.route_settings[key.route].require_route and not tally.proves_its_scope
+        problems = [str(self.recorder.failure)] if self.recorder.failure else []
+        problems += [
+            f"--require-route: {results.title} is {results.verdict}, so this run fails."
+            for key, results in self.counted_results()
+            if self.config.route_settings[key.route].require_route and not results.scope_passed
         ]
-        failed = any(tally.verdict is Verdict.FAIL for tally in self.tallies.values())
-        if (complaints or failed) and session.exitstatus in passing:
+        failed = any(results.verdict is Verdict.FAIL for results in self.case_results.values())
+        if (problems or failed) and session.exitstatus in passing:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if reporter := session.config.pluginmanager.get_plugin("terminalreporter"):
-            self._show(reporter, complaints)
+            self._show(reporter, problems)
 
-    def _show(self, reporter: pytest.TerminalReporter, complaints: list[str]) -> None:
-        for (key, _), tally in self.tallies.items():
-            terminal.show_table(reporter, self.case(key), tally)
+    def _show(self, reporter: pytest.TerminalReporter, problems: list[str]) -> None:
+        for (key, _), results in self.case_results.items():
+            terminal.show_table(reporter, self.case(key), results)
         if not self.from_command:
-            terminal.show_spellings(reporter, self.recorder.records)
+            terminal.show_pytest_option_names(reporter, self.recorder.records)
         reporter.write_line("")
-        for complaint in complaints:
-            reporter.write_line(complaint, red=True)
-        for (key, _), tally in self.tallies.items():
-            terminal.show_verdict(reporter, self.case(key), tally)
+        for problem in problems:
+            reporter.write_line(problem, red=True)
+        for (key, _), results in self.case_results.items():
+            terminal.show_verdict(reporter, self.case(key), results)

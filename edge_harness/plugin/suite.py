@@ -1,7 +1,8 @@
-"""Run a shipped suite for the command line, whatever pytest's configuration around it is."""
+"""Run a built-in suite for the CLI, ignoring the user's pytest configuration."""
 
 import os
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -19,19 +20,22 @@ _ARGUMENTS = (
 )
 
 
+@dataclass(eq=False)
 class _Starter:
-    def __init__(self, run: PytestRun) -> None:
-        self._run = run
-        self.collection_failed = False
+    """A pytest plugin that registers the run and notices collection errors."""
+
+    run: PytestRun
+    collection_failed: bool = False
 
     def pytest_collectreport(self, report: pytest.CollectReport) -> None:
         self.collection_failed |= report.failed
 
     def pytest_configure(self, config: pytest.Config) -> None:
-        config.pluginmanager.register(self._run, RUN_PLUGIN)
+        config.pluginmanager.register(self.run, RUN_PLUGIN)
 
 
 def run_suite(kind: Kind, config: Config) -> PytestRun:
+    """Run the acceptance suite or the benchmarks in this process, and return the finished run."""
     folder = suite_folder("acceptance" if kind == "criterion" else "benchmarks")
     for variable in ("PYTEST_ADDOPTS", "PYTEST_PLUGINS"):
         os.environ.pop(variable, None)
@@ -41,7 +45,7 @@ def run_suite(kind: Kind, config: Config) -> PytestRun:
         arguments = [str(folder)]
         if kind == "benchmark":
             arguments = [str(folder / f"test_{each}.py") for each in config.settings.benchmarks]
-            # Or pytest-benchmark would make a .benchmarks folder, and show the figures twice.
+            # Stop pytest-benchmark from creating a .benchmarks folder and printing a second table.
             arguments += ["-p", "pytest_benchmark.plugin", "--benchmark-quiet"]
             arguments.append(f"--benchmark-storage={storage}")
         status = pytest.main([*arguments, f"--rootdir={folder}", *_ARGUMENTS], [starter])
@@ -49,6 +53,6 @@ def run_suite(kind: Kind, config: Config) -> PytestRun:
         raise run.error
     if status == pytest.ExitCode.INTERRUPTED and not starter.collection_failed:
         raise KeyboardInterrupt
-    if status == pytest.ExitCode.INTERNAL_ERROR or not run.tallies:
+    if status == pytest.ExitCode.INTERNAL_ERROR or not run.case_results:
         raise RuntimeError(f"pytest could not run {folder}: {status!r}")
     return run

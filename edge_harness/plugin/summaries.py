@@ -1,4 +1,4 @@
-"""Benchmarks' figures, as the closing table shows them."""
+"""Format benchmark metrics for the closing table."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from ..bench.cells import Cell
 from ..results.record import Record
 from ..tables import format_table
 
-# Each metric's two lines of heading, and what its values are multiplied by.
+# For each metric: the column's title, its unit, and the factor that converts to that unit.
 _COLUMNS = {
     "ttft_s": ("ttft", "ms", 1000),
     "itl_s": ("itl", "ms", 1000),
@@ -21,11 +21,12 @@ _COLUMNS = {
 
 
 def label_of(record: Record) -> str:
-    """Its name, and which cell it is."""
+    """Return the record's name, followed by its sweep cell if it has one."""
     return f"{record.name} {cell}" if (cell := _cell_of(record)) else record.name
 
 
 def sweep_table(records: Sequence[Record]) -> list[str]:
+    """Return the lines of a table with the median and p95 of each sweep cell."""
     measured = [it for it in records if it.name == "sweep" and "statistics" in it.evidence]
     columns = {
         name: column
@@ -39,26 +40,26 @@ def sweep_table(records: Sequence[Record]) -> list[str]:
         mark = "" if record.outcome == "passed" else f"({record.outcome})"
         for label, statistic in ((str(_cell_of(record) or ""), "median"), (mark, "p95")):
             known = record.evidence["statistics"]
-            figures = [
+            values = [
                 _three_digits(known[name][statistic] * scale) if name in known else "-"
                 for name, (_, _, scale) in columns.items()
             ]
-            rows.append([label, statistic, *figures])
+            rows.append([label, statistic, *values])
     return [*format_table(rows, indent=2, right=range(2, len(rows[0]))).splitlines(), ""]
 
 
 def describe_time(record: Record) -> str | None:
-    """What pytest-benchmark measured."""
-    if not (seen := record.evidence.get("statistics", {}).get("time_s")):
+    """Summarise the timings from pytest-benchmark. Return None if there are none."""
+    if not (timings := record.evidence.get("statistics", {}).get("time_s")):
         return None
-    median, p95 = (_duration(seen[statistic]) for statistic in ("median", "p95"))
-    return f"median {median}, p95 {p95}, {seen['count']:,} rounds"
+    median, p95 = (_duration(timings[statistic]) for statistic in ("median", "p95"))
+    return f"median {median}, p95 {p95}, {timings['count']:,} rounds"
 
 
 def describe_windows(records: Sequence[Record]) -> str:
     windows = [record.window for record in records if record.window]
     if not windows:
-        return "No gate watched these. For figures to publish, pass --clean-window."
+        return "These benchmarks ran without a gate. For results to publish, pass --clean-window."
     watched, unwatched = (
         ", ".join(dict.fromkeys(name for window in windows for name in window[key])) or "nothing"
         for key in ("watched", "unwatched")

@@ -1,4 +1,4 @@
-"""What the harness shows in pytest's terminal: progress, and the closing tables."""
+"""Print progress and the closing tables in pytest's terminal."""
 
 import contextlib
 import logging
@@ -8,7 +8,7 @@ import pytest
 
 from ..config.settings import CRITERIA, OPTIONS, dashed, pytest_flag
 from ..results.record import Record
-from ..results.verdict import Tally
+from ..results.verdict import CaseResults
 from ..tables import format_table
 from ..tasks.task import Case
 from .summaries import describe_time, describe_windows, label_of, sweep_table
@@ -17,7 +17,7 @@ _COLOURS = {"passed": "green", "PASS": "green", "failed": "red", "error": "red",
 
 
 class ProgressHandler(logging.Handler):
-    """Shows a download or an export as it goes, though pytest is capturing the test's output."""
+    """A log handler that shows progress, such as a download, while pytest captures output."""
 
     def __init__(self, config: pytest.Config) -> None:
         super().__init__(logging.INFO)
@@ -34,47 +34,48 @@ class ProgressHandler(logging.Handler):
                 terminal.flush()
 
 
-def show_table(terminal: pytest.TerminalReporter, case: Case, tally: Tally) -> None:
+def show_table(terminal: pytest.TerminalReporter, case: Case, results: CaseResults) -> None:
     dtype = f" in {case.loaded_dtype}" if case.loaded_dtype else ""
     terminal.write_line("")
     terminal.write_line(f"{case.route.name}: {case.route.settings.model}{dtype}", bold=True)
-    for line in sweep_table(tally.records):
+    for line in sweep_table(results.records):
         terminal.write_line(line)
     rows: list[tuple[str, str, str]]
-    rows = [(label_of(each), each.outcome, _details(each, tally)) for each in tally.records]
-    rows += [(name, "not reached", "") for name in tally.pending]
-    rows += [(name, "deselected", "") for name in tally.absent()]
-    rows += [(name, "left out", "") for name in tally.left_out]
+    rows = [(label_of(each), each.outcome, _details(each, results)) for each in results.records]
+    rows += [(name, "not reached", "") for name in results.pending]
+    rows += [(name, "deselected", "") for name in results.absent()]
+    rows += [(name, "left out", "") for name in results.left_out]
     rows.sort(key=lambda row: CRITERIA.index(row[0]) if row[0] in CRITERIA else len(CRITERIA))
     styled = [(name, (state, _COLOURS.get(state, "yellow")), text) for name, state, text in rows]
     terminal.write(format_table(styled, indent=2, colour=terminal.hasmarkup))
-    if tally.kind == "benchmark" and not tally.route_is_missing:
-        terminal.write_line(f"  {describe_windows(tally.records)}")
+    if results.kind == "benchmark" and not results.route_is_missing:
+        terminal.write_line(f"  {describe_windows(results.records)}")
     if case.route.reason:
         terminal.write_line(f"  {case.route.reason}")
 
 
-def show_spellings(terminal: pytest.TerminalReporter, records: list[Record]) -> None:
-    """Messages name options as the command spells them."""
+def show_pytest_option_names(terminal: pytest.TerminalReporter, records: list[Record]) -> None:
+    """Print the pytest names of the CLI options that the records' reasons mention."""
     named = set(re.findall(r"--([a-z-]+)", " ".join(each.reason or "" for each in records)))
     spelled = [pytest_flag(name) for name in OPTIONS if dashed(name) in named]
     if prefixed := [each for each in spelled if each.startswith("--edge-")]:
         terminal.write_line(f"\nUnder pytest, the options named above are {', '.join(prefixed)}.")
 
 
-def show_verdict(terminal: pytest.TerminalReporter, case: Case, tally: Tally) -> None:
-    line = f"{tally.title}{' benchmarks' if tally.kind == 'benchmark' else ''}: {tally.verdict}"
+def show_verdict(terminal: pytest.TerminalReporter, case: Case, results: CaseResults) -> None:
+    suffix = " benchmarks" if results.kind == "benchmark" else ""
+    line = f"{results.title}{suffix}: {results.verdict}"
     if case.observed_device:
         line += f" on {case.observed_device}"
     if case.route.emulated:
         line += ", emulated"
-    if tally.scope:
-        held = "held" if tally.proves_its_scope else "not shown to hold"
-        line += f"; only {', '.join(tally.scope)}: {held}"
-    terminal.write_line(line, bold=True, **{_COLOURS.get(tally.verdict, "yellow"): True})
+    if results.scope:
+        outcome = "passed" if results.scope_passed else "did not pass"
+        line += f"; only {', '.join(results.scope)}: {outcome}"
+    terminal.write_line(line, bold=True, **{_COLOURS.get(results.verdict, "yellow"): True})
 
 
-def _details(record: Record, tally: Tally) -> str:
-    reason = None if tally.route_is_missing else record.reason
+def _details(record: Record, results: CaseResults) -> str:
+    reason = None if results.route_is_missing else record.reason
     texts = (describe_time(record), record.evidence.get("summary"), reason)
     return "\n".join(str(text) for text in texts if text)

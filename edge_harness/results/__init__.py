@@ -1,1 +1,1 @@
-"""Records, the history that keeps them, and the verdicts drawn from them."""
+"""Records, the history file, verdicts, comparisons and reports."""

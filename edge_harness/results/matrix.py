@@ -1,4 +1,4 @@
-"""The CI matrix: the hosts of a fleet, and what each of them must run."""
+"""The CI matrix: the hosts of a fleet, and the routes that each host must run."""
 
 import tomllib
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from ..errors import BadInput
 
 _MAX_BYTES = 1 << 20
 
-# These reach a command line in bash and in PowerShell, so they hold nothing that either reads.
+# These values end up in bash and PowerShell command lines, so shell syntax is not allowed.
 _Name = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*\Z")]
 _Path = Annotated[str, msgspec.Meta(pattern=r"^[A-Za-z0-9_./][A-Za-z0-9_./:-]*\Z")]
 
@@ -32,17 +32,18 @@ class Matrix(msgspec.Struct, forbid_unknown_fields=True):
         return [run_id for host in hosts for run_id in self.hosts[host].baselines]
 
     def lists(self, host: str, route: str) -> bool:
+        """Return whether the matrix expects this route on this host."""
         return host in self.hosts and not {route, "all"}.isdisjoint(self.hosts[host].routes)
 
     def missing(self, sent: Iterable[tuple[str, str]]) -> list[tuple[str, str]]:
-        """The listed hosts and routes that are not among those."""
-        heard = set(sent)
-        heard |= {(host, "all") for host, _ in heard}
+        """Return the (host, route) pairs that the matrix lists and `sent` lacks."""
+        received = set(sent)
+        received |= {(host, "all") for host, _ in received}
         listed = [(name, route) for name, host in self.hosts.items() for route in host.routes]
-        return [pair for pair in listed if pair not in heard]
+        return [pair for pair in listed if pair not in received]
 
     def jobs(self) -> list[dict[str, Any]]:
-        """The `include` list of a GitHub Actions matrix."""
+        """Return the `include` list of a GitHub Actions matrix."""
         return [_job(name, host) for name, host in self.hosts.items()]
 
 
@@ -53,13 +54,13 @@ def load_matrix(path: Path) -> Matrix:
         return msgspec.convert(document, Matrix)
     except (ValueError, RecursionError) as error:
         raise BadInput(
-            f"The matrix {path} is not usable: {error}. Each [hosts.NAME] table takes labels and "
+            f"The matrix {path} is invalid: {error}. Each [hosts.NAME] table takes labels and "
             "routes, and may have profile, python and baselines."
         ) from None
 
 
 def _check_each_host(hosts: object) -> None:
-    """msgspec's own message does not say which key of a table was at fault."""
+    """Validate each host separately, because msgspec's error does not name the faulty host."""
     for name, table in hosts.items() if isinstance(hosts, dict) else ():
         try:
             msgspec.convert(name, _Name)

@@ -1,4 +1,4 @@
-"""One line of the history. docs/history.md describes each key."""
+"""The record: one line of the history. docs/history.md describes each key."""
 
 import secrets
 from datetime import UTC, datetime
@@ -20,7 +20,7 @@ _Time = Annotated[str, msgspec.Meta(extra_json_schema={"format": "date-time"})]
 
 
 class Metric(msgspec.Struct, omit_defaults=True):
-    """A figure's raw samples. Only figures with the same definition are compared."""
+    """A metric's raw samples. Only metrics with the same definition are compared."""
 
     unit: str
     better: Literal["higher", "lower"]
@@ -54,7 +54,7 @@ class Record(msgspec.Struct, kw_only=True):
 def json_schema() -> dict[str, Any]:
     schema = msgspec.json.schema(Record)
     record, keys = schema["$defs"]["Record"], Record.__struct_fields__
-    # A writer may leave `schema` and `ts` to their defaults, but a line always has them.
+    # `schema` and `ts` have defaults in Python, but every written line contains them.
     record["required"] = list(keys[: keys.index("outcome") + 1])
     record["properties"]["schema"] = {"const": SCHEMA}
     metrics = record["properties"]["metrics"]
@@ -63,22 +63,22 @@ def json_schema() -> dict[str, Any]:
 
 
 def new_run_id() -> str:
-    """Unique across hosts, and in the order of time when sorted."""
+    """Return a run id that is unique across hosts and sorts by time."""
     return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
 
 
 def to_plain(data: object) -> Any:
-    """Dataclasses, arrays, paths and the like, as the dicts, lists and scalars of JSON."""
+    """Convert dataclasses, arrays, paths and other objects to dicts, lists and scalars."""
     return msgspec.to_builtins(data, str_keys=True, enc_hook=_convert)
 
 
 def to_json(data: object) -> bytes:
-    """Strict JSON: a figure that is NaN or infinite becomes null."""
+    """Encode as strict JSON, in which NaN and infinity become null."""
     return msgspec.json.encode(_valid_text(to_plain(data)))
 
 
 def canonical(text: str | bytes) -> bytes:
-    """The same bytes for the same JSON, however a tool has spaced, ordered or spelled it."""
+    """Normalise the spacing, key order and number format, so that equal JSON has equal bytes."""
     return msgspec.json.encode(_NUMBERS_BY_VALUE.decode(text), order="sorted")
 
 
@@ -97,7 +97,7 @@ def _convert(value: Any) -> object:
 
 
 def _valid_text(data: Any) -> Any:
-    """A file name that is not UTF-8 reaches Python as text that JSON cannot hold."""
+    """Replace characters that JSON cannot encode, such as those of a non-UTF-8 file name."""
     if isinstance(data, dict):
         return {_valid_text(key): _valid_text(value) for key, value in data.items()}
     if isinstance(data, list | tuple):

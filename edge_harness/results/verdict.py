@@ -1,4 +1,4 @@
-"""From a case's records to its verdict and its exit status."""
+"""Compute a case's verdict and exit status from its records."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -21,25 +21,25 @@ class Verdict(StrEnum):
 
 
 @dataclass
-class Tally:
-    """The criteria of one case in one run, or else its benchmarks."""
+class CaseResults:
+    """The results of one case in one run: either its criteria or its benchmarks."""
 
     title: str
-    """The route's name, and the model's if the route has several."""
+    """The route's name, followed by the model's name if the route has several models."""
     kind: Kind
     scope: tuple[str, ...] = ()
-    """The markers of --only."""
+    """The markers selected with --only."""
     pending: list[str] = field(default_factory=list)
-    """The tests that were selected and have not ended."""
+    """The selected tests that have not finished."""
     records: list[Record] = field(default_factory=list)
     route_is_missing: bool = False
     criteria: tuple[str, ...] = CRITERIA
-    """Those that apply to the route."""
+    """The criteria that apply to the route."""
     left_out: list[str] = field(default_factory=list)
-    """Tests of the user's own that it had to prove, and that were deselected or not collected."""
+    """The user's required tests that were deselected or could not be collected."""
 
     def absent(self) -> list[str]:
-        """The criteria that were never selected."""
+        """Return the criteria that were never selected."""
         known = {*self.pending, *(record.name for record in self.records)}
         return [name for name in self.criteria if self.kind == "criterion" and name not in known]
 
@@ -55,8 +55,8 @@ class Tally:
         return Verdict.PASS if self._all_passed() and not self.absent() else Verdict.INCOMPLETE
 
     @property
-    def proves_its_scope(self) -> bool:
-        """Whether all that this host was asked to prove was seen to hold."""
+    def scope_passed(self) -> bool:
+        """Whether all required tests passed: those selected by --only, or else all of them."""
         if not self.scope:
             return self.verdict is Verdict.PASS
         marked = {marker for record in self.records for marker in record.markers}
@@ -70,7 +70,7 @@ class Tally:
             return worst(ExitStatus(each.evidence["error"]["exit_status"]) for each in failures)
         if self.route_is_missing:
             return ExitStatus.REFUSED
-        return ExitStatus.PASSED if self.proves_its_scope else ExitStatus.FAILED
+        return ExitStatus.PASSED if self.scope_passed else ExitStatus.FAILED
 
     def _all_passed(self) -> bool:
         exempt = set(CRITERIA).difference(self.criteria) if self.kind == "criterion" else set()

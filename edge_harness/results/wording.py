@@ -1,4 +1,4 @@
-"""Numbers, times and tests in words, the same in a terminal and in the report."""
+"""Format numbers, times and test names, for both the terminal and the report."""
 
 import re
 from collections.abc import Mapping
@@ -25,7 +25,7 @@ def describe_workload(workload: Mapping[str, Any]) -> str:
 
 
 def describe_setup(setup: Mapping[str, Any]) -> str:
-    """Emulation is left out: it gets a mark of its own."""
+    """Describe how a model was served. Emulation is omitted, because it has its own label."""
     words = []
     for key, value in setup.items():
         if key != "emulated" and value is not None and value is not False:
@@ -36,6 +36,7 @@ def describe_setup(setup: Mapping[str, Any]) -> str:
 
 
 def number(value: float) -> str:
+    """Format a number with three significant digits, or as an integer from 1,000 up."""
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:#.3g}".removesuffix(".")
 
 
@@ -44,11 +45,12 @@ def when(time: datetime) -> str:
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 run" or "2 runs"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def one_line(text: str, limit: int = 300) -> str:
-    """Without line breaks, and without the control characters that steer a terminal."""
+    """Return the text on one line, without terminal control characters, cut to `limit`."""
     return clipped(_UNPRINTABLE.sub(" ", text).strip(), limit)
 
 

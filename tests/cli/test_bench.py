@@ -44,7 +44,7 @@ def test_a_worker_is_swept_with_room_for_its_largest_cell(tiny_model):
     assert not Path(".benchmarks").exists()
 
 
-def test_a_stranger_cancels_our_requests_and_only_that_cell_is_repeated():
+def test_another_client_cancels_the_requests_and_only_that_cell_is_repeated():
     def arrive():
         assert eventually(lambda: server.running == 2, 30)
         with ask_as_another_client(server.url, 4000):

@@ -35,14 +35,14 @@ def asking(server):
 @pytest.mark.parametrize(
     ("code", "status", "command_status"), [(None, 0, None), ("pass", 0, 0), ("1 / 0", 3, 1)]
 )
-def test_a_clean_window_holds_if_the_command_does(server, code, status, command_status):
+def test_a_clean_window_passes_if_the_command_does(server, code, status, command_status):
     ran = gate(server, code=code)
     assert (ran.status, ran.json["command_status"]) == (status, command_status)
     assert (ran.json["window"]["clean"], ran.json["window"]["reasons"]) == (True, [])
 
 
 @pytest.mark.parametrize(("options", "status"), [([], 3), (["--entry-only"], 0)])
-def test_a_request_during_the_command_spoils_all_but_an_entry(server, options, status):
+def test_a_request_during_the_command_fails_unless_entry_only(server, options, status):
     ran = gate(server, *options, code=asking(server))
     assert (ran.status, ran.json["command_status"]) == (status, 0)
     assert ran.json["window"]["reasons"] == ["server: 1 token generated for other clients"] * bool(

@@ -130,7 +130,7 @@ def test_inputs_in_a_compression_that_python_lacks_are_bad_input():
     assert "not a usable .npz" in place(dense(), "--inputs", "x.npz").json["error"]["message"]
 
 
-def test_a_file_that_is_not_a_whole_graph_is_named():
+def test_a_file_that_is_not_a_complete_graph_is_named():
     Path("notes.onnx").write_text("not a graph")
     dense(**EXTERNAL)
     Path("weights").unlink()

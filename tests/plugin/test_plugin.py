@@ -202,7 +202,7 @@ def test_a_file_that_was_not_collected_is_not_passed_over(own_tests, other, verd
     assert ran.last_line == f"ort-cpu benchmarks: {verdict}"
 
 
-def test_a_deselected_test_in_the_scope_is_not_shown_to_hold(own_tests):
+def test_a_deselected_test_in_the_scope_does_not_pass(own_tests):
     source = """
         pytestmark = pytest.mark.soak
         def test_ok(edge_route): pass
@@ -210,7 +210,7 @@ def test_a_deselected_test_in_the_scope_is_not_shown_to_hold(own_tests):
     """
     ran = own_tests(source, "--edge-only", "soak", "--require-route", "-k", "test_ok")
 
-    assert (ran.status, ran.last_line.endswith("not shown to hold")) == (1, True)
+    assert (ran.status, ran.last_line.endswith("did not pass")) == (1, True)
     assert "mine.bad" in read_history()[-1]["evidence"]["deselected"]
 
 

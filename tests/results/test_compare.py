@@ -25,7 +25,7 @@ STEADY = [100, 101, 99, 100, 102, 99, 100, 101]
 FAILED = {"outcome": "failed", "reason": "it diverged"}
 
 
-def judge(records, *options):
+def compare_runs(records, *options):
     """The only comparison, and the exit status."""
     write(records)
     ran = harness("compare", *options)
@@ -34,7 +34,7 @@ def judge(records, *options):
 
 
 def verdict(records, *options):
-    return judge(records, *options)[0]["verdict"]
+    return compare_runs(records, *options)[0]["verdict"]
 
 
 def regressions(records, *options):
@@ -55,7 +55,7 @@ def test_the_error_rates_in_a_seeded_simulation():
     [(80, "regressed", 3), (125, "improved", 0), (100, "unchanged", 0), (97, "unchanged", 0)],
 )
 def test_a_verdict_with_its_ratio(earlier, level, expected, status):
-    comparison, exit_status = judge(sweeps(*earlier, level))
+    comparison, exit_status = compare_runs(sweeps(*earlier, level))
 
     assert (comparison["verdict"], exit_status) == (expected, status)
     low, high = comparison["interval"]
@@ -77,9 +77,9 @@ def test_significance_is_not_enough_without_the_threshold(threshold, expected):
 
 @pytest.mark.parametrize("runs", [sweeps(100, 50, count=3), sweeps(100, 90, noise=0.2), sweeps(9)])
 def test_too_few_or_too_noisy_samples_fail_only_under_strict(runs):
-    comparison, status = judge(runs)
+    comparison, status = compare_runs(runs)
     assert (comparison["verdict"], status) == ("inconclusive", 0)
-    assert judge(runs, "--strict")[1] == 3
+    assert compare_runs(runs, "--strict")[1] == 3
 
 
 def test_the_spread_between_runs_outweighs_tight_samples():
@@ -88,14 +88,14 @@ def test_the_spread_between_runs_outweighs_tight_samples():
     assert verdict(sweeps(*STEADY, 88)) == "regressed"
 
 
-def test_single_samples_are_judged_by_the_spread_between_runs():
+def test_single_samples_are_compared_using_the_spread_between_runs():
     assert verdict(sweeps(*STEADY, 80, count=1)) == "regressed"
     assert verdict(sweeps(100, 80, count=1)) == "inconclusive"
 
 
 def test_more_metrics_widen_each_interval():
     others = [each for host in "abcdefgh" for each in sweeps(100, 100, host=f"z{host}")]
-    alone = judge(sweeps(100, 90))[0]["interval"]
+    alone = compare_runs(sweeps(100, 90))[0]["interval"]
     write(sweeps(100, 90) + others)
     among = harness("compare").json["comparisons"][0]["interval"]
     assert among[0] < alone[0] < alone[1] < among[1]
@@ -117,17 +117,17 @@ def test_one_stalled_sample_does_not_blind_later_comparisons():
         ({}, {"metrics": {"decode_tok_s": rate(samples(50), unit="tok/min")}}, "definition"),
     ],
 )
-def test_unlike_figures_are_incomparable(base, new, reason):
+def test_unlike_metrics_are_incomparable(base, new, reason):
     runs = [sweep(0, 100, **base), sweep(1, 50, **new)]
-    comparison, status = judge(runs)
+    comparison, status = compare_runs(runs)
 
     assert (comparison["verdict"], comparison["ratio"], status) == ("incomparable", None, 0)
     assert reason in comparison["reason"]
-    assert judge(runs, "--strict")[1] == 3
+    assert compare_runs(runs, "--strict")[1] == 3
 
 
 def test_a_dirty_run_is_left_out_of_the_baseline():
-    comparison, _ = judge([sweep(0, 100), sweep(1, 40, window=DIRTY), sweep(2, 100)])
+    comparison, _ = compare_runs([sweep(0, 100), sweep(1, 40, window=DIRTY), sweep(2, 100)])
     assert (comparison["verdict"], comparison["base_run"]) == ("unchanged", "run-0")
 
 
@@ -144,7 +144,7 @@ def test_a_dirty_run_is_left_out_of_the_baseline():
         ([130, 100], [], "unchanged"),
     ],
 )
-def test_a_level_holds_until_it_is_accepted_or_beaten_twice(later, options, expected):
+def test_a_baseline_stays_until_it_is_accepted_or_beaten_twice(later, options, expected):
     runs = sweeps(*STEADY, *later)
     random.Random(0).shuffle(runs)  # As after a merge.
     assert verdict(runs, *options) == expected
@@ -157,7 +157,7 @@ def test_noise_does_not_clear_a_proven_slowdown():
 
 
 @pytest.mark.parametrize("values", [[0, 0], [None], [], [-1, -2], [1e308] * 6])
-def test_figures_that_give_no_ratio_break_nothing(values):
+def test_metrics_that_give_no_ratio_break_nothing(values):
     odd = [record(day, window=CLEAN, metrics={"decode_tok_s": rate(values)}) for day in (1, 3)]
     for runs in ([sweep(0, 1), *odd], [*odd, sweep(4, 1)]):
         write(runs)
@@ -200,20 +200,22 @@ def test_it_shows_what_changed_since_the_last_good_run():
 )
 def test_named_runs_and_files(operands, ratio):
     write([sweep(-9, 120)], "old.jsonl")
-    assert judge(sweeps(100, 80, 60), *operands)[0]["ratio"] == pytest.approx(ratio, rel=0.02)
+    assert compare_runs(sweeps(100, 80, 60), *operands)[0]["ratio"] == pytest.approx(
+        ratio, rel=0.02
+    )
 
 
 @pytest.mark.parametrize(("key", "ours"), [("host", "lab-01"), ("route", "ort-cpu")])
-def test_two_hosts_or_routes_face_each_other_only_when_asked(key, ours):
+def test_two_hosts_or_routes_are_compared_only_when_asked(key, ours):
     runs = [sweep(0, 100), sweep(1, 200, params={**SETUP, "threads": 8}, **{key: "other"})]
-    comparison, _ = judge(runs, f"{key}:{ours}", f"{key}:other")
+    comparison, _ = compare_runs(runs, f"{key}:{ours}", f"{key}:other")
 
     assert comparison["ratio"] == pytest.approx(2, rel=0.02)
     assert [change["key"] for change in comparison["changes"]] == [key, "threads"]
     assert [each["ratio"] for each in harness("compare").json["comparisons"]] == [None, None]
 
 
-def test_an_emulator_is_not_set_against_a_device():
+def test_an_emulator_is_not_compared_with_a_device():
     runs = [sweep(0, 100), sweep(1, 2, params={**SETUP, "emulated": True})]
     assert verdict(runs, "run-0", "run-1") == "incomparable"
 
@@ -225,7 +227,7 @@ def test_an_emulator_is_not_set_against_a_device():
         ("run-", "could be run-0 or run-1"),
         ("--baseline nope", "is not a run"),
         ("host:nope", "No run has the host"),
-        ("--host nope", "holds no record"),
+        ("--host nope", "has no records"),
         ("absent.jsonl", "There is no file"),
     ],
 )
@@ -264,19 +266,19 @@ def test_a_metric_that_disappears_is_incomparable():
     assert (lost["metric"], lost["verdict"]) == ("decode_tok_s", "incomparable")
 
 
-def test_a_named_base_is_neither_replaced_when_dirty_nor_set_against_itself():
+def test_a_named_base_is_neither_replaced_when_dirty_nor_compared_with_itself():
     write([sweep(0, 100), sweep(1, 100, window=DIRTY), sweep(2, 70)])
     assert harness("compare", "run-1").json["comparisons"][0]["verdict"] == "incomparable"
     assert "Both sides are run-2" in harness("compare", "run-2").json["error"]["message"]
 
 
 @pytest.mark.parametrize(
-    "unjudged",
+    "inconclusive",
     [sweep(30, 100, window=DIRTY), sweep(30, 100, window=None), record(30, outcome="skipped")],
     ids=["dirty", "ungated", "skipped"],
 )
-def test_a_run_that_cannot_be_judged_does_not_clear_a_slowdown(unjudged):
-    records = [*sweeps(*STEADY, 70), unjudged]
+def test_a_run_that_is_inconclusive_does_not_clear_a_slowdown(inconclusive):
+    records = [*sweeps(*STEADY, 70), inconclusive]
     assert regressions(records) == ["sweep"]
     assert regressions(records, "--baseline", "run-30") == []
     assert regressions([*records, sweep(31, 100)]) == []
@@ -323,7 +325,7 @@ def test_a_model_that_stops_loading_regresses_in_its_own_type(model_copy, monkey
 @pytest.mark.parametrize(
     ("base", "expected"), [({}, "incomparable"), ({"name": "soak"}, "inconclusive")]
 )
-def test_no_older_run_stands_in_for_a_named_base(base, expected):
+def test_no_older_run_replaces_a_named_base(base, expected):
     both = [sweep(day, 1, name="both") for day in (1, 2)]
     write([sweep(0, 70, window=None), sweep(1, 100, **base), sweep(2, 70, window=None), *both])
     verdicts = {it["name"]: it["verdict"] for it in harness("compare", "run-1").json["comparisons"]}

@@ -90,7 +90,7 @@ def test_what_mjolnir_kept_apart_is_compared_only_when_asked(changes, verdict):
     assert verdicts(first["run_id"], second["run_id"])["total_decode_tok_s"] == "regressed"
 
 
-def test_an_imported_figure_is_not_set_against_one_of_ours():
+def test_an_imported_metric_is_not_compared_with_a_native_metric():
     shape = {"prompt_tokens": 64, "gen_tokens": 16, "context_tokens": 0, "concurrency": 1}
     write([sweep(0, 5, params=shape, window=None)])
     assert verdicts(BENCHY, "run-0") == {"decode_tok_s": "incomparable"}

@@ -64,13 +64,13 @@ def test_an_old_pass_does_not_cover_for_a_host_that_sent_nothing(sender, status)
     assert headline.startswith("0 of 1 route passes, 1 missing" if status else "1 of 1 route")
 
 
-def test_the_matrix_accepts_levels_and_retires_hosts():
+def test_the_matrix_accepts_levels_and_drops_unlisted_hosts():
     write(sweeps(100, 70, 70) + sweeps(100, 50, host="retired"))
     assert with_matrix(HOST, "compare", "--matrix").status == 3
     assert with_matrix(HOST + 'baselines = ["run-1"]', "compare", "--matrix").status == 0
 
 
-def test_an_old_benchmark_does_not_stand_in_for_one_that_was_not_sent():
+def test_an_old_benchmark_does_not_replace_one_that_was_not_sent():
     write(sweeps(100, 100) + acceptance(5))
     sent = ("--sent", write(acceptance(5), "sent.jsonl"), "--matrix")
     assert with_matrix(HOST, "compare", *sent).json["comparisons"] == []
@@ -101,7 +101,7 @@ def test_a_baseline_that_was_never_kept_accepts_nothing_and_stops_nothing():
     assert "is ignored" in ran.stderr
 
 
-def test_one_hosts_torn_file_does_not_keep_the_others_out():
+def test_one_hosts_damaged_file_does_not_keep_the_others_out():
     Path("arrived").mkdir()
     Path("arrived/a.jsonl").write_text('{"schema": 1, "kind": "crit')
     write(sweeps(100), "arrived/b.jsonl")

@@ -45,7 +45,7 @@ def skipped_lines(caplog):
         pytest.param(f'{A}\n[1]\n{{"a": 1}}\n{B}\n{"[" * 9999}\n{C}', [2, 3], id="other JSON"),
     ],
 )
-def test_every_whole_record_is_read(content, skipped, caplog):
+def test_every_complete_record_is_read(content, skipped, caplog):
     assert read(content) == RECORDS
     assert skipped_lines(caplog) == skipped
 
@@ -61,7 +61,7 @@ def test_the_windows_code_page_is_read():
     assert read(line.encode("cp1252"))[0]["host"] == "Zoë"
 
 
-def test_nan_is_a_figure_that_was_not_measured():
+def test_nan_is_a_metric_that_was_not_measured():
     line = json.dumps(record(evidence={"gap": float("nan")}))
     assert read(line)[0]["evidence"] == {"gap": None}
 

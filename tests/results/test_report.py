@@ -95,7 +95,7 @@ def test_placement_and_memory_come_from_the_evidence():
     assert "Over its budget" in page
 
 
-def test_the_report_judges_as_compare_does():
+def test_the_report_agrees_with_compare():
     assert "1 regression" in report(sweeps(100, 80))[0]
     assert "no regression found" in report(sweeps(100, 80), "--baseline", "run-1")[0]
     assert "Nothing to compare yet" in report(grid(0, 100))[0]

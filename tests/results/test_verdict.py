@@ -3,7 +3,7 @@ import pytest
 from edge_harness.config.settings import CRITERIA
 from edge_harness.errors import ExitStatus
 from edge_harness.results.record import Record
-from edge_harness.results.verdict import Tally, worst
+from edge_harness.results.verdict import CaseResults, worst
 
 ALL_PASSED = dict.fromkeys(CRITERIA, "passed")
 
@@ -17,7 +17,7 @@ def tally(outcomes, **fields):
         )
         for name, outcome in outcomes.items()
     ]
-    return Tally("r", "criterion", records=records, **fields)
+    return CaseResults("r", "criterion", records=records, **fields)
 
 
 @pytest.mark.parametrize(

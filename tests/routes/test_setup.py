@@ -25,7 +25,7 @@ def builds(monkeypatch):
 def test_it_builds_once_and_says_what_it_cannot_install(builds):
     first, again = harness("setup", "ort-webgpu"), harness("setup", "ort-webgpu")
     assert (first.status, first.json, len(builds)) == (0, again.json, 1)
-    assert "This cannot install a GPU driver" in first.stderr
+    assert "Setup cannot install a GPU driver" in first.stderr
     assert "The route is set up, but needs a GPU driver" in first.json["reason"]
 
     note = Path("cache/envs/ort-webgpu.json")

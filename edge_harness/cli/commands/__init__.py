@@ -1,1 +1,1 @@
-"""One module for each command."""
+"""The commands. Related commands share a module."""

@@ -1,4 +1,4 @@
-"""`edge-harness accept` and `edge-harness parity`"""
+"""`edge-harness accept`, `parity` and `bench`: the commands that run a built-in suite."""
 
 import argparse
 from dataclasses import replace
@@ -13,12 +13,17 @@ from ..result import Result
 
 
 def accept(config: Config, _: argparse.Namespace) -> Result:
-    return run_and_report("criterion", config)
+    return _run_and_report("criterion", config)
 
 
-def run_and_report(kind: Kind, config: Config) -> Result:
+def bench(config: Config, _: argparse.Namespace) -> Result:
+    return _run_and_report("benchmark", config)
+
+
+def _run_and_report(kind: Kind, config: Config) -> Result:
+    """Run the built-in criteria or benchmarks, and return each case's verdict."""
     run = run_suite(kind, config)
-    cases = [_describe(run.case(key), tally.verdict) for (key, _), tally in run.tallies.items()]
+    cases = [_describe(run.case(key), it.verdict) for (key, _), it in run.case_results.items()]
     worst_last = sorted(cases, key=lambda case: list(Verdict).index(case["verdict"]))
     worst = {case["route"]: case["verdict"] for case in worst_last}
     return run.exit_status(), {

@@ -30,18 +30,18 @@ _log = logging.getLogger(__name__)
 
 
 class Sources:
-    """The runs that the options of `compare` and `report` choose."""
+    """The runs selected by the options of `compare` and `report`."""
 
     def __init__(self, config: Config, arguments: argparse.Namespace) -> None:
         if arguments.sent and not arguments.matrix:
-            raise BadInput("--sent needs --matrix, which says who should have sent something.")
+            raise BadInput("--sent needs --matrix, which lists the expected hosts. Pass both.")
         self._settings, self._arguments = config.settings, arguments
         self._matrix = load_matrix(arguments.matrix) if arguments.matrix else None
-        # It is read once, and only if needed: two files can be compared without a history.
+        # The history is read lazily, because two files can be compared without a history.
         self.history = cache(lambda: self._gather(existing(self._settings.history), arguments.sent))
 
     def file(self, path: Path) -> list[CaseRun]:
-        """A history, or another tool's results."""
+        """Read the runs in a history file or in another tool's result file."""
         try:
             return self._gather(path)
         except BadInput:
@@ -51,49 +51,51 @@ class Sources:
             return gather(decode_entry(to_json(record).decode()) for record in records)
 
     def baselines(self) -> list[str]:
+        """Return the ids of the baseline runs, from --baseline and from the matrix."""
         hosts = {run.host for run in self.history()} if self._matrix else ()
         listed = self._matrix.baselines_of(hosts) if self._matrix else []
         return [*self._arguments.baseline, *filter(self._is_known, listed)]
 
     def latest_comparisons(self) -> list[MetricComparison]:
-        """An earlier run does not stand in for one that was not sent, unless it is still red."""
+        """Compare the latest runs that were sent. Include earlier regressions that are unfixed."""
         base = Side(self.history())
         return compare_sides(base, latest(self.sent), self._arguments.threshold, self.baselines())
 
     @cached_property
     def sent(self) -> list[CaseRun]:
+        """The runs that --sent lists, or all runs without that option."""
         if not self._arguments.sent:
             return self.history()
         keys = {run.key for run in self._gather(self._arguments.sent)}
         return [run for run in self.history() if run.key in keys]
 
     def missing(self) -> list[tuple[str, str]]:
+        """Return each (host, route) of the matrix that sent no acceptance run."""
         if not self._matrix:
             return []
         hosts, routes = self._arguments.only_hosts, self._arguments.only_routes
-        heard = (run for run in self.sent if run.kind == "criterion" or not self._arguments.sent)
+        received = (run for run in self.sent if run.kind == "criterion" or not self._arguments.sent)
         return [
             (host, route)
-            for host, route in self._matrix.missing((run.host, run.route) for run in heard)
+            for host, route in self._matrix.missing((run.host, run.route) for run in received)
             if host in (hosts or [host]) and (route in (routes or [route]) or "all" in routes)
         ]
 
     def _is_known(self, baseline: str) -> bool:
-        """One host's stale entry must not cost the fleet its report."""
+        """Return whether the run exists. Only warn if not, so the report is still written."""
         try:
             return bool(find_run(self.history(), baseline))
         except BadInput as error:
-            _log.warning("A baseline of the matrix is ignored: %s", error)
+            _log.warning("A baseline in the matrix is ignored: %s", error)
             return False
 
     def _gather(self, path: Path, also: Path | None = None) -> list[CaseRun]:
         records = chain(read_history(path), read_history(also) if also else ())
         runs = continue_series(gather(entry for entry, _ in records if self._is_chosen(entry)))
         if not runs and not self._matrix:
-            chosen = " of that host and route" * bool(
-                self._arguments.only_hosts + self._arguments.only_routes
-            )
-            raise BadInput(f'{path} holds no record{chosen}. See "edge-harness history list".')
+            is_filtered = self._arguments.only_hosts or self._arguments.only_routes
+            chosen = " for that host and route" if is_filtered else ""
+            raise BadInput(f'{path} has no records{chosen}. See "edge-harness history list".')
         return runs
 
     def _is_chosen(self, entry: Entry) -> bool:
@@ -107,14 +109,13 @@ def compare(config: Config, arguments: argparse.Namespace) -> Result:
         comparisons, missing = _comparisons(sources, arguments), sources.missing()
     _show(comparisons, arguments.all or bool(arguments.new))
     for host, route in missing:
-        print(f"{host}, {route}: MISSING. It sent no acceptance run.")
+        print(f"{host}, {route}: MISSING. No acceptance run was received.")
     counts = Counter(each.verdict for each in by_severity(comparisons))
     summary = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
-    print(
-        f"{summary or 'Nothing to compare yet'}, at a threshold of {arguments.threshold * 100:g}%."
-    )
-    doubts = counts["inconclusive"] + counts["incomparable"]
-    failed = missing or counts["regressed"] or (arguments.strict and doubts)
+    percent = arguments.threshold * 100
+    print(f"{summary or 'Nothing to compare yet'}, at a threshold of {percent:g}%.")
+    undecided = counts["inconclusive"] + counts["incomparable"]
+    failed = missing or counts["regressed"] or (arguments.strict and undecided)
     return ExitStatus.FAILED if failed else ExitStatus.PASSED, {
         "comparisons": comparisons,
         "missing": [{"host": host, "route": route} for host, route in missing],
@@ -140,36 +141,29 @@ def _comparisons(sources: Sources, arguments: argparse.Namespace) -> list[Metric
         side = side_of(arguments.new, sources.history, sources.file)
         new = side.named or latest(side.runs)
     if base.named and set(new) <= set(base.named):
-        raise BadInput(
-            f'Both sides are {new[0].run_id}. Name an earlier run, or run "compare" with none.'
-        )
+        raise BadInput(f"Both sides are {new[0].run_id}. Name an earlier run as BASE.")
     return compare_sides(base, new, arguments.threshold, sources.baselines(), may_differ=True)
 
 
-def _show(comparisons: Iterable[MetricComparison], everything: bool) -> None:
+def _show(comparisons: Iterable[MetricComparison], show_unchanged: bool) -> None:
     place = attrgetter("host", "route", "model")
     for heading, group in groupby(sorted(comparisons, key=place), place):
-        shown = [each for each in by_severity(group) if everything or each.verdict != "unchanged"]
+        shown = [it for it in by_severity(group) if show_unchanged or it.verdict != "unchanged"]
         if not shown:
             continue
         print(one_line(", ".join(heading)))
-        first = [each for each in shown if each.reason_code == "no_earlier_run"]
-        print_table(
-            [_row(each) for each in shown if each.reason_code != "no_earlier_run"], indent=2
-        )
-        if first:
-            print(
-                f"  inconclusive: no earlier run has {counted(len(first), 'metric')} of this one."
-            )
+        print_table([_row(it) for it in shown if it.reason_code != "no_earlier_run"], indent=2)
+        if count := sum(each.reason_code == "no_earlier_run" for each in shown):
+            print(f"  inconclusive: no earlier run has {counted(count, 'metric')} of this run.")
         changes = dict.fromkeys((each.base_run, it) for each in shown for it in each.changes)
         for base_run, change in changes:
             print(f"  changed since {one_line(f'{base_run}: {change}', 200)}")
         for run_id in dict.fromkeys(each.new_run for each in shown if each.verdict == "regressed"):
-            print(f"  If that is intended, accept it with --baseline {one_line(run_id)}")
+            print(f"  If this change is intended, accept it with --baseline {one_line(run_id)}")
         print()
 
 
 def _row(comparison: MetricComparison) -> list[str]:
     words, reason = wording_of(comparison), one_line(comparison.reason or "", 100)
-    cells = words.test, comparison.metric, words.figures, words.change, words.interval
+    cells = words.test, comparison.metric, words.values, words.change, words.interval
     return [comparison.verdict, *map(one_line, cells), reason]

@@ -34,7 +34,7 @@ def _describe(device: ListedDevice) -> str:
         device.compute_capability and f"compute capability {device.compute_capability}",
         device.driver and f"driver {device.driver}",
     )
-    routes = device.reason or f"Runs {', '.join(device.routes or ())}."
+    routes = device.reason or f"Routes: {', '.join(device.routes or ())}."
     return f"{device.name} ({', '.join(str(trait) for trait in traits if trait)})\n{routes}"
 
 

@@ -20,8 +20,8 @@ _STANDARD_ERROR = 2
 def gate(config: Config, arguments: argparse.Namespace) -> Result:
     command, status = arguments.watched, None
     program = shutil.which(command[0]) if command else None
-    if command and not program:  # Find out now, rather than after an hour's wait.
-        raise BadInput(f'There is no command "{command[0]}". Give its path, after "--".')
+    if command and not program:  # Fail now, not after a long wait for the window.
+        raise BadInput(f'Command "{command[0]}" was not found. Give its full path after "--".')
     document: dict[str, Any] = {"command_status": None, "speculative": None}
     with showing_progress(), Gate.start(config.settings) as watcher:
         try:
@@ -31,7 +31,7 @@ def gate(config: Config, arguments: argparse.Namespace) -> Result:
                     status = _run([program, *command[1:]], arguments.json == "-")
         except NoWindow as error:
             assert watcher.window
-            _say(f"edge-harness: {error}")
+            _print_status(f"edge-harness: {error}")
             document["error"] = {"code": error.code, "message": str(error)}
             return error.exit_status, {"window": watcher.window.to_json(), **document}
         if arguments.entry_only:
@@ -39,17 +39,17 @@ def gate(config: Config, arguments: argparse.Namespace) -> Result:
         after = watcher.server_activity
 
     if speculation := before and after and after.speculation_since(before):
-        _say(describe_speculation(speculation).capitalize())
+        _print_status(describe_speculation(speculation).capitalize())
     if status:
-        _say(f"The command failed, with status {status}.")
+        _print_status(f"The command failed, with status {status}.")
     if "server" in window.busy_signals:
-        _say("If the command loads that server itself, pass --entry-only.")
+        _print_status("If the command itself sends requests to that server, pass --entry-only.")
     clean = "clean on entry" if window.entry_only else "clean"
     verdict = clean if window.clean else f"not clean: {'; '.join(window.reasons)}"
-    _say(f"The window was {verdict} ({window}).")
+    _print_status(f"The window was {verdict} ({window}).")
     document |= {"command_status": status, "speculative": speculation}
-    held = window.clean and not status
-    exit_status = ExitStatus.PASSED if held else ExitStatus.FAILED
+    passed = window.clean and not status
+    exit_status = ExitStatus.PASSED if passed else ExitStatus.FAILED
     return exit_status, {"window": window.to_json(), **document}
 
 
@@ -57,9 +57,9 @@ def _run(command: list[str], keep_stdout_free: bool) -> int:
     try:
         return subprocess.call(command, stdout=_STANDARD_ERROR if keep_stdout_free else None)
     except OSError as error:
-        raise BadInput(f"Cannot run {command[0]} ({error.strerror}).") from None
+        raise BadInput(f"Cannot run {command[0]} ({error.strerror}). Check the file.") from None
 
 
-def _say(line: str) -> None:
-    """Standard output is the command's."""
+def _print_status(line: str) -> None:
+    """Print to standard error, because the user's command owns standard output."""
     print(line, file=sys.stderr)

@@ -28,12 +28,12 @@ def list_records(config: Config, arguments: argparse.Namespace) -> Result:
     with showing_progress():
         records = read_history(existing(config.settings.history))
         matching = (each for each in records if _is_listed(each[0], arguments))
-        # A line's text is kept only where the JSON needs it.
+        # To save memory, keep each record's JSON only when --json needs it.
         listed = deque(
             ((_row(entry), text if arguments.json else None) for entry, text in matching),
             arguments.last,
         )
-    # Not a rich table, which takes over a minute for 100,000 records.
+    # Columns are aligned by hand: a rich table takes over a minute for 100,000 records.
     rows = [list(map(one_line, row)) for row, _ in listed]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
@@ -44,7 +44,7 @@ def list_records(config: Config, arguments: argparse.Namespace) -> Result:
 
 def merge(config: Config, arguments: argparse.Namespace) -> Result:
     target = config.settings.history
-    # In a folder, one host's torn file must not keep out the others' records.
+    # A damaged file inside a folder is skipped, so that the other hosts' files are still merged.
     files = {it: it == path for path in arguments.files for it in _histories_at(path, target)}
     records = (each for file, is_named in files.items() for each in read_history(file, is_named))
     lines = (text for entry, text in records if is_chosen(entry, arguments))
@@ -64,7 +64,7 @@ def import_runs(config: Config, arguments: argparse.Namespace) -> Result:
             if not (found := import_file(path, origin)):
                 raise BadInput(
                     f"{path} is neither llama-benchy's JSON (--format json) nor mjolnir's "
-                    'history.jsonl. For this harness\'s own, use "edge-harness history merge".'
+                    'history.jsonl. For an edge-harness history, use "edge-harness history merge".'
                 )
             records += found
         secrets = secret_values(settings.label)
@@ -78,6 +78,7 @@ def schema(_: Config, __: argparse.Namespace) -> Result:
 
 
 def existing(path: Path) -> Path:
+    """Return the path, or raise BadInput if the history does not exist."""
     if not os.path.exists(path):
         raise BadInput(
             f'There is no history at {path}. Run "edge-harness accept" or "edge-harness bench" '
@@ -87,6 +88,7 @@ def existing(path: Path) -> Path:
 
 
 def is_chosen(entry: Entry, arguments: argparse.Namespace) -> bool:
+    """Return whether the record passes the --host and --route filters."""
     hosts, routes = arguments.only_hosts, arguments.only_routes
     on_route = not routes or entry.route in routes or "all" in routes
     return on_route and (not hosts or entry.host in hosts)
@@ -120,7 +122,7 @@ def _row(entry: Entry) -> tuple[str, ...]:
 
 def _histories_at(path: Path, target: Path) -> Iterator[Path]:
     if not os.path.exists(path):
-        raise BadInput(f"There is no file {path}. Name a history, or a folder of them.")
+        raise BadInput(f"There is no file {path}. Name a history, or a folder of histories.")
     files = sorted(path.rglob("*.jsonl")) if path.is_dir() else [path]
     return (file for file in files if not (target.exists() and file.samefile(target)))
 
@@ -132,5 +134,5 @@ def _add(target: Path, lines: Iterable[str], arguments: argparse.Namespace) -> R
         added, duplicates = added + is_new, duplicates + (not is_new)
         if is_new and arguments.json:
             records.append(msgspec.json.decode(text))
-    print(f"Added {counted(added, 'record')} to {target}; {duplicates:,} were there already.")
+    print(f"Added {counted(added, 'record')} to {target}; {duplicates:,} were already there.")
     return ExitStatus.PASSED, {"records": records, "added": added, "duplicates": duplicates}

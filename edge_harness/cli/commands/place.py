@@ -24,13 +24,13 @@ def place(config: Config, arguments: argparse.Namespace) -> Result:
     other = arguments.reference_graph
     reference = placing.read_reference(Path(other), graph) if other else None
     with asyncio.Runner() as runner:
-        # Not its `run`, which turns Ctrl-C into a cancel that a blocked graph would never see.
+        # Avoid `runner.run`: it turns Ctrl-C into a cancellation, which a blocked graph ignores.
         report = runner.get_loop().run_until_complete(placing.place(config, graph, reference))
     _show(report)
     if not report.admitted:
         return ExitStatus.REFUSED, to_plain(report)
-    held = all(output.ok for output in report.outputs)
-    return ExitStatus.PASSED if held else ExitStatus.FAILED, to_plain(report)
+    passed = all(output.ok for output in report.outputs)
+    return ExitStatus.PASSED if passed else ExitStatus.FAILED, to_plain(report)
 
 
 def _show(report: placing.GraphReport) -> None:
@@ -44,20 +44,23 @@ def _show(report: placing.GraphReport) -> None:
 
 
 def _rows(report: placing.GraphReport) -> Iterator[tuple[str, str]]:
-    if (seen := report.placement) and seen.fraction is not None:
-        nodes = f", {seen.device_nodes} of {seen.nodes} nodes" if seen.nodes else ""
-        yield "placement", f"{seen.fraction:.1%} of {seen.basis} on {seen.provider}{nodes}"
-        yield from (("on the CPU", str(left)) for left in seen.cpu_ops)
+    if (placement := report.placement) and placement.fraction is not None:
+        nodes = f", {placement.device_nodes} of {placement.nodes} nodes" if placement.nodes else ""
+        yield (
+            "placement",
+            f"{placement.fraction:.1%} of {placement.basis} on {placement.provider}{nodes}",
+        )
+        yield from (("on the CPU", str(left)) for left in placement.cpu_ops)
     for output in report.outputs:
-        verdict = {True: "right", False: "WRONG", None: "unchecked"}[output.ok]
-        yield verdict, f"{output}, against {report.compared_with}"
+        verdict = {True: "correct", False: "WRONG", None: "unchecked"}[output.ok]
+        yield verdict, f"{output}, compared with {report.compared_with}"
     if timing := report.timing:
         yield "session", f"{_ms(timing.session_s)}, then {_ms(timing.warm_up_s)} to warm up"
         parts = f"{_ms(timing.device_s)} on the device, {_ms(timing.transport_s)}"
-        yield "a run", f"{_ms(timing.round_trip_s)}: {parts} through {timing.transport}"
+        yield "per run", f"{_ms(timing.round_trip_s)}: {parts} through {timing.transport}"
         if timing.cpu_s and timing.cpu_s != timing.device_s:
             speed = timing.cpu_s / timing.round_trip_s
-            yield "CPU alone", f"{_ms(timing.cpu_s)}; device and trip are {speed:.2g}x as fast"
+            yield "CPU only", f"{_ms(timing.cpu_s)}; speed-up with transfer: {speed:.2g}x"
 
 
 def _ms(seconds: float) -> str:

@@ -38,7 +38,7 @@ def _show_budget(chosen: Plan) -> None:
     ]
     print_table(terms, indent=2, right=[1])
     for demand in chosen.demands:
-        free = "unchecked: its free memory is unknown"
+        free = "whose free memory is unknown and was not checked"
         if demand.free_bytes is not None:
             free = f"of which {format_size(demand.free_bytes)} is free"
-        print(f"It takes {format_size(demand.needed_bytes)} of {demand.name}, {free}.")
+        print(f"The model needs {format_size(demand.needed_bytes)} of {demand.name}, {free}.")

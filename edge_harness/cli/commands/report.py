@@ -10,28 +10,26 @@ from ..progress import showing_progress
 from ..result import Result
 from .compare import Sources
 
-_FORMS = {".html": to_html, ".htm": to_html, ".md": to_markdown}
+_RENDERERS = {".html": to_html, ".htm": to_html, ".md": to_markdown}
 
 
 def report(config: Config, arguments: argparse.Namespace) -> Result:
     outputs: list[Path] = arguments.output or [Path("edge-report.html").absolute()]
     for output in outputs:
-        if output.suffix.lower() not in _FORMS:
-            raise BadInput(f"--output must end in .html or .md, which {output.name} does not.")
+        if output.suffix.lower() not in _RENDERERS:
+            raise BadInput(f"--output must end in .html or .md, but the name is {output.name}.")
     sources = Sources(config, arguments)
     with showing_progress():
         runs, missing = sources.history(), sources.missing()
     comparisons = sources.latest_comparisons()
     fleet = FleetReport(runs, sources.sent, comparisons, missing, arguments.threshold)
     for output in outputs:
-        text = _FORMS[output.suffix.lower()](fleet)
+        text = _RENDERERS[output.suffix.lower()](fleet)
         try:
             output.parent.mkdir(parents=True, exist_ok=True)
             output.write_text(text, encoding="utf-8", newline="\n")
         except OSError as error:
-            raise BadInput(
-                f"Cannot write {output} ({error.strerror}). Name another file with --output."
-            ) from None
+            raise BadInput(f"Cannot write {output} ({error.strerror}). Change --output.") from None
         print(f"Wrote {output}")
     print(fleet.headline)
     return ExitStatus.PASSED, {"outputs": outputs, "headline": fleet.headline}

@@ -18,7 +18,7 @@ def routes(config: Config, _: argparse.Namespace) -> Result:
         found = list(pool.map(partial(resolve_named, config), names))
     described = list(map(_describe, found))
     print_table(map(_row, described))
-    # A listing is done whatever it shows; a route that was asked for by name has to be there.
+    # An unavailable route is an error only if the user named it with --route.
     asked = [route for route in found if route.name in config.settings.route]
     missing = any(not route.available for route in asked)
     return ExitStatus.REFUSED if missing else ExitStatus.PASSED, {"routes": described}

@@ -21,11 +21,9 @@ def run(config: Config, arguments: argparse.Namespace) -> Result:
     plan = choose_plan(config)
     config.warn_of_unused_models(plan.route.name)
     for refusal in plan.refusals if plan.admitted else ():
-        log.info("Passed over %s", refusal.message)
-    text = arguments.prompt
-    return asyncio.run(
-        _generate(plan, [{"role": "user", "content": text}] if arguments.chat else text)
-    )
+        log.info("Skipped a device: %s", refusal.message)
+    chat = [{"role": "user", "content": arguments.prompt}]
+    return asyncio.run(_generate(plan, chat if arguments.chat else arguments.prompt))
 
 
 async def _generate(plan: Plan, prompt: Prompt) -> Result:

@@ -22,9 +22,9 @@ def setup(config: Config, arguments: argparse.Namespace) -> Result:
 
     print(f"{name}: set up as {python}")
     if spec.beyond_setup:
-        print(f"This cannot install {spec.beyond_setup}.")
+        print(f"Setup cannot install {spec.beyond_setup}.")
     if route.interpreter and route.interpreter.executable != python:
-        print(f"It is not the one in use: {route.interpreter.executable} is.")
+        print(f"The route uses another interpreter instead: {route.interpreter.executable}")
     emulated = ", emulated, so it needs --allow-emulated" if route.emulated else ""
     print(route.reason or f"{name}: available on {route.device}{emulated}")
     return ExitStatus.PASSED, {

@@ -1,4 +1,4 @@
-"""What a session's benchmarks share: a route's gate, and an engine that fits every cell."""
+"""State shared by a session's benchmarks: the route's gate, and the engine's plan."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -23,10 +23,13 @@ class Benchmarks:
         self._abort = abort
         self._gate: Gate | None = None
         self._gated_route: str | None = None
-        self._usual_plans: dict[Case, Plan] = {}
+        self._default_plans: dict[Case, Plan] = {}
 
     def gate(self, route: ResolvedRoute) -> Gate | None:
-        """It lives until the next route's is asked for, which takes over the time left to wait."""
+        """Return the route's gate, or None without --clean-window.
+
+        The previous route's gate is closed. Its waiting time counts towards the new gate's timeout.
+        """
         if not route.settings.clean_window:
             return None
         if self._gated_route != route.name:
@@ -40,19 +43,22 @@ class Benchmarks:
         return self._gate
 
     async def fit(self, case: Case, item: pytest.Item) -> None:
-        """Plan for the case's largest cell if the test is a cell, and as usual if it is not."""
+        """Size the engine for the largest cell in a sweep test, and normally in other tests."""
         if not isinstance(case, TextCase) or case.plan.model is None:
             return
-        usual = self._usual_plans.setdefault(case, case.plan)
-        is_sized = case.plan is not usual
+        default = self._default_plans.setdefault(case, case.plan)
+        is_sized = case.plan is not default
         if is_sized == bool(cell_of(item)):
             return
         siblings = (each for each in item.session.items if case_of(each) == case_of(item))
         await case.unload()
-        case.plan = usual if is_sized else plan_for(usual, [*filter(None, map(cell_of, siblings))])
+        case.plan = (
+            default if is_sized else plan_for(default, [*filter(None, map(cell_of, siblings))])
+        )
 
     @contextmanager
     def gated(self, item: pytest.Item, notes: Mapping[pytest.Item, Notes]) -> Iterator[None]:
+        """Make the test run inside the gate, if the test uses `edge_window`."""
         with pytest.MonkeyPatch.context() as patch:
             if isinstance(item, pytest.Function) and uses(item, "edge_window"):
                 patch.setattr(item, "runtest", GatedTest(item, notes[item]))

@@ -1,4 +1,4 @@
-"""Run a test that asks for `edge_window`: inside the gate, and again if its window is spoiled."""
+"""Run a test that uses `edge_window` inside the gate, and retry it after a disturbance."""
 
 import asyncio
 import contextlib
@@ -21,13 +21,13 @@ _log = logging.getLogger(__name__)
 
 
 class GatedTest:
-    """Only the test's body is watched, so fixtures may load what they need."""
+    """A replacement for a test's `runtest`. The gate watches the test body, not its fixtures."""
 
     def __init__(self, item: pytest.Function, notes: Notes) -> None:
         self._item, self._notes = item, notes
         self._body, self._run_once = item.obj, item.runtest
         self._benchmark: Any = item.funcargs.get("benchmark")
-        self._unused_benchmark = copy.copy(self._benchmark)  # The fixture works only once.
+        self._unused_benchmark = copy.copy(self._benchmark)  # The fixture can run only once.
 
     def __call__(self) -> None:
         try:
@@ -37,9 +37,9 @@ class GatedTest:
                 self._run_once()
         finally:
             self._item.obj = self._body
-            self._note_timings()
+            self._record_timings()
         if self._benchmark and self._benchmark.disabled:
-            raise Unverified("pytest-benchmark is disabled, so nothing was timed.")
+            raise Unverified("pytest-benchmark is disabled, so nothing was timed. Enable it.")
 
     def _run_until_clean(self, gate: Gate) -> None:
         if isinstance(engine := self._item.funcargs.get("edge_engine"), Session):
@@ -48,7 +48,7 @@ class GatedTest:
         earlier: list[list[str]] = []
         marker = self._item.get_closest_marker("edge_benchmark")
         tolerated = tuple(marker.kwargs.get("tolerates", ())) if marker else ()
-        # A `benchmark` that came through another fixture cannot be exchanged for an unused one.
+        # A retry needs a fresh `benchmark`, which only a direct argument of the test can receive.
         can_repeat = not self._benchmark or "benchmark" in inspect.signature(self._body).parameters
         attempts = 1 + gate.settings.retries * can_repeat
         for attempt in range(1, attempts + 1):
@@ -57,18 +57,20 @@ class GatedTest:
                     self._notes.evidence, self._notes.metrics = dict(evidence), {}
                     self._attempt(window)
             except AssertionError:
-                if window.clean:  # Otherwise the disturbance may be why it failed.
+                if window.clean:  # In a dirty window, the disturbance may have caused the failure.
                     raise
             finally:
                 assert gate.window
                 self._notes.window = {**gate.window.to_json(), "earlier_attempts": earlier.copy()}
                 if not gate.window.clean:
-                    self._withdraw_timings()
+                    self._discard_timings()
             if attempt == attempts or not window.was_disturbed:
                 window.raise_if_dirty(f" in {attempt} attempts" if attempt > 1 else "")
                 return
             earlier.append(window.reasons)
-            _log.info("Dirty window, so this will be repeated: %s", "; ".join(window.reasons))
+            _log.info(
+                "The window was dirty, so the test is repeated: %s", "; ".join(window.reasons)
+            )
             self._benchmark = copy.copy(self._unused_benchmark)
 
     def _attempt(self, window: Window) -> None:
@@ -78,14 +80,14 @@ class GatedTest:
             self._item.obj = _cancelled_when_dirty(self._body, window)
         self._run_once()
 
-    def _withdraw_timings(self) -> None:
-        """pytest-benchmark must not show or save what a later run would be compared with."""
+    def _discard_timings(self) -> None:
+        """Remove a dirty window's timings from pytest-benchmark, so they are never a baseline."""
         if self._benchmark and self._benchmark.stats:
-            self._note_timings()
+            self._record_timings()
             self._benchmark.has_error = True
             self._benchmark.stats.stats.data.clear()
 
-    def _note_timings(self) -> None:
+    def _record_timings(self) -> None:
         if self._benchmark and self._benchmark.stats:
             timings = self._benchmark.stats.stats.data
             self._notes.metric("time_s", timings, unit="s", better="lower")
@@ -95,12 +97,14 @@ class GatedTest:
 def _cancelled_when_dirty(
     body: Callable[..., Awaitable[None]], window: Window
 ) -> Callable[..., Awaitable[None]]:
+    """Wrap an async test so that it is cancelled as soon as the window is disturbed."""
+
     @functools.wraps(body)
     async def interruptible(*arguments: object, **fixtures: object) -> None:
         loop, scope = asyncio.get_running_loop(), asyncio.timeout(None)
 
         def interrupt() -> None:
-            with contextlib.suppress(RuntimeError):  # The body has ended, or is ending.
+            with contextlib.suppress(RuntimeError):  # The test has already ended, or is ending.
                 scope.reschedule(0)
 
         try:

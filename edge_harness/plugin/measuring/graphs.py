@@ -1,4 +1,4 @@
-"""What the `edge_graph` fixture does."""
+"""The implementation of the `edge_graph` fixture."""
 
 from collections.abc import Mapping
 from contextlib import AsyncExitStack
@@ -31,11 +31,9 @@ class GraphLoader:
         reference: str | Path | None = None,
         **settings: object,
     ) -> GraphSession:
-        """Do what `edge-harness place` does and record it. It returns only if all of that held."""
+        """Load and check a graph as `edge-harness place` does. Raise unless every check passes."""
         for name in _FIXED_BY_THE_RUN & settings.keys():
-            raise BadInput(
-                f'edge_graph runs on the test\'s route. Give "{name}" to pytest instead.'
-            )
+            raise BadInput(f'edge_graph cannot change "{name}". Pass it to pytest instead.')
         given = parse_given(settings, str)
         given.pop("model", None)  # A graph needs no text model.
         route = replace(self.route, settings=replace(self.route.settings, **given))
@@ -52,7 +50,9 @@ class GraphLoader:
             refused = Refused(*report.refusals)
             raise Unverified(str(refused)) if refused.code == "placement_unverified" else refused
         if wrong := report.wrong_outputs():
-            raise AssertionError(f"Against {report.compared_with}, {'; '.join(map(str, wrong))}")
+            raise AssertionError(
+                f"Differs from {report.compared_with}: {'; '.join(map(str, wrong))}"
+            )
         if unchecked := report.unchecked_outputs():
             raise Unverified(str(unchecked[0]))
         return session

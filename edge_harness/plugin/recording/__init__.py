@@ -1,1 +1,1 @@
-"""Chooses the tests of each case, and turns their results into records."""
+"""Select the tests of each case, and turn their results into records."""

@@ -1,4 +1,4 @@
-"""What the harness reads off a collected test."""
+"""Read a collected test's case, name, kind, markers and parameters."""
 
 from dataclasses import dataclass
 
@@ -9,14 +9,14 @@ from ...config.settings import CRITERIA
 from ...results.record import Kind
 from ...tasks.task import Case
 
-# Memory closes the engine, and parity needs the room. A user's own tests go before them.
+# `memory` closes the engine, which frees memory for `parity`. The user's tests (None) run earlier.
 _ORDER = ("startup", "prompts", "cancellation", "placement", None, "memory", "parity")
 _UNRECORDED_MARKERS = {"asyncio", "parametrize", "usefixtures", "filterwarnings", "skipif"}
 
 
 @dataclass(frozen=True)
 class CaseKey:
-    """Names one case: a route and a model, as the user gave them."""
+    """The identity of a case: a route and a model, as the user gave them."""
 
     route: str
     model: str
@@ -62,10 +62,10 @@ def applies(item: pytest.Item, case: Case) -> bool:
 
 
 def name_of(item: pytest.Item) -> str:
-    """A name that does not depend on where the test's file lies.
+    """Return the test's name in the history, which does not depend on the test's folder.
 
-    Only a test marked `m0` and named for its marker is that criterion. Another test with the
-    same marker adds to the criterion and cannot stand in for it.
+    A test is a built-in criterion only if it has the `m0` marker, the criterion's marker and the
+    criterion's name. Other tests with the criterion's marker are additional, and cannot replace it.
     """
     assert isinstance(item, pytest.Function)
     name = item.originalname.removeprefix("test_")
@@ -83,8 +83,9 @@ def params_of(item: pytest.Item) -> dict[str, object]:
 
 
 def position_of(item: pytest.Item) -> int:
+    """Return the sort key that orders the tests of a case."""
     if kind_of(item) == "benchmark":
-        # Those that share a sweep's engine go together, and the one that heats the device last.
+        # Sweep cells run together to share an engine. The soak heats the device, so it is last.
         return len(_ORDER) + (bool(item.get_closest_marker("soak")) + 1 if cell_of(item) else 0)
     name = name_of(item)
     return _ORDER.index(name if name in CRITERIA else None)
@@ -95,10 +96,11 @@ def _parameters(item: pytest.Item) -> dict[str, object]:
 
 
 def _recordable(value: object, item: pytest.Item) -> object:
+    """Return a parameter's value in a form that is the same in every run."""
     if isinstance(value, str | int | float | None):
         return value
     assert isinstance(item, pytest.Function)
-    # An address or a set's order differs in each run, which would make each a series of its own.
+    # Memory addresses and set order change between runs, and would start a new series each time.
     differs = " at 0x" in repr(value) or isinstance(value, set | frozenset)
     key = case_of(item)  # The series must not depend on how many models the run has.
     return item.callspec.id.replace(key.test_id, key.route, 1) if key and differs else repr(value)

@@ -1,4 +1,4 @@
-"""What is gathered about one test while it runs."""
+"""Collect one test's evidence, metrics and outcome while the test runs."""
 
 import random
 from collections.abc import Iterable
@@ -11,8 +11,8 @@ import pytest
 from ...errors import ExitStatus, HarnessError, Unverified
 from ...results.record import Metric, Outcome, to_plain
 
-_MOST_SAMPLES = 10_000
-_GAVE_UP = (Unverified, SkipTest, pytest.skip.Exception, pytest.xfail.Exception)
+_MAX_SAMPLES = 10_000
+_SKIP_ERRORS = (Unverified, SkipTest, pytest.skip.Exception, pytest.xfail.Exception)
 
 
 class Notes:
@@ -22,7 +22,7 @@ class Notes:
         self.evidence: dict[str, Any] = {}
         self.metrics: dict[str, Metric] = {}
         self.params: dict[str, Any] = {}
-        """Whatever makes this test's figures unlike another run's."""
+        """Extra parameters that identify the test's series."""
         self.graph: str | None = None
         """The file name of the first graph that the test asked for."""
         self.window: dict[str, Any] | None = None
@@ -30,10 +30,10 @@ class Notes:
         self.reason: str | None = None
 
     def __call__(self, observation: Any = None, /, **evidence: object) -> None:
-        """Keep a dict or a dataclass, and named values. `summary` is shown in the closing table."""
+        """Add a dict, a dataclass or keywords as evidence. The closing table shows `summary`."""
         if observation is not None:
-            whole = observation.to_json() if hasattr(observation, "to_json") else observation
-            plain = to_plain(whole)
+            data = observation.to_json() if hasattr(observation, "to_json") else observation
+            plain = to_plain(data)
             self.evidence.update(plain if isinstance(plain, dict) else {"value": plain})
         self.evidence.update(to_plain(evidence))
 
@@ -46,9 +46,9 @@ class Notes:
         better: Literal["higher", "lower"],
         definition: str | None = None,
     ) -> None:
-        """Keep a figure's raw samples, with their median and p95.
+        """Record a metric's raw samples, median and p95.
 
-        Only figures with the same `definition` are compared.
+        Only metrics with the same `definition` are compared.
         """
         if better not in ("higher", "lower"):
             raise ValueError(f'better must be "higher" or "lower", not {better!r}')
@@ -59,18 +59,17 @@ class Notes:
             median, p95 = map(float, np.percentile(samples, (50, 95)))
             summary = {"median": median, "p95": p95, "count": len(samples)}
             self.evidence["statistics"] = {**self.evidence.get("statistics", {}), name: summary}
-        if len(samples) > _MOST_SAMPLES:
-            samples = random.Random(0).sample(samples, _MOST_SAMPLES)
+        if len(samples) > _MAX_SAMPLES:
+            samples = random.Random(0).sample(samples, _MAX_SAMPLES)
         self.metrics[name] = Metric(unit, better, samples, definition and str(definition))
 
 
-def note_phase(notes: Notes, report: pytest.TestReport, error: BaseException | None) -> None:
-    """Take in the result of a test's setup, call or teardown. The first failure stands."""
+def record_phase(notes: Notes, report: pytest.TestReport, error: BaseException | None) -> None:
+    """Record the result of a test's setup, call or teardown. The first failure is kept."""
     if notes.outcome in ("failed", "error"):
         return
-    if report.failed or (
-        error and not isinstance(error, _GAVE_UP)
-    ):  # An xfail mark cannot excuse a failure.
+    # A failure counts even if the test is marked xfail.
+    if report.failed or (error and not isinstance(error, _SKIP_ERRORS)):
         notes.outcome, notes.reason, code, status = _failure(report, error)
         notes.evidence["error"] = {"code": code, "exit_status": int(status)}
     elif report.skipped:
@@ -91,5 +90,5 @@ def _failure(
 
 
 def _message(error: BaseException) -> str:
-    """An assertion's own words, without what pytest adds about its expression."""
+    """Return an assertion's message, without pytest's explanation of the expression."""
     return str(error).partition("\nassert ")[0].replace("\n  ", "\n")

@@ -1,4 +1,4 @@
-"""Turn tests and verdicts into records, and write each to the history at once."""
+"""Turn test results and verdicts into records, and append each to the history immediately."""
 
 import socket
 from typing import Any
@@ -11,7 +11,7 @@ from ...errors import HarnessError
 from ...machine.resources import usable_cores
 from ...results.history import writing as history
 from ...results.record import Outcome, Record, new_run_id, to_plain
-from ...results.verdict import Tally, Verdict
+from ...results.verdict import CaseResults, Verdict
 from ...routes.provenance import describe_environment
 from ...tasks.task import Case
 
@@ -27,11 +27,12 @@ class Recorder:
         self.run_id = new_run_id()
         self.records: list[Record] = []
         self.failure: HarnessError | None = None
-        """Why a record could not be written. The run goes on, and fails at its end."""
+        """The error from writing a record, if any. The run continues, and fails at the end."""
 
     def write(
         self, case: Case, params: dict[str, Any], uses_model: bool = True, **fields: Any
     ) -> Record:
+        """Build a record, remove its secrets, append it to the history and return it."""
         route, settings = case.route, case.route.settings
         unscrubbed = Record(
             run_id=self.run_id,
@@ -51,34 +52,34 @@ class Recorder:
             self.failure = error
         return record
 
-    def close(self, case: Case, tally: Tally) -> None:
-        """Write the `run` record, whose absence marks a run as interrupted."""
+    def close(self, case: Case, results: CaseResults) -> None:
+        """Write the closing `run` record. A run without this record counts as interrupted."""
         self.write(
             case,
             {},
             model=case.route.settings.model,
             kind="run",
-            name="acceptance" if tally.kind == "criterion" else "benchmarks",
-            outcome=_OUTCOMES.get(tally.verdict, "skipped"),
+            name="acceptance" if results.kind == "criterion" else "benchmarks",
+            outcome=_OUTCOMES.get(results.verdict, "skipped"),
             reason=case.route.reason,
             evidence={
-                "verdict": tally.verdict.value,
-                "only": tally.scope,
+                "verdict": results.verdict.value,
+                "only": results.scope,
                 "device": case.observed_device,
                 "emulated": case.route.emulated,
-                "deselected": [*tally.absent(), *tally.left_out],
-                "not_reached": tally.pending,
+                "deselected": [*results.absent(), *results.left_out],
+                "not_reached": results.pending,
             },
         )
 
 
 def _params(case: Case, uses_model: bool) -> dict[str, Any]:
-    """What a missing route or an unreadable model leaves unknown is null, and never a guess."""
+    """Return the params that describe the setup. A value that is not known is None."""
     route, settings, defaults = case.route, case.route.settings, Settings()
     threads = {"threads": settings.threads or usable_cores()}
     has_no_choice = settings.device or len(route.spec.devices) == 1
     return {
-        # Or a test without the model would have one series alone, and another beside a sweep.
+        # A test that uses no model records no dtype, so other tests cannot change its series.
         "dtype": case.dtype if uses_model or settings.dtype != "auto" else None,
         "device": route.device.kind if has_no_choice or route.available else None,
         **({} if route.spec.backend.is_external else threads),

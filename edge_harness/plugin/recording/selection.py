@@ -1,4 +1,4 @@
-"""Which of the collected tests run, in what order, and which of the others will be missed."""
+"""Select and order the collected tests, and track required tests that were deselected."""
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -26,27 +26,33 @@ class Selection:
         self._files: dict[tuple[str, str], set[str]] = defaultdict(set)
 
     def arrange(self, config: pytest.Config, items: list[pytest.Item], keys: list[CaseKey]) -> None:
+        """Filter and sort `items` in place. Tests that do not use the harness run first."""
         self._check_scopes(config)
-        ours = [item for item in items if case_of(item)]
-        for item in ours:
+        harness_tests = [item for item in items if case_of(item)]
+        for item in harness_tests:
             self._files[kind_of(item), name_of(item)].add(_file_of(item))
-        # One case after another, so that only one model is ever in memory.
-        ours.sort(key=position_of)
-        kept = [it for key in keys for it in ours if case_of(it) == key and self._in_scope(it, key)]
-        if left_out := sorted({*ours} - {*kept}, key=ours.index):
+        # Run the cases one after another, so that only one model is in memory at a time.
+        harness_tests.sort(key=position_of)
+        kept = [
+            it
+            for key in keys
+            for it in harness_tests
+            if case_of(it) == key and self._in_scope(it, key)
+        ]
+        if left_out := sorted({*harness_tests} - {*kept}, key=harness_tests.index):
             config.hook.pytest_deselected(items=left_out)
         items[:] = [*(item for item in items if not case_of(item)), *kept]
 
-    def distinction(self, item: pytest.Item) -> dict[str, str]:
-        """The param that keeps it out of the series of a namesake in another file."""
-        has_namesake = len(self._files[kind_of(item), name_of(item)]) > 1
-        return {"file": _file_of(item)} if has_namesake else {}
+    def file_param(self, item: pytest.Item) -> dict[str, str]:
+        """Return a `file` param if another file has a test of the same name, or else nothing."""
+        is_duplicate = len(self._files[kind_of(item), name_of(item)]) > 1
+        return {"file": _file_of(item)} if is_duplicate else {}
 
-    def note_deselected(self, items: Sequence[pytest.Item]) -> None:
+    def add_deselected(self, items: Sequence[pytest.Item]) -> None:
         self._deselected += (it for it in items if case_of(it) and kind_of(it) == "criterion")
 
     def dropped_criteria(self, key: CaseKey) -> list[str]:
-        """The user's own that were deselected, though they have a marker that is to be proved."""
+        """Return the names of the user's tests that have a required marker but were deselected."""
         required = set(self._config.route_settings[key.route].only or ("m0",))
         dropped = [it for it in self._deselected if case_of(it) == key]
         names = [name_of(it) for it in dropped if required.intersection(markers_of(it))]

@@ -1,4 +1,4 @@
-"""What differs between the conditions of two runs."""
+"""List the differences between the environments of two runs."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -7,7 +7,7 @@ import msgspec
 
 from ..history.reading import as_object
 
-# These differ from run to run and explain nothing.
+# These keys change in every run and do not explain a regression.
 _IGNORED = {"command", "power.battery_percent"}
 
 
@@ -30,7 +30,7 @@ def differences(before: Any, after: Any, key: str = "") -> Iterator[Difference]:
     if isinstance(before, dict) and isinstance(after, dict):
         for name in {**before, **after}:
             yield from differences(before.get(name), after.get(name), f"{key}.{name}".lstrip("."))
-    # A worker that never started reported no versions, which is not a change of each of them.
+    # A worker that never started reports no versions. That is not a version change.
     elif key != "versions.runtime" or None not in (before, after):
         yield Difference(key, _text(before), _text(after))
 

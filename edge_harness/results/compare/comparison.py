@@ -1,4 +1,4 @@
-"""Setting new runs against earlier ones."""
+"""Compare new runs with earlier runs, metric by metric."""
 
 import math
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
@@ -10,11 +10,11 @@ import msgspec
 from ..wording import describe_test, number, when
 from .baseline import VariancePool, pool_of
 from .changes import Difference, differences, environment_differences
-from .runs import SETUP_PARAMS, CaseRun, Figure, RecordedResult, Series
-from .tracks import Change, Past, Sighting, Track, is_telling
+from .runs import SETUP_PARAMS, CaseRun, Measurement, RecordedResult, Series
+from .tracks import Change, Past, RunResult, Track, is_conclusive
 
 Pairing = Callable[[Series], Series | None]
-"""The earlier series that a new one is set against."""
+"""A function that returns the earlier series to compare a new series with, if any."""
 
 _WORST_FIRST = ("regressed", "improved", "incomparable", "inconclusive", "unchanged")
 _LARGEST_LOG = 300
@@ -27,12 +27,12 @@ class MetricComparison(msgspec.Struct, kw_only=True):
     name: str
     params: dict[str, Any]
     metric: str
-    """`outcome` for whether a test passed."""
+    """The metric's name, or `outcome` when the comparison is about whether the test passed."""
     verdict: Change = "inconclusive"
     reason: str | None = None
     reason_code: Literal["no_earlier_run"] | None = None
     ratio: float | None = None
-    """New over base."""
+    """The new value divided by the base value."""
     interval: tuple[float, float] | None = None
     base: float | str | None = None
     new: float | str
@@ -40,7 +40,7 @@ class MetricComparison(msgspec.Struct, kw_only=True):
     better: str | None = None
     base_runs: int = 0
     base_run: str | None = None
-    """The latest of them."""
+    """The id of the latest run in the baseline."""
     new_run: str
     changes: list[Difference] = []
 
@@ -54,24 +54,27 @@ def compare(
     with_unfixed: bool = False,
     only_base: Collection[CaseRun] | None = None,
 ) -> list[MetricComparison]:
-    """`with_unfixed` adds the regressions that the new runs left out or could not judge.
+    """Compare each outcome and metric of the new runs with the earlier runs.
 
-    With `only_base`, the other earlier runs give their spread and no level.
+    `with_unfixed` adds earlier regressions that the new runs did not measure or could not check.
+    With `only_base`, only those runs set the baseline's level; the others contribute variance.
     """
     past = Past(threshold)
     for run in earlier:
         past.add(run, run in accepted)
     if only_base:
         past.keep_levels_of(only_base)
-    judge = _Judge(past, pairing, new)
-    found = [comparison for run in new for comparison in judge.comparisons(run)]
-    return found + (list(judge.unfixed(new)) if with_unfixed else [])
+    comparer = _Comparer(past, pairing, new)
+    found = [comparison for run in new for comparison in comparer.comparisons(run)]
+    return found + (list(comparer.unfixed(new)) if with_unfixed else [])
 
 
 @dataclass(frozen=True)
 class Wording:
+    """The parts of a comparison, formatted for display."""
+
     test: str
-    figures: str
+    values: str
     change: str
     interval: str
 
@@ -79,18 +82,18 @@ class Wording:
 def wording_of(comparison: MetricComparison) -> Wording:
     workload = {key: it for key, it in comparison.params.items() if key not in SETUP_PARAMS}
     sides = [side for side in (comparison.base, comparison.new) if side is not None]
-    figures = " → ".join(side if isinstance(side, str) else number(side) for side in sides)
+    values = " → ".join(side if isinstance(side, str) else number(side) for side in sides)
     interval = comparison.interval
     return Wording(
         test=describe_test(comparison.name, workload),
-        figures=f"{figures} {comparison.unit or ''}".strip(),
+        values=f"{values} {comparison.unit or ''}".strip(),
         change=_change(comparison.ratio) if comparison.ratio else "",
         interval=f"({_change(interval[0])} to {_change(interval[1])})" if interval else "",
     )
 
 
 def by_severity(comparisons: Iterable[MetricComparison]) -> list[MetricComparison]:
-    """Regressions first: broken tests, then the largest changes."""
+    """Sort the comparisons with regressions first: failed tests, then the largest changes."""
 
     def rank(each: MetricComparison) -> tuple[int, float]:
         return _WORST_FIRST.index(each.verdict), -abs(math.log(each.ratio or 1e-300))
@@ -98,7 +101,7 @@ def by_severity(comparisons: Iterable[MetricComparison]) -> list[MetricCompariso
     return sorted(comparisons, key=rank)
 
 
-class _Judge:
+class _Comparer:
     def __init__(self, past: Past, pairing: Pairing, new: Sequence[CaseRun]) -> None:
         self._past, self._pairing = past, pairing
         self._metrics = sum(len(self._tracks(run)) for run in new) or 1
@@ -108,41 +111,42 @@ class _Judge:
         pool = pool_of(track.baseline for track in self._tracks(run))
         for series, result in run.results.items():
             new = (run, series, result)
-            if outcome := self._of_outcome(new):
+            if outcome := self._compare_outcome(new):
                 yield outcome
-            for figure in result.figures:
-                yield self._of_figure(new, figure, pool)
-            yield from self._of_lost_figures(new)
+            for stats in result.measurements:
+                yield self._compare_metric(new, stats, pool)
+            yield from self._dropped_metrics(new)
 
     def unfixed(self, new: Sequence[CaseRun]) -> Iterator[MetricComparison]:
-        told = {it for run in new for it, result in run.results.items() if is_telling(run, result)}
-        for series, last in self._past.last_telling.items():
-            outcome = None if series in told else self._of_outcome(last)
+        """Yield the earlier regressions that the new runs neither confirm nor clear."""
+        decided = {key for run in new for key, it in run.results.items() if is_conclusive(run, it)}
+        for series, last in self._past.last_conclusive.items():
+            outcome = None if series in decided else self._compare_outcome(last)
             if outcome and outcome.verdict == "regressed":
                 yield outcome
-        judged = {track for run in new for track in self._tracks(run)}
+        compared = {track for run in new for track in self._tracks(run)}
         for known in self._past.tracks.values():
             for track in known.values():
-                if track.regressed_in and track.last_bad and track not in judged:
-                    yield self._of_figure(*track.last_bad, VariancePool())
+                if track.regressed_in and track.last_bad and track not in compared:
+                    yield self._compare_metric(*track.last_bad, VariancePool())
 
     def _tracks(self, run: CaseRun) -> list[Track]:
         return [
             track
             for series, result in run.results.items()
-            for figure in result.figures
-            if (track := self._track(series, result, figure))
+            for stats in result.measurements
+            if (track := self._track(series, result, stats))
         ]
 
-    def _track(self, series: Series, result: RecordedResult, figure: Figure) -> Track | None:
+    def _track(self, series: Series, result: RecordedResult, stats: Measurement) -> Track | None:
         base = self._pairing(series)
-        if not base or figure.mean <= 0 or result.outcome != "passed":
+        if not base or stats.mean <= 0 or result.outcome != "passed":
             return None
         if base is not series and _is_emulated(base) != _is_emulated(series):
             return None
-        return self._past.tracks.get((base, result.gate), {}).get(figure.measure)
+        return self._past.tracks.get((base, result.gate), {}).get(stats.metric)
 
-    def _of_outcome(self, new: Sighting) -> MetricComparison | None:
+    def _compare_outcome(self, new: RunResult) -> MetricComparison | None:
         run, series, result = new
         base = self._pairing(series)
         if not base or base not in self._past.last_seen:
@@ -153,52 +157,56 @@ class _Judge:
             if run.kind == "benchmark":
                 return None
             verdict = "unchanged" if seen is passed else "improved"
-        elif not is_telling(run, result):
-            if result.figures:
+        elif not is_conclusive(run, result):
+            if result.measurements:
                 return None
             verdict = "incomparable"
         elif passed:
             verdict, seen = "regressed", passed
-        comparison = self._begin(new, seen, "outcome", result.outcome)
+        comparison = self._new_comparison(new, seen, "outcome", result.outcome)
         comparison.verdict, comparison.reason = verdict, result.reason
         comparison.base = seen[2].outcome
         return comparison
 
-    def _of_figure(self, new: Sighting, figure: Figure, pool: VariancePool) -> MetricComparison:
+    def _compare_metric(
+        self, new: RunResult, stats: Measurement, pool: VariancePool
+    ) -> MetricComparison:
         _, series, result = new
-        track, base = self._track(series, result, figure), self._pairing(series)
+        track, base = self._track(series, result, stats), self._pairing(series)
         seen = track.last_good if track else self._past.last_seen.get(base) if base else None
-        comparison = self._begin(new, seen, figure.measure.name, figure.mean)
-        comparison.unit, comparison.better = figure.measure.unit, figure.measure.better
+        comparison = self._new_comparison(new, seen, stats.metric.name, stats.mean)
+        comparison.unit, comparison.better = stats.metric.unit, stats.metric.better
         if not track:
-            if obstacle := _obstacle(new, figure, seen):
-                comparison.verdict, comparison.reason = obstacle
+            if problem := _why_not_comparable(new, stats, seen):
+                comparison.verdict, comparison.reason = problem
             else:
                 comparison.reason, comparison.reason_code = "no earlier run", "no_earlier_run"
             return comparison
-        comparison.verdict, margin = track.judge(figure, pool, self._metrics, self._past.threshold)
+        comparison.verdict, margin = track.classify(
+            stats, pool, self._metrics, self._past.threshold
+        )
         comparison.base, comparison.base_runs = math.exp(track.baseline.level), track.baseline.runs
-        ratio = comparison.ratio = figure.mean / comparison.base
+        ratio = comparison.ratio = stats.mean / comparison.base
         if margin is not None and margin < _LARGEST_LOG:
             comparison.interval = ratio * math.exp(-margin), ratio * math.exp(margin)
         if comparison.verdict == "inconclusive":
-            comparison.reason = "too few samples" if margin is None else "too noisy to tell"
+            comparison.reason = "too few samples" if margin is None else "the samples are too noisy"
         elif comparison.verdict == "regressed" and track.regressed_in:
             comparison.reason = f"since {when(track.regressed_in.ts)}"
         return comparison
 
-    def _of_lost_figures(self, new: Sighting) -> Iterator[MetricComparison]:
+    def _dropped_metrics(self, new: RunResult) -> Iterator[MetricComparison]:
         _, series, result = new
         seen = self._past.last_passed.get(series) if self._pairing(series) == series else None
-        measured = {figure.measure.name for figure in result.figures}
-        for figure in seen[2].figures if seen and result.outcome == "passed" else ():
-            if figure.measure.name not in measured:
-                lost = self._begin(new, seen, figure.measure.name, "none")
-                lost.verdict, lost.reason = "incomparable", "it is no longer measured"
-                yield lost
+        measured = {stats.metric.name for stats in result.measurements}
+        for stats in seen[2].measurements if seen and result.outcome == "passed" else ():
+            if stats.metric.name not in measured:
+                dropped = self._new_comparison(new, seen, stats.metric.name, "none")
+                dropped.verdict, dropped.reason = "incomparable", "the metric is no longer measured"
+                yield dropped
 
-    def _begin(
-        self, new: Sighting, base: Sighting | None, metric: str, value: float | str
+    def _new_comparison(
+        self, new: RunResult, base: RunResult | None, metric: str, value: float | str
     ) -> MetricComparison:
         run, series, _ = new
         return MetricComparison(
@@ -215,7 +223,7 @@ class _Judge:
             changes=self._changes_between(base, new) if base else [],
         )
 
-    def _changes_between(self, base: Sighting, new: Sighting) -> list[Difference]:
+    def _changes_between(self, base: RunResult, new: RunResult) -> list[Difference]:
         key = base[2].environment, new[2].environment
         if key not in self._changes:
             self._changes[key] = environment_differences(*key)
@@ -224,28 +232,30 @@ class _Judge:
         return [*differences(_identity(base[1]), _identity(new[1])), *self._changes[key]]
 
 
-def _obstacle(new: Sighting, figure: Figure, seen: Sighting | None) -> tuple[Change, str] | None:
+def _why_not_comparable(
+    new: RunResult, stats: Measurement, seen: RunResult | None
+) -> tuple[Change, str] | None:
     """Return why a metric cannot be compared, or None if no earlier run measured it."""
     _, series, result = new
     if result.gate == "dirty":
-        return "incomparable", f"its window was dirty ({result.dirt or 'no reason given'})"
+        return "incomparable", f"the window was dirty ({result.dirty_reason or 'no reason given'})"
     if result.outcome != "passed":
-        return "incomparable", f"its test's outcome is {result.outcome}"
-    if figure.mean <= 0:
-        return "inconclusive", "a ratio needs figures above zero"
-    figures = seen[2].figures if seen else []
-    before = next((it for it in figures if it.measure.name == figure.measure.name), None)
+        return "incomparable", f"the test's outcome is {result.outcome}"
+    if stats.mean <= 0:
+        return "inconclusive", "a ratio needs values above zero"
+    measurements = seen[2].measurements if seen else []
+    before = next((it for it in measurements if it.metric.name == stats.metric.name), None)
     if not seen or not before:
         return None
     if seen[2].gate == "dirty":
         return "incomparable", "the earlier window was dirty"
-    if before.measure != figure.measure:
-        return "incomparable", "the earlier figure has another definition"
+    if before.metric != stats.metric:
+        return "incomparable", "the earlier metric has a different definition"
     if seen[2].gate != result.gate:
         return "incomparable", "one run was gated and the other was not"
     if _is_emulated(seen[1]) != _is_emulated(series):
         return "incomparable", "one run was emulated"
-    return "inconclusive", "no earlier run passed with a figure above zero"
+    return "inconclusive", "no earlier run passed with a value above zero"
 
 
 def _change(ratio: float) -> str:

@@ -1,4 +1,4 @@
-"""A test that stops early never learns some of its params, yet its series must go on."""
+"""Keep a test in its series when the test stopped before all its params were known."""
 
 from collections import defaultdict
 from collections.abc import Iterable
@@ -9,14 +9,15 @@ from .runs import SETUP_PARAMS, CaseRun, Series
 
 
 def continue_series(runs: list[CaseRun]) -> list[CaseRun]:
-    """File such a test under the next series that fits it and passed, or else under the last."""
+    """Move each result with unknown params to the next matching series, or else the previous."""
     results = (each for run in runs for each in run.results.items())
-    whole = {series for series, result in results if result.outcome == "passed" or result.figures}
+    complete = {series for series, it in results if it.outcome == "passed" or it.measurements}
     closings = {run.closing[0] for run in runs if run.closing}
-    whole |= {it for it in closings if it.model != UNNAMED_MODEL and None not in it.setup.values()}
-    if any(not whole.issuperset(_series_of(run)) for run in runs):
-        _refile(reversed(runs), whole)
-        _refile(runs, whole)
+    named = (it for it in closings if it.model != UNNAMED_MODEL)
+    complete |= {it for it in named if None not in it.setup.values()}
+    if any(not complete.issuperset(_series_of(run)) for run in runs):
+        _reassign(reversed(runs), complete)
+        _reassign(runs, complete)
     return runs
 
 
@@ -24,19 +25,19 @@ def _series_of(run: CaseRun) -> list[Series]:
     return [*run.results, *(run.closing[:1] if run.closing else ())]
 
 
-def _refile(runs: Iterable[CaseRun], whole: set[Series]) -> None:
-    met: dict[tuple[str, str, str], dict[Series, set[str]]] = defaultdict(dict)
-    may_be = cache(_may_be)
+def _reassign(runs: Iterable[CaseRun], complete: set[Series]) -> None:
+    seen: dict[tuple[str, str, str], dict[Series, set[str]]] = defaultdict(dict)
+    matches = cache(_matches)
     for run in runs:
         for series in _series_of(run):
-            kin = met[series.host, series.route, series.name]
-            if series in whole:
-                kin[series] = kin.pop(series, {series.model})  # The nearest comes last.
-                kin[series].add(run.model)
+            peers = seen[series.host, series.route, series.name]
+            if series in complete:
+                peers[series] = peers.pop(series, {series.model})  # The nearest comes last.
+                peers[series].add(run.model)
                 continue
-            # A server that is down names no model, and a graph's test may stop before it names one.
-            alike = (it for it in reversed(kin) if series.model in (UNNAMED_MODEL, *kin[it]))
-            fitting = (it for it in alike if it not in run.results and may_be(series, it))
+            # The model is unknown if a server was down, or a graph test stopped before loading.
+            alike = (it for it in reversed(peers) if series.model in (UNNAMED_MODEL, *peers[it]))
+            fitting = (it for it in alike if it not in run.results and matches(series, it))
             if not (found := next(fitting, None)):
                 continue
             if series in run.results:
@@ -45,8 +46,8 @@ def _refile(runs: Iterable[CaseRun], whole: set[Series]) -> None:
                 run.closing = found, run.closing[1]
 
 
-def _may_be(partial: Series, whole: Series) -> bool:
-    """Return whether the two agree in every param that the first one knows."""
-    ours, theirs = partial.params, whole.params
-    keys = [key for key in (*SETUP_PARAMS, *ours) if ours.get(key, False) is not None]
-    return all(ours.get(key) == theirs.get(key) for key in keys)
+def _matches(partial: Series, complete: Series) -> bool:
+    """Return whether the two series agree in every param that `partial` knows."""
+    known, expected = partial.params, complete.params
+    keys = [key for key in (*SETUP_PARAMS, *known) if known.get(key, False) is not None]
+    return all(known.get(key) == expected.get(key) for key in keys)

@@ -1,4 +1,4 @@
-"""Records gathered into runs, each boiled down to what comparisons and the report need."""
+"""Group records into runs, keeping only what comparisons and the report need."""
 
 import math
 import re
@@ -20,11 +20,13 @@ SETUP_PARAMS = (
     *("cuda_graphs", "compile", "genai", "cpu_offload", "prefix_caching", "exact_tg"),
     *("max_model_len", "max_num_seqs", "max_num_batched_tokens"),
 )
-"""The params that say how a model was served. The others say what it was asked to do."""
+"""The params that describe how a model was served. All other params describe the workload."""
 _GRAPH_KEYS = re.compile(rb'"(?:case_model|graphs)"')
 
 
 class Series(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    """The identity of a test across runs: host, route, model, test name and params."""
+
     host: str
     route: str
     model: str
@@ -45,8 +47,8 @@ class Series(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
         return {key: value for key, value in self.params.items() if key not in SETUP_PARAMS}
 
 
-class Measure(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
-    """Figures can be compared only where all of this is the same."""
+class MetricKey(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
+    """The identity of a metric. Measurements are comparable only if their keys are equal."""
 
     name: str
     unit: str
@@ -54,11 +56,13 @@ class Measure(msgspec.Struct, frozen=True, cache_hash=True, gc=False):
     definition: str | None
 
 
-class Figure(msgspec.Struct, gc=False):
-    measure: Measure
+class Measurement(msgspec.Struct, gc=False):
+    """The summary of one metric's samples in one run."""
+
+    metric: MetricKey
     mean: float
     noise: float
-    """The samples' variance, relative to their mean."""
+    """The variance of the samples, divided by their squared mean."""
     count: int
 
 
@@ -66,16 +70,16 @@ class RecordedResult(msgspec.Struct, gc=False):
     outcome: Outcome
     reason: str | None
     gate: Gate
-    dirt: str | None
-    figures: list[Figure]
+    dirty_reason: str | None
+    measurements: list[Measurement]
     environment: bytes
-    evidence: msgspec.Raw | None
-    """Of a test, it is kept for the newest result of each series alone."""
+    evidence: msgspec.Raw | None = None
+    """The raw evidence. To save memory, only the newest result of a test's series keeps it."""
 
 
 @dataclass(eq=False, slots=True)
 class CaseRun:
-    """The criteria of one case on one host in one run, or else its benchmarks."""
+    """The results of one case on one host in one run: either its criteria or its benchmarks."""
 
     host: str
     route: str
@@ -85,9 +89,9 @@ class CaseRun:
     ts: datetime
     results: dict[Series, RecordedResult] = field(default_factory=dict)
     repeats: dict[Series, RecordedResult] = field(default_factory=dict)
-    """Tests of a graph that another case of this run also ran. Only that case's are compared."""
+    """Graph tests that another case of this run also ran. They are compared in that case only."""
     closing: tuple[Series, RecordedResult] | None = None
-    """None for a run that was interrupted."""
+    """The closing `run` record, or None if the run was interrupted."""
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -95,7 +99,7 @@ class CaseRun:
 
 
 def gather(entries: Iterable[Entry]) -> list[CaseRun]:
-    """The runs, oldest first."""
+    """Group the records into runs, and return the runs oldest first."""
     gatherer = _Gatherer()
     for entry in entries:
         gatherer.add(entry)
@@ -122,15 +126,15 @@ def _models_of(entry: Entry) -> tuple[str, str]:
 
 
 class _Gatherer:
-    """Whatever repeats from record to record is held once."""
+    """A builder of runs. To save memory, values that repeat across records are stored once."""
 
     def __init__(self) -> None:
         self.runs: dict[tuple[str, ...], CaseRun] = {}
         self._series: dict[tuple[object, ...], Series] = {}
-        self._measures: dict[tuple[object, ...], Measure] = {}
+        self._metric_keys: dict[tuple[object, ...], MetricKey] = {}
         self._environments: dict[bytes, bytes] = {}
         self._newest: dict[tuple[Series, str], tuple[datetime, RecordedResult]] = {}
-        self._holders: dict[tuple[Series, str], CaseRun] = {}
+        self._owners: dict[tuple[Series, str], CaseRun] = {}
 
     def add(self, entry: Entry) -> None:
         kind = entry.kind
@@ -141,11 +145,12 @@ class _Gatherer:
         run = self.runs.get(key) or self.runs.setdefault(key, CaseRun(*key, entry.ts))
         series, result = self._series_of(entry, model), self._result_of(entry)
         if entry.kind == "run":
-            result.evidence = entry.evidence.copy()  # Without the rest of its line.
+            # A copy does not keep the entire line in memory.
+            result.evidence = entry.evidence.copy()
             run.closing = series, result
             return
         if result.outcome == "passed" and run.results.get(series, result).outcome != "passed":
-            return  # Of two tests that share a series, a pass must not hide the other.
+            return  # If two tests share a series, a pass must not hide a failure.
         run.results[series] = result
         if model != case_model:
             self._count_once(run, series)
@@ -158,10 +163,10 @@ class _Gatherer:
 
     def _count_once(self, run: CaseRun, series: Series) -> None:
         """Keep a graph's series in one case of the run: the first, unless a later one failed."""
-        holder = self._holders.setdefault((series, run.run_id), run)
-        if holder is not run:
+        owner = self._owners.setdefault((series, run.run_id), run)
+        if owner is not run:
             if run.results[series].outcome != "passed":
-                self._holders[series, run.run_id], run = run, holder
+                self._owners[series, run.run_id], run = run, owner
             run.repeats[series] = run.results.pop(series)
 
     def _series_of(self, entry: Entry, model: str) -> Series:
@@ -176,14 +181,14 @@ class _Gatherer:
         if entry.window is not None:
             gate = "clean" if entry.window.clean else "dirty"
         reasons = entry.window.reasons if entry.window and gate == "dirty" else None
-        dirt = "; ".join(map(str, reasons)) if reasons else None
-        measured = (self._figure_of(name, it) for name, it in (entry.metrics or {}).items() if it)
-        figures = [figure for figure in measured if figure]
+        dirty_reason = "; ".join(map(str, reasons)) if reasons else None
+        measured = (self._summarise(name, it) for name, it in (entry.metrics or {}).items() if it)
+        stats = list(filter(None, measured))
         environment = bytes(entry.environment)
         environment = self._environments.setdefault(environment, environment)
-        return RecordedResult(entry.outcome, entry.reason, gate, dirt, figures, environment, None)
+        return RecordedResult(entry.outcome, entry.reason, gate, dirty_reason, stats, environment)
 
-    def _figure_of(self, name: str, samples: Samples) -> Figure | None:
+    def _summarise(self, name: str, samples: Samples) -> Measurement | None:
         values: Any = samples.values or []
         try:
             total = sum(values)
@@ -193,8 +198,8 @@ class _Gatherer:
         if not values or not math.isfinite(total):
             return None
         key = (name, samples.unit, samples.better, samples.definition)
-        measure = self._measures.get(key) or self._measures.setdefault(key, Measure(*key))
+        metric = self._metric_keys.get(key) or self._metric_keys.setdefault(key, MetricKey(*key))
         count = len(values)
         mean = total / count
         scatter = math.dist(values, (mean,) * count) / mean if mean else 0.0
-        return Figure(measure, mean, scatter * scatter / (count - 1 or 1), count)
+        return Measurement(metric, mean, scatter * scatter / (count - 1 or 1), count)

@@ -1,4 +1,4 @@
-"""Which runs stand on each side of a comparison, and which series face each other."""
+"""Choose the runs on each side of a comparison, and pair their series."""
 
 import os
 from collections.abc import Callable, Iterable, Sequence
@@ -10,8 +10,8 @@ from .comparison import MetricComparison, Pairing, compare
 from .runs import CaseRun, Series, latest
 
 _SELECTORS = ("host", "route", "model", "variant", "dtype", "backend", "config", "image")
-# What two named sides must share, from the most to the least. The first that pairs any is used.
-_LIKENESSES = (
+# Fields that paired series must share, strictest first. The first set that gives a pair is used.
+_PAIRING_FIELDS = (
     ("host", "route", "model"),
     ("route", "model"),
     ("host", "model"),
@@ -25,9 +25,9 @@ _LIKENESSES = (
 @dataclass(frozen=True)
 class Side:
     runs: list[CaseRun]
-    """All that is known of it, oldest first."""
+    """All runs of this side, oldest first."""
     named: list[CaseRun] | None = None
-    """The runs that it means, unless it means all of them."""
+    """The runs that the user selected, or None for all runs."""
 
 
 def compare_sides(
@@ -37,7 +37,10 @@ def compare_sides(
     baselines: Iterable[str] = (),
     may_differ: bool = False,
 ) -> list[MetricComparison]:
-    """With `may_differ`, sides that share no series are paired by the work that they did."""
+    """Compare the new runs with the base side.
+
+    With `may_differ`, sides that share no series are paired by test name and workload.
+    """
     accepted = {run for run_id in baselines for run in find_run(base.runs, run_id)}
     accepted.update(base.named or ())
     runs = base.runs
@@ -47,8 +50,8 @@ def compare_sides(
             it for it in runs if (end := ends.get((it.host, it.route, it.kind))) and it.ts <= end
         ]
         runs.sort(key=lambda run: (run.ts, run in accepted))
-    judged = {run.key for run in new}
-    earlier = [run for run in runs if run in accepted or run.key not in judged]
+    new_keys = {run.key for run in new}
+    earlier = [run for run in runs if run in accepted or run.key not in new_keys]
     if not may_differ:
         return compare(earlier, new, threshold, accepted, with_unfixed=True)
     pairing = _pairing(base.named or earlier, new)
@@ -58,7 +61,7 @@ def compare_sides(
 def side_of(
     operand: str, history: Callable[[], list[CaseRun]], load: Callable[[Path], list[CaseRun]]
 ) -> Side:
-    """An operand is a file, a selector such as `route:ort-cpu`, or a run's id."""
+    """Return the side that an argument names: a file, a selector (`route:ort-cpu`) or a run id."""
     if os.path.exists(operand):
         return Side(load(Path(operand)))
     key, _, value = operand.partition(":")
@@ -73,7 +76,7 @@ def side_of(
 
 
 def find_run(runs: Sequence[CaseRun], run_id: str) -> list[CaseRun]:
-    """One for each of the run's cases. The start or the end of an id will do."""
+    """Return the cases of the run with this id. A unique prefix or suffix of the id also works."""
     found = [run for run in runs if run.run_id == run_id]
     if run_id and not found:
         found = [it for it in runs if it.run_id.startswith(run_id) or it.run_id.endswith(run_id)]
@@ -90,15 +93,15 @@ def _has(run: CaseRun, key: str, value: str) -> bool:
 
 
 def _pairing(base: Sequence[CaseRun], new: Sequence[CaseRun]) -> Pairing:
-    ours = dict.fromkeys(series for run in new for series in run.results)
-    theirs = dict.fromkeys(series for run in base for series in run.results)
-    # Two models can share a graph's series, which must not keep their own from being paired.
-    own = [series for run in new for series in run.results if series.model == run.model] or ours
-    if not theirs.keys().isdisjoint(own):
-        return lambda series: series if series in theirs else None
-    for shared in _LIKENESSES:
-        candidates = {_work(series, shared): series for series in theirs}
-        pairs = {series: candidates.get(_work(series, shared)) for series in ours}
+    new_series = dict.fromkeys(series for run in new for series in run.results)
+    base_series = dict.fromkeys(series for run in base for series in run.results)
+    # Two models can share a graph's series. Ignore those, so the models' series are still paired.
+    own = [it for run in new for it in run.results if it.model == run.model] or new_series
+    if not base_series.keys().isdisjoint(own):
+        return lambda series: series if series in base_series else None
+    for shared in _PAIRING_FIELDS:
+        candidates = {_pairing_key(series, shared): series for series in base_series}
+        pairs = {series: candidates.get(_pairing_key(series, shared)) for series in new_series}
         if any(map(pairs.get, own)):
             return pairs.get
     raise BadInput(
@@ -107,5 +110,5 @@ def _pairing(base: Sequence[CaseRun], new: Sequence[CaseRun]) -> Pairing:
     )
 
 
-def _work(series: Series, shared: tuple[str, ...]) -> tuple[str, ...]:
+def _pairing_key(series: Series, shared: tuple[str, ...]) -> tuple[str, ...]:
     return (*(getattr(series, key) for key in shared), series.name, repr(series.workload))

@@ -14,7 +14,7 @@ class Estimate:
 
 
 def median_with_interval(samples: Sequence[float], confidence: float = 0.95) -> Estimate:
-    """The interval comes from the samples' ranks, so it assumes no distribution."""
+    """Return the median with a distribution-free confidence interval, based on ranks."""
     ordered, count = sorted(samples), len(samples)
     trimmed, tail = -1, 0
     while (tail := tail + math.comb(count, trimmed + 1)) / 2**count <= (1 - confidence) / 2:

@@ -1,4 +1,4 @@
-"""Replaying earlier runs, to learn where each series stands and which are still regressed."""
+"""Replay earlier runs, to find each series' baseline and its unfixed regressions."""
 
 import math
 from collections import defaultdict
@@ -6,40 +6,40 @@ from collections.abc import Collection
 from typing import Literal
 
 from .baseline import Baseline, VariancePool, pool_of
-from .runs import CaseRun, Figure, Gate, Measure, RecordedResult, Series
+from .runs import CaseRun, Gate, Measurement, MetricKey, RecordedResult, Series
 
 Change = Literal["regressed", "improved", "unchanged", "inconclusive", "incomparable"]
-Sighting = tuple[CaseRun, Series, RecordedResult]
+RunResult = tuple[CaseRun, Series, RecordedResult]
 
 _RUNS_TO_CONFIRM_A_GAIN = 2
-_MOST_DRIFT_ASSUMED = 0.01
+_MAX_ASSUMED_DRIFT = 0.01
 _THRESHOLDS_RULED_OUT = 3
-"""`unchanged` takes an interval that rules out a change of this many thresholds."""
+"""A metric is `unchanged` only if its interval excludes a change of this many thresholds."""
 
 
 class Track:
-    """One metric of one series, under one definition, either gated or not."""
+    """The history of one metric in one series. Gated and ungated runs have separate tracks."""
 
     __slots__ = ("baseline", "gains", "last_bad", "last_good", "regressed_in")
 
     def __init__(self) -> None:
         self.baseline = Baseline()
-        self.last_good: Sighting | None = None
+        self.last_good: RunResult | None = None
         self.regressed_in: CaseRun | None = None
-        self.last_bad: tuple[Sighting, Figure] | None = None
-        self.gains: list[Figure] = []
+        self.last_bad: tuple[RunResult, Measurement] | None = None
+        self.gains: list[Measurement] = []
 
-    def judge(
-        self, new: Figure, pool: VariancePool, metrics: int, threshold: float
+    def classify(
+        self, new: Measurement, pool: VariancePool, metrics: int, threshold: float
     ) -> tuple[Change, float | None]:
-        """The verdict, and the margin of the ratio's logarithm."""
-        least_drift = min(_MOST_DRIFT_ASSUMED, threshold / 5)
-        margin = self.baseline.margin(new, pool, metrics, least_drift)
+        """Return the verdict for a new measurement, and the margin of the log ratio."""
+        min_drift = min(_MAX_ASSUMED_DRIFT, threshold / 5)
+        margin = self.baseline.margin(new, pool, metrics, min_drift)
         shift = math.log(new.mean) - self.baseline.level
-        is_worse = (shift < 0) == (new.measure.better == "higher")
+        is_worse = (shift < 0) == (new.metric.better == "higher")
         is_large = self.is_far_from(new, threshold)
         if is_large and is_worse and self.regressed_in:
-            return "regressed", margin  # It was proved once, and has not come back.
+            return "regressed", margin  # An earlier regression has not recovered.
         if margin is None:
             return "inconclusive", None
         if is_large and abs(shift) > margin:
@@ -47,99 +47,96 @@ class Track:
         is_tight = abs(shift) + margin <= -math.log1p(-min(_THRESHOLDS_RULED_OUT * threshold, 0.99))
         return "unchanged" if is_tight and not is_large else "inconclusive", margin
 
-    def is_far_from(self, new: Figure, threshold: float) -> bool:
+    def is_far_from(self, new: Measurement, threshold: float) -> bool:
         return abs(new.mean / math.exp(self.baseline.level) - 1) > threshold + 1e-12
 
 
 class Past:
-    """All that the earlier runs say. Give it the runs oldest first."""
+    """The baselines and last outcomes from earlier runs, which must be added oldest first."""
 
     def __init__(self, threshold: float) -> None:
         self.threshold = threshold
-        self.tracks: dict[tuple[Series, Gate], dict[Measure, Track]] = defaultdict(dict)
-        self.last_seen: dict[Series, Sighting] = {}
-        self.last_telling: dict[Series, Sighting] = {}
-        self.last_passed: dict[Series, Sighting] = {}
+        self.tracks: dict[tuple[Series, Gate], dict[MetricKey, Track]] = defaultdict(dict)
+        self.last_seen: dict[Series, RunResult] = {}
+        self.last_conclusive: dict[Series, RunResult] = {}
+        self.last_passed: dict[Series, RunResult] = {}
 
     def add(self, run: CaseRun, is_accepted: bool = False) -> None:
-        """An accepted run sets the level, whatever came before it."""
+        """Add a run. An accepted run replaces the baseline's level."""
         tracks, far = [], []
         for series, result in run.results.items():
-            sighting = self.last_seen[series] = (run, series, result)
+            source = self.last_seen[series] = (run, series, result)
             if is_accepted:
-                self._forgive(series)
-            if is_telling(run, result):
-                self.last_telling[series] = sighting
+                self._clear_regressions(series)
+            if is_conclusive(run, result):
+                self.last_conclusive[series] = source
             if result.outcome != "passed":
                 continue
-            self.last_passed[series] = sighting
+            self.last_passed[series] = source
             if result.gate == "dirty":
                 continue
             known = self.tracks[series, result.gate]
-            for figure in result.figures:
-                if figure.mean <= 0:
+            for stats in result.measurements:
+                if stats.mean <= 0:
                     continue
-                track = known.get(figure.measure)
+                track = known.get(stats.metric)
                 if track is None:
-                    track = known[figure.measure] = Track()
-                    _settle(track, figure, sighting)
+                    track = known[stats.metric] = Track()
+                    _add_to_baseline(track, stats, source)
                 elif is_accepted:
-                    _move(track, [figure], sighting)
+                    _reset_baseline(track, [stats], source)
                 else:
-                    tracks.append((track, figure, sighting))
-                    if track.is_far_from(figure, self.threshold):
-                        far.append((track, figure))
-        verdicts = self._judge(far, [each[0] for each in tracks]) if far else {}
-        for track, figure, sighting in tracks:
+                    tracks.append((track, stats, source))
+                    if track.is_far_from(stats, self.threshold):
+                        far.append((track, stats))
+        pool = pool_of(each[0].baseline for each in tracks) if far else VariancePool()
+        verdicts = {it: it.classify(new, pool, len(tracks), self.threshold)[0] for it, new in far}
+        for track, stats, source in tracks:
             if track in verdicts:
-                _weigh(track, figure, sighting, verdicts[track])
+                _update(track, stats, source, verdicts[track])
             else:
-                _settle(track, figure, sighting)
+                _add_to_baseline(track, stats, source)
 
     def keep_levels_of(self, runs: Collection[CaseRun]) -> None:
-        """Forget each level that one of these runs did not set."""
+        """Drop each track whose level was not last set by one of these runs."""
         for known in self.tracks.values():
-            for measure, track in list(known.items()):
+            for metric, track in list(known.items()):
                 if not track.last_good or track.last_good[0] not in runs:
-                    del known[measure]
+                    del known[metric]
 
-    def _forgive(self, series: Series) -> None:
-        """The levels stay, since the accepted run may have measured none to take their place."""
+    def _clear_regressions(self, series: Series) -> None:
+        """Clear the series' regressions. Keep its levels: the accepted run may have no metrics."""
         self.last_passed.pop(series, None)
         for gate in ("clean", "ungated"):
             for track in self.tracks[series, gate].values():
                 track.regressed_in = None
 
-    def _judge(self, far: list[tuple[Track, Figure]], tracks: list[Track]) -> dict[Track, Change]:
-        pool = pool_of(track.baseline for track in tracks)
-        return {it: it.judge(figure, pool, len(tracks), self.threshold)[0] for it, figure in far}
 
-
-def is_telling(run: CaseRun, result: RecordedResult) -> bool:
-    """Whether the outcome says if the test holds. A skipped or disturbed benchmark's does not."""
+def is_conclusive(run: CaseRun, result: RecordedResult) -> bool:
+    """Return whether the outcome counts. A skipped or disturbed benchmark's outcome does not."""
     is_undisturbed_failure = result.outcome != "skipped" and result.gate != "dirty"
     return run.kind == "criterion" or result.outcome == "passed" or is_undisturbed_failure
 
 
-def _weigh(track: Track, figure: Figure, sighting: Sighting, verdict: Change) -> None:
-    """Keep a run out of the baseline if it would blind later comparisons."""
+def _update(track: Track, stats: Measurement, source: RunResult, verdict: Change) -> None:
+    """Update the track, keeping regressed and erratic runs out of the baseline."""
     if verdict == "regressed":
-        track.regressed_in, track.gains = track.regressed_in or sighting[0], []
-        track.last_bad = sighting, figure
+        track.regressed_in, track.gains = track.regressed_in or source[0], []
+        track.last_bad = source, stats
     elif verdict == "improved":
         track.regressed_in = None
-        track.gains.append(figure)
+        track.gains.append(stats)
         if len(track.gains) == _RUNS_TO_CONFIRM_A_GAIN:
-            _move(track, track.gains, sighting)
-    elif not track.baseline.is_erratic(figure):
-        _settle(track, figure, sighting)
+            _reset_baseline(track, track.gains, source)
+    elif not track.baseline.is_erratic(stats):
+        _add_to_baseline(track, stats, source)
 
 
-def _settle(track: Track, figure: Figure, sighting: Sighting) -> None:
-    track.baseline.add(figure)
-    track.last_good, track.regressed_in, track.gains = sighting, None, []
+def _add_to_baseline(track: Track, stats: Measurement, source: RunResult) -> None:
+    track.baseline.add(stats)
+    track.last_good, track.regressed_in, track.gains = source, None, []
 
 
-def _move(track: Track, figures: list[Figure], sighting: Sighting) -> None:
-    track.baseline.move_to(figures)
-    track.last_good, track.regressed_in, track.gains = sighting, None, []
+def _reset_baseline(track: Track, measurements: list[Measurement], source: RunResult) -> None:
+    track.baseline.move_to(measurements)
+    track.last_good, track.regressed_in, track.gains = source, None, []

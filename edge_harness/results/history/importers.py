@@ -1,4 +1,4 @@
-"""Other tools' results as records: llama-benchy's JSON and mjolnir's history."""
+"""Convert other tools' results to records: llama-benchy's JSON and mjolnir's history."""
 
 import hashlib
 import logging
@@ -12,12 +12,13 @@ import msgspec
 
 from ...errors import BadInput
 from ..record import Metric, Record, canonical, to_json
-from .salvage import passages, salvage
+from .salvage import read_chunks, salvage
 
 logger = logging.getLogger(__name__)
 
 _LESS_LATENCY = "less the measured latency"
-# llama-benchy's name for a figure, then ours, then what it is there.
+# llama-benchy's metric name -> (the harness's name, definition). Histories store the definitions
+# and compare them, so do not reword them.
 _BENCHY_METRICS = {
     "tg_throughput": ("total_decode_tok_s", "all requests' tokens after their first, a second"),
     "tg_req_throughput": ("decode_tok_s", "a request's tokens after its first, a second"),
@@ -42,7 +43,7 @@ _MJOLNIR_SHAPE = ("prompt", "gen", "context", "concurrency")
 
 @dataclass(frozen=True)
 class Origin:
-    """What a foreign file may not say about itself."""
+    """The host, route and labels to record, which an imported file may not contain."""
 
     default_host: str
     host: str | None = None
@@ -66,13 +67,13 @@ class _Sweep:
 
 
 def import_file(path: Path, origin: Origin) -> list[Record]:
-    """Empty where the file holds neither tool's results."""
+    """Return the file's results as records, or an empty list if neither tool wrote the file."""
     records: list[Record] = []
     warnings = []
-    for number, text in passages(path):
+    for number, text in read_chunks(path):
         documents, has_rest = salvage(text, lambda each: "benchmarks" in each or "cells" in each)
         if has_rest:
-            warnings.append(f"{path}, line {number}: skipped text that is not a whole run.")
+            warnings.append(f"{path}, line {number}: skipped text that is not a complete run.")
         for document in documents:
             try:
                 read = _read_mjolnir if "cells" in document else _read_benchy
@@ -81,7 +82,7 @@ def import_file(path: Path, origin: Origin) -> list[Record]:
                 why = f"it has no {error}" if isinstance(error, KeyError) else error
                 raise BadInput(
                     f"{path}, line {number}: cannot import this run ({why}). "
-                    "Use the file as its tool wrote it."
+                    "Use the original, unedited file."
                 ) from None
     for warning in warnings if records else ():
         logger.warning(warning)
@@ -90,7 +91,7 @@ def import_file(path: Path, origin: Origin) -> list[Record]:
 
 def _read_benchy(document: dict[str, Any]) -> _Sweep:
     version = msgspec.convert(document["version"], str)
-    # Its definitions have changed between minor versions.
+    # llama-benchy has changed its metric definitions between minor versions.
     source = f"llama-benchy {'.'.join(version.split('.')[:2])}"
     mode = document.get("latency_mode")
     cells = [
@@ -111,8 +112,8 @@ def _read_benchy(document: dict[str, Any]) -> _Sweep:
 def _read_mjolnir(document: dict[str, Any]) -> _Sweep:
     cells = []
     for cell in document["cells"]:
-        figures = {theirs: cell.get(key) for key, theirs in _MJOLNIR_METRICS.items()}
-        metrics = dict(_metrics(figures, "llama-benchy under mjolnir", "generation"))
+        measurements = {name: cell.get(key) for key, name in _MJOLNIR_METRICS.items()}
+        metrics = dict(_metrics(measurements, "llama-benchy under mjolnir", "generation"))
         cells.append((_shape(cell, _MJOLNIR_SHAPE, cell.get("prefill_phase")), metrics, cell))
     params = {key: document[key] for key in ("image", "config", "backend") if document.get(key)}
     if document.get("exact_tg") is False:
@@ -133,16 +134,16 @@ def _shape(cell: dict[str, Any], keys: tuple[str, ...], fills_context: object) -
 
 
 def _metrics(
-    figures: dict[str, Any], source: str, latency_mode: object
+    measurements: dict[str, Any], source: str, latency_mode: object
 ) -> Iterator[tuple[str, Metric]]:
-    for key, figure in figures.items():
-        if figure is None:
+    for key, stats in measurements.items():
+        if stats is None:
             continue
         name, meaning = _BENCHY_METRICS[key]
         definition = f"{source} {key}: {meaning}"
         if _LESS_LATENCY in meaning:
             definition += f" (mode {latency_mode})"
-        samples = msgspec.convert(figure.get("values") or [figure["mean"]], list[float | None])
+        samples = msgspec.convert(stats.get("values") or [stats["mean"]], list[float | None])
         values = [value for value in samples if value is not None]
         if name.endswith("tok_s"):
             yield name, Metric("tok/s", "higher", values, definition)
@@ -155,7 +156,7 @@ def _records(sweep: _Sweep, document: dict[str, Any], origin: Origin) -> Iterato
     when = when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
     # The same run always gets the same id, so that importing it again adds nothing.
     digest = hashlib.sha256(canonical(to_json(document))).hexdigest()[:8]
-    heading = {key: it for key, it in document.items() if key not in ("benchmarks", "cells")}
+    header = {key: it for key, it in document.items() if key not in ("benchmarks", "cells")}
     params = {**sweep.params, **({"variant": origin.variant} if origin.variant else {})}
     shared: dict[str, Any] = {
         "run_id": f"{when:%Y%m%dT%H%M%SZ}-{digest}",
@@ -171,14 +172,14 @@ def _records(sweep: _Sweep, document: dict[str, Any], origin: Origin) -> Iterato
             kind="benchmark",
             name="sweep",
             outcome="passed" if metrics else "skipped",
-            reason=None if metrics else f"{sweep.tool} measured nothing here.",
+            reason=None if metrics else f"{sweep.tool} has no measurements for this cell.",
             params={**params, **shape},
             metrics=metrics,
             evidence={"imported_from": sweep.tool, "source": cell},
             **shared,
         )
-    # The harness did not watch this run, so it gives no verdict.
-    evidence = {"verdict": None, "imported_from": sweep.tool, "source": heading}
+    # The harness did not observe this run, so the run has no verdict.
+    evidence = {"verdict": None, "imported_from": sweep.tool, "source": header}
     yield Record(
         kind="run", name="benchmarks", outcome="passed", params=params, evidence=evidence, **shared
     )

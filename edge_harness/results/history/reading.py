@@ -1,4 +1,4 @@
-"""Reading a history as a stream. Every whole record is read, whatever lies around it."""
+"""Read a history as a stream. Every complete record is read, even in a damaged file."""
 
 import logging
 from collections.abc import Callable, Iterator
@@ -10,7 +10,7 @@ import msgspec
 
 from ...errors import BadInput
 from ..record import SCHEMA, Kind, Outcome, to_json
-from .salvage import passages, salvage
+from .salvage import read_chunks, salvage
 
 logger = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ class RecordedWindow(msgspec.Struct, gc=False):
 
 
 class Entry(msgspec.Struct, gc=False):
-    """A record as it is read. Its bulky parts stay undecoded until `as_object` is asked."""
+    """A record read from a history. Large fields stay raw JSON; decode them with `as_object`."""
 
     schema: Literal[1]
     kind: Kind
@@ -58,11 +58,11 @@ class Entry(msgspec.Struct, gc=False):
 decode_entry: Callable[[str], Entry] = msgspec.json.Decoder(Entry).decode
 
 
-def read_history(path: Path, must_hold_records: bool = True) -> Iterator[tuple[Entry, str]]:
-    """Each record with its JSON. A warning names each line that is skipped."""
-    # Warnings wait for the first record, so that a file of another kind gets one clear error.
-    waiting: list[str] | None = []
-    for number, text in passages(path):
+def read_history(path: Path, require_records: bool = True) -> Iterator[tuple[Entry, str]]:
+    """Yield each record with its JSON text. Log a warning for each skipped line."""
+    # Delay warnings until the first record, so that a file of the wrong type gets one clear error.
+    delayed: list[str] | None = []
+    for number, text in read_chunks(path):
         try:
             found, problem = [(decode_entry(text), text)], None
             if text.find("\n") not in (-1, len(text) - 1):
@@ -71,25 +71,25 @@ def read_history(path: Path, must_hold_records: bool = True) -> Iterator[tuple[E
             found, problem = _recover(text)
         if problem:
             warning = f"{path}, line {number}: {problem}"
-            if waiting is None:
+            if delayed is None:
                 logger.warning(warning)
-            elif len(waiting) < _MAX_LINES_BEFORE_A_RECORD:
-                waiting.append(warning)
+            elif len(delayed) < _MAX_LINES_BEFORE_A_RECORD:
+                delayed.append(warning)
             else:
-                raise _not_a_history(waiting[0])
-        if found and waiting is not None:
-            for warning in waiting:
+                raise _not_a_history(delayed[0])
+        if found and delayed is not None:
+            for warning in delayed:
                 logger.warning(warning)
-            waiting = None
+            delayed = None
         yield from found
-    if waiting and must_hold_records:
-        raise _not_a_history(waiting[0])
-    for warning in waiting or ():
+    if delayed and require_records:
+        raise _not_a_history(delayed[0])
+    for warning in delayed or ():
         logger.warning(warning)
 
 
 def as_object(raw: msgspec.Raw | bytes) -> dict[str, Any]:
-    """Empty for whatever is not a JSON object."""
+    """Decode a JSON object. Return an empty dict for anything else."""
     try:
         return msgspec.json.decode(raw, type=dict[str, Any])
     except (ValueError, RecursionError):
@@ -97,11 +97,12 @@ def as_object(raw: msgspec.Raw | bytes) -> dict[str, Any]:
 
 
 def _recover(text: str) -> tuple[list[tuple[Entry, str]], str | None]:
+    """Return the valid records in damaged text, and a warning if anything was skipped."""
     if text.startswith(_CONFLICT_MARKERS):
         return [], "skipped a Git conflict marker."
     candidates, has_rest = salvage(text, lambda each: "run_id" in each and "kind" in each)
     found = []
-    problem = "skipped text that is not a whole record." if has_rest else None
+    problem = "skipped text that is not a complete record." if has_rest else None
     for candidate in candidates:
         try:
             line = to_json(candidate).decode()
@@ -115,6 +116,6 @@ def _recover(text: str) -> tuple[list[tuple[Entry, str]], str | None]:
 
 def _not_a_history(first_warning: str) -> BadInput:
     return BadInput(
-        f"No record was found. {first_warning} Name a history; "
+        f"No record was found. {first_warning} Name a history file; "
         'for the results of llama-benchy or mjolnir, use "edge-harness history import".'
     )

@@ -1,4 +1,4 @@
-"""Finding the whole JSON objects in a file that was torn, glued, merged or saved again."""
+"""Find the complete JSON objects in a truncated, concatenated, merged or re-encoded file."""
 
 import io
 import json
@@ -15,12 +15,12 @@ _MAX_BROKEN_OBJECTS = 200
 _OBJECT_START = re.compile(r'\{\s*"')
 _BETWEEN_OBJECTS = " \t\r\n\0\ufeff\x1a\x1e,[]"
 _UNDECODED = re.compile("[\udc80-\udcff]")
-# Python's own encoder writes NaN for a figure that was not measured.
+# Python's json module writes NaN for a value that was not measured. Read it as null.
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)
 
 
-def passages(path: Path) -> Iterator[tuple[int, str]]:
-    """Each line with its number. The lines of an indented document come as one passage."""
+def read_chunks(path: Path) -> Iterator[tuple[int, str]]:
+    """Yield (line number, text) for each line. An indented JSON document counts as one line."""
     block: list[str] = []
     start = 0
     for number, line in enumerate(_lines(path), 1):
@@ -55,7 +55,7 @@ def _lines(path: Path) -> Iterator[str]:
 
 
 def salvage(text: str, wanted: Callable[[dict[str, Any]], bool]) -> tuple[list[Any], bool]:
-    """The wanted objects in a passage, and whether anything else had to be left out."""
+    """Return the wanted JSON objects in the text, and whether any other text was skipped."""
     text = _undo_appended_utf16(text)
     found, rest = [], []
     taken = position = broken = 0
@@ -77,7 +77,7 @@ def salvage(text: str, wanted: Callable[[dict[str, Any]], bool]) -> tuple[list[A
 
 
 def _undo_appended_utf16(text: str) -> str:
-    """Windows PowerShell's `>>` adds UTF-16 to a file whatever the file holds."""
+    """Decode UTF-16 text that Windows PowerShell's `>>` appended to a UTF-8 file."""
     before, start, after = text.partition('{\0"\0')
     if not start:
         return text
@@ -86,5 +86,5 @@ def _undo_appended_utf16(text: str) -> str:
 
 
 def _as_windows_text(text: str) -> str:
-    """What is not UTF-8 is taken for the code page that Windows PowerShell saves in."""
+    """Decode non-UTF-8 text as cp1252, the code page that Windows PowerShell saves in."""
     return text.encode(errors="surrogateescape").decode("cp1252")

@@ -1,4 +1,4 @@
-"""Adding records to the history, one JSON object a line. Nothing in it is ever rewritten."""
+"""Append records to the history, one JSON object per line. Existing lines never change."""
 
 import hashlib
 import os
@@ -18,13 +18,13 @@ _LOCK_TIMEOUT_S = 60
 
 
 def check_writable(path: Path) -> None:
-    """Fail before a run rather than after it."""
-    # Under the usual name, a file without a record is a history whose first line was cut off.
+    """Raise BadInput if the history cannot be written, so that a run fails before it starts."""
+    # A .jsonl file with no record is accepted: it may be a history with a truncated first line.
     if path.suffix.lower() != ".jsonl" and os.path.isfile(path):
         try:
             next(read_history(path), None)
         except BadInput:
-            raise BadInput(f"{path} holds something else. Name another --history.") from None
+            raise BadInput(f"{path} is not a history. Name another --history.") from None
     with _opened(path):
         pass
 
@@ -35,10 +35,10 @@ def append(path: Path, record: Record) -> None:
 
 
 def merge(path: Path, lines: Iterable[str]) -> Iterator[tuple[str, bool]]:
-    """Append the lines that the history lacks, and say of each line whether it was new."""
+    """Append the lines that the history lacks. Yield each line, and whether it was new."""
     check_writable(path)
     with _opened(path) as file:
-        known = {_identity(text) for _, text in read_history(path, must_hold_records=False)}
+        known = {_identity(text) for _, text in read_history(path, require_records=False)}
         for text in lines:
             identity = _identity(text)
             is_new = identity not in known
@@ -59,14 +59,14 @@ def _write_line(file: FileIO, text: str) -> None:
     line = text.encode(encoding) + newline
     if size := file.seek(0, os.SEEK_END):
         file.seek(max(0, size - len(newline)))
-        if size % len(newline) or file.read() != newline:  # An earlier writer was cut off.
+        if size % len(newline) or file.read() != newline:  # The last line is incomplete.
             line = bytes(-size % len(newline)) + newline + line
     try:
         while line:
             line = line[file.write(line) :]
     except OSError:
         with suppress(OSError):
-            file.truncate(size)  # A full disk takes part of a line.
+            file.truncate(size)  # Remove the partial line that a full disk leaves.
         raise
 
 

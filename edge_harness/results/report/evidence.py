@@ -1,4 +1,4 @@
-"""What the report reads from a criterion's evidence, which may be absent or of any shape."""
+"""Read placement and memory from a criterion's evidence, which may be absent or malformed."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -16,7 +16,7 @@ _BUDGET_TERMS = {"weights_bytes": "weights", "kv_bytes": "KV cache"}
 
 @dataclass(frozen=True)
 class PlacementShare:
-    """How much of one graph's work was on the route's device."""
+    """The fraction of one graph's work that ran on the route's device."""
 
     row: Row
     part: str
@@ -28,6 +28,8 @@ class PlacementShare:
 
 @dataclass(frozen=True)
 class Footprint:
+    """A case's peak memory and its budget."""
+
     row: Row
     peak_bytes: float | None
     budget_bytes: float
@@ -54,7 +56,7 @@ def footprint_of(row: Row) -> Footprint | None:
 
 
 def outline(evidence: dict[str, Any]) -> str:
-    """The evidence as indented text, with long lists and strings cut short."""
+    """Format the evidence as indented text, shortening long lists and strings."""
     return "\n".join(_lines({key: it for key, it in evidence.items() if key != "summary"}, 0))
 
 
@@ -91,6 +93,5 @@ def _table(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _amount(value: object) -> float | None:
-    is_number = isinstance(value, int | float) and not isinstance(value, bool)
-    return value if is_number and 0 <= value < 1e30 else None  # type: ignore[operator,return-value]
+def _amount(value: Any) -> float | None:
+    return value if type(value) in (int, float) and 0 <= value < 1e30 else None

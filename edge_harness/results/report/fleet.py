@@ -1,4 +1,4 @@
-"""The rows of the report's matrix: what each host and case last proved."""
+"""Build the report's acceptance table: the latest result of each host and case."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -17,7 +17,7 @@ from ..record import NOT_APPLICABLE, Kind
 from ..wording import describe_setup, describe_test
 
 OWN_TESTS = "own tests"
-"""The column for every criterion beyond the six."""
+"""The column for all tests other than the built-in criteria."""
 
 _RELEASED_NOT_APPLICABLE = "not applicable"
 """The reason that version 0.1.0 recorded in place of a code. Never change it."""
@@ -31,7 +31,7 @@ _RANKS = {"error": 0, "failed": 1, "skipped": 2, "passed": 3, "n/a": 4}
 class Check:
     name: str
     state: str
-    """Its outcome, or `n/a` where the criterion does not apply to the route."""
+    """The test's outcome, or `n/a` if the criterion does not apply to the route."""
     reason: str | None
     evidence: dict[str, Any]
     regressed: bool
@@ -42,7 +42,7 @@ class Row:
     host: str
     route: str
     verdict: str
-    """The `run` record's, or else INTERRUPTED or MISSING."""
+    """The verdict in the `run` record, or else INTERRUPTED or MISSING."""
     model: str = ""
     setup: str = ""
     emulated: bool = False
@@ -51,10 +51,10 @@ class Row:
     only: list[str] = field(default_factory=list)
     recent: list[tuple[str, datetime]] = field(default_factory=list)
     cells: dict[str, list[Check]] = field(default_factory=dict)
-    """Each column's checks, the worst first."""
+    """The checks in each column, worst first."""
 
     def absence(self, column: str) -> str:
-        """Why a column is empty."""
+        """Return the text to show in an empty column."""
         if column == OWN_TESTS or self.verdict == "MISSING":
             return "none"
         return "not reached" if self.verdict == "INTERRUPTED" else "not selected"
@@ -64,8 +64,8 @@ class Row:
 
 
 @dataclass(frozen=True)
-class Shortfall:
-    """The latest benchmarks of a route and model, which did not pass."""
+class BenchmarkProblem:
+    """A route and model whose latest benchmarks did not pass."""
 
     host: str
     route: str
@@ -74,17 +74,19 @@ class Shortfall:
     reason: str
 
 
-def shortfalls_of(runs: Sequence[CaseRun], sent: Collection[CaseRun]) -> list[Shortfall]:
-    """The failures first."""
-    heard, found = {(run.host, run.route) for run in sent}, []
+def benchmark_problems(
+    runs: Sequence[CaseRun], sent: Collection[CaseRun]
+) -> list[BenchmarkProblem]:
+    """Return the latest benchmark runs that did not pass, failures first."""
+    received, found = {(run.host, run.route) for run in sent}, []
     for (host, route), of_route in _by_route(runs, sent, "benchmark").items():
-        if (host, route) in heard and of_route[-1] not in sent:
-            found.append(Shortfall(host, route, "", "NOT SENT", "Only its acceptance arrived."))
+        if (host, route) in received and of_route[-1] not in sent:
+            found.append(BenchmarkProblem(host, route, "", "NOT SENT", "No benchmarks arrived."))
         for *_, run in _current_setups(of_route):
             if run in sent and (verdict := _verdict(run)) != "PASS":
                 results = sorted(_tests(run).values(), key=lambda it: _RANKS[it.outcome])
                 reason = next((it.reason for it in results if it.reason), "")
-                found.append(Shortfall(host, route, _series_of(run).model, verdict, reason))
+                found.append(BenchmarkProblem(host, route, _series_of(run).model, verdict, reason))
     return sorted(found, key=lambda each: (each.verdict != "FAIL", each.host, each.route))
 
 
@@ -94,7 +96,7 @@ def rows_of(
     comparisons: Iterable[MetricComparison],
     missing: Sequence[tuple[str, str]],
 ) -> list[Row]:
-    """A row shows a run that was `sent`. The others give only its recent past."""
+    """Return a row for each current setup in `sent`. Other runs appear only as recent verdicts."""
     broken = (it for it in comparisons if (it.verdict, it.metric) == ("regressed", "outcome"))
     regressed = {(it.new_run, it.host, it.route, it.model, it.name) for it in broken}
     rows = [Row(host, route, "MISSING") for host, route in missing]
@@ -107,7 +109,7 @@ def rows_of(
 def _by_route(
     runs: Sequence[CaseRun], sent: Collection[CaseRun], kind: Kind
 ) -> dict[tuple[str, str], list[CaseRun]]:
-    """What was sent comes last, whatever its host's clock said."""
+    """Group runs by host and route. Runs in `sent` go last, even if a host's clock is wrong."""
     routes: dict[tuple[str, str], list[CaseRun]] = defaultdict(list)
     for run in sorted(runs, key=sent.__contains__):
         if run.kind == kind:
@@ -116,13 +118,13 @@ def _by_route(
 
 
 def _current_setups(runs: list[CaseRun]) -> list[list[CaseRun]]:
-    """A route may be tried with several models or types, and one must not hide another."""
+    """Group a route's runs by model and setup, and drop the setups that are out of date."""
     setups: dict[str, list[CaseRun]] = defaultdict(list)
     key_of = cache(_setup_key)
     for run in runs:
         setups[key_of(_series_of(run))].append(run)
     last = runs[-1]
-    if _verdict(last) == "NOT RUN":  # What passed while the route was there no longer counts.
+    if _verdict(last) == "NOT RUN":  # The route is now unavailable, so earlier passes do not count.
         return [each for each in setups.values() if each[-1].run_id == last.run_id]
     return [each for each in setups.values() if last.ts - each[-1].ts <= _SUPERSEDED_AFTER]
 

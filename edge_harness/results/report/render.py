@@ -1,4 +1,4 @@
-"""The fleet report, as one self-contained page or as Markdown."""
+"""Render the fleet report as one self-contained HTML page, or as Markdown."""
 
 import base64
 import hashlib
@@ -17,7 +17,7 @@ from ..compare.comparison import MetricComparison, by_severity, wording_of
 from ..compare.runs import CaseRun
 from ..wording import clipped, counted, number, one_line, when
 from .evidence import footprint_of, outline, shares_of
-from .fleet import OWN_TESTS, rows_of, shortfalls_of
+from .fleet import OWN_TESTS, benchmark_problems, rows_of
 from .trends import Trends, to_script
 
 _PAGE = Path(__file__).with_name("page")
@@ -25,14 +25,16 @@ _MAX_ROWS = 200
 _MAX_CHANGES = 200
 _MAX_DETAIL_BYTES = 2_000_000
 _MAX_MARKDOWN_BYTES = 60_000
-"""A comment on a pull request takes 65,536 characters."""
-_MARKDOWN_WAS_CUT = b"\n\nThe HTML form has the rest.\n"
+"""The size limit for Markdown. A pull request comment allows 65,536 characters."""
+_MARKDOWN_WAS_CUT = b"\n\nThis report is truncated. See the HTML report for the rest.\n"
 _BAD = ("FAIL", "MISSING")
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*\[\]|~$#!]|(?<![^\W_])_|_(?![^\W_])")
 _MARKDOWN_LINK = re.compile(r"(?<=:)(?=//)|(?<=@)|(?<=\bwww)(?=\.)|(?<=#)(?=\d)")
 
 
 class FleetReport:
+    """The data that the report's templates show."""
+
     def __init__(
         self,
         runs: Sequence[CaseRun],
@@ -45,9 +47,9 @@ class FleetReport:
         self.comparisons = by_severity(comparisons)
         self.changes = Counter(each.verdict for each in self.comparisons)
         rows = rows_of(runs, set(sent), comparisons, missing)
-        shortfalls = shortfalls_of(runs, set(sent))
-        self.shortfalls = shortfalls[:_MAX_ROWS]
-        self.benchmarks = Counter(each.verdict for each in shortfalls)
+        problems = benchmark_problems(runs, set(sent))
+        self.problems = problems[:_MAX_ROWS]
+        self.benchmarks = Counter(each.verdict for each in problems)
         self.verdicts = Counter(row.verdict for row in rows)
         self.emulated_passes = sum(row.emulated and row.verdict == "PASS" for row in rows)
         kept = sorted(rows, key=lambda row: (row.verdict not in _BAD, row.verdict == "PASS"))
@@ -82,14 +84,14 @@ class FleetReport:
         return text[0].upper() + text[1:]
 
     @property
-    def mood(self) -> str:
+    def status(self) -> str:
         verdicts = self.verdicts + self.benchmarks
         if self.changes["regressed"] or any(verdicts[verdict] for verdict in _BAD):
             return "bad"
         return "good" if set(verdicts) == {"PASS"} else "open"
 
     def groups(self, *verdicts: str) -> Iterator[tuple[list[MetricComparison], list[str]]]:
-        """Yield each host, route and model's comparisons with those verdicts, and what changed."""
+        """Yield each case's comparisons that have these verdicts, and what changed."""
         groups = defaultdict(list)
         for each in [it for it in self.comparisons if it.verdict in verdicts][:_MAX_CHANGES]:
             groups[each.host, each.route, each.model].append(each)
@@ -124,14 +126,14 @@ def to_markdown(report: FleetReport) -> str:
 
 
 class _Details:
-    """Reasons and evidence share an allowance, of which passes cannot take a failure's part."""
+    """A size limit for reasons and evidence. Passes and failures each get half of it."""
 
     def __init__(self) -> None:
-        self._room = dict.fromkeys((True, False), _MAX_DETAIL_BYTES // 2)
+        self._bytes_left = dict.fromkeys((True, False), _MAX_DETAIL_BYTES // 2)
 
     def take(self, text: str, passed: bool) -> str:
-        text = clipped(text, 12_000 if self._room[passed] > 0 else 100)
-        self._room[passed] -= len(escape(text).encode())
+        text = clipped(text, 12_000 if self._bytes_left[passed] > 0 else 100)
+        self._bytes_left[passed] -= len(escape(text).encode())
         return text
 
 
@@ -162,12 +164,12 @@ def _asset(name: str) -> str:
 
 
 def _position(ratio: float) -> float:
-    """Where a ratio lies, in percent, on a logarithmic axis from two thirds to one and a half."""
+    """Return a ratio's position, in percent, on a logarithmic axis from 2/3 to 3/2."""
     return round(50 + 50 * max(-1, min(1, math.log(max(ratio, 1e-9), 1.5))), 1)
 
 
 def _as_markdown_text(value: object, limit: int = 300) -> str:
-    """Neither markup nor a table's border, and no link or mention either."""
+    """Escape text for Markdown, so that it cannot form markup, table cells, links or mentions."""
     text = _MARKDOWN_LINK.sub("\u2060", one_line(str(value), limit))
     text = _MARKDOWN_SYNTAX.sub(r"\\\g<0>", text)
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")

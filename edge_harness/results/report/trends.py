@@ -1,4 +1,4 @@
-"""The data behind the report's charts: a card for each benchmark of each host, route and setup."""
+"""Build the data for the report's charts: one card per benchmark, host, route and setup."""
 
 import math
 from collections.abc import Iterable, Sequence
@@ -14,7 +14,7 @@ from ..wording import describe_setup, describe_workload, one_line
 
 _MAX_RUNS = 200
 _MAX_BYTES = 4_000_000
-# What each adds to the page, at most, besides its text.
+# Upper bounds on the bytes that each item adds to the page, excluding its text.
 _POINT_BYTES, _RUN_BYTES, _HEADING_BYTES = 32, 100, 200
 
 
@@ -23,7 +23,7 @@ class Line(msgspec.Struct, omit_defaults=True):
     better: str
     definition: str | None
     points: list[tuple[int, float, float, int]]
-    """Newest first: the index of the run, the mean, the samples' deviation, and 1 if dirty."""
+    """Points, newest first: (run index, mean, standard deviation, 1 if the window was dirty)."""
     verdict: str | None = None
     base: float | None = None
 
@@ -52,24 +52,24 @@ class Card(msgspec.Struct):
     setup: str
     emulated: bool
     runs: list[Mark]
-    """Newest first."""
+    """The runs, newest first."""
     workloads: list[TrendWorkload]
 
 
 class Trends:
-    """Takes runs from the newest back, until the page would grow too large."""
+    """The chart data. Runs are added newest first, until the page reaches its size limit."""
 
     def __init__(self, runs: Sequence[CaseRun], comparisons: Iterable[MetricComparison]) -> None:
         self.is_cut_short = False
-        self._room = _MAX_BYTES
+        self._bytes_left = _MAX_BYTES
         self._cards: dict[tuple[str, ...], Card] = {}
         self._places: dict[Series, tuple[Card, TrendWorkload]] = {}
         self._environments: dict[int, bytes] = {}
         for run in reversed(runs):
             for series, result in run.results.items():
-                if self._room > 0 and (result.figures or run.kind == "benchmark"):
+                if self._bytes_left > 0 and (result.measurements or run.kind == "benchmark"):
                     self._add(run, series, result)
-            if self._room <= 0:
+            if self._bytes_left <= 0:
                 self.is_cut_short = True
                 break
         self._mark_verdicts(comparisons)
@@ -83,25 +83,25 @@ class Trends:
                 return
             self._begin_run(card, run, result)
         mark, is_dirty = card.runs[-1], result.gate == "dirty"
-        note = one_line(result.dirt or result.reason or "", 160)
+        note = one_line(result.dirty_reason or result.reason or "", 160)
         if note and not mark.notes:
             mark.notes = [note]
-            self._room -= _size(note)
-        for figure in result.figures:
-            measure = figure.measure
-            if (line := workload.metrics.get(measure.name)) is None:
-                line = Line(measure.unit, measure.better, measure.definition, [])
-                workload.metrics[measure.name] = line
-                self._room -= _HEADING_BYTES + _size(measure)
-            if (line.unit, line.definition) == (measure.unit, measure.definition):
-                deviation = abs(figure.mean) * math.sqrt(figure.noise)
-                mean, deviation = float(f"{figure.mean:.4g}"), float(f"{deviation:.2g}")
+            self._bytes_left -= _size(note)
+        for stats in result.measurements:
+            metric = stats.metric
+            if (line := workload.metrics.get(metric.name)) is None:
+                line = Line(metric.unit, metric.better, metric.definition, [])
+                workload.metrics[metric.name] = line
+                self._bytes_left -= _HEADING_BYTES + _size(metric)
+            if (line.unit, line.definition) == (metric.unit, metric.definition):
+                deviation = abs(stats.mean) * math.sqrt(stats.noise)
+                mean, deviation = float(f"{stats.mean:.4g}"), float(f"{deviation:.2g}")
                 line.points.append((len(card.runs) - 1, mean, deviation, int(is_dirty)))
-                self._room -= _POINT_BYTES
+                self._bytes_left -= _POINT_BYTES
 
     def _begin_run(self, card: Card, run: CaseRun, result: RecordedResult) -> None:
         card.runs.append(Mark(run.run_id, int(run.ts.timestamp()), run.closing is None))
-        self._room -= _RUN_BYTES + _size(run.run_id)
+        self._bytes_left -= _RUN_BYTES + _size(run.run_id)
         after = self._environments.get(id(card))
         before = self._environments[id(card)] = result.environment
         if after is not None:
@@ -110,7 +110,7 @@ class Trends:
                 for change in environment_differences(before, after)
                 if change.key.startswith(("versions", "labels", "server"))
             ][:6]
-            self._room -= _size(card.runs[-2].changes)
+            self._bytes_left -= _size(card.runs[-2].changes)
 
     def _place(self, series: Series) -> tuple[Card, TrendWorkload]:
         setup = series.setup
@@ -118,11 +118,11 @@ class Trends:
         if key not in self._cards:
             emulated = bool(setup.get("emulated"))
             self._cards[key] = Card(*key[:4], describe_setup(setup), emulated, [], [])
-            self._room -= _HEADING_BYTES + _size(key)
+            self._bytes_left -= _HEADING_BYTES + _size(key)
         card = self._cards[key]
         workload = TrendWorkload(describe_workload(series.workload), series.workload, {})
         card.workloads.append(workload)
-        self._room -= _size(workload)
+        self._bytes_left -= _size(workload)
         self._places[series] = card, workload
         return card, workload
 
@@ -136,7 +136,7 @@ class Trends:
 
 
 def to_script(data: object) -> str:
-    """JSON that cannot close the script element that holds it."""
+    """Encode data as JSON that is safe inside a <script> element."""
     return msgspec.json.encode(data).decode().replace("<", "\\u003c")
 
 

@@ -1,4 +1,4 @@
-// A card for each benchmark of each host and route, and the switch between light and dark.
+// Builds a card for each benchmark, host and route, and the light/dark theme switch.
 
 const CARDS_AT_ONCE = 12;
 const THROUGHPUTS = ["total_decode_tok_s", "decode_tok_s"];
@@ -16,7 +16,7 @@ function choice(label, names, chosen, onChoice) {
   return names.length > 1 ? select : null;
 }
 
-// From the run that last measured `workload`: a curve along `axis` for each value of `other`.
+// Returns one curve along `axis` per value of `other`, from the last run that measured `workload`.
 function curvesOf(card, workload, metric, axis, other) {
   const rest = ({ params }) => JSON.stringify(Object.entries(params).filter(([name]) => !Object.hasOwn(AXES, name)));
   const run = workload.metrics[metric].points[0][0];
@@ -54,7 +54,7 @@ function showCharts(charts, card, workload, metric) {
     const figure = charts.appendChild(element("figure", "scaling", caption));
     drawings.push(() => drawScaling(figure, curves, AXES[other], workload.metrics[rate].unit));
   }
-  drawings.forEach((draw) => draw()); // Only now does each figure have its width.
+  drawings.forEach((draw) => draw()); // Draw last: the charts have no width before this point.
 }
 
 function showCard(node, card) {

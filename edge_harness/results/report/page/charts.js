@@ -1,4 +1,4 @@
-// The two kinds of chart. Text from the history only ever reaches the page through `element`.
+// Draws the trend and curve charts. History text enters the page only through `element`, as text.
 "use strict";
 
 const HEIGHT = 190;
@@ -93,7 +93,7 @@ function flag(chart, index, shade) {
 
 function drawTrend(figure, card, line) {
   const points = line.points.map(([at, mean, deviation, dirty], index) => {
-    // A version may have changed in a run that left this workload out.
+    // A version may have changed in a run that did not measure this workload.
     const since = card.runs.slice(at, line.points[index + 1]?.[0] ?? at);
     return { run: card.runs[at], mean, deviation, dirty, changes: since.flatMap((run) => run.changes ?? []) };
   }).reverse();
@@ -113,7 +113,7 @@ function drawTrend(figure, card, line) {
     ],
     series: [unseen, unseen, { ...unseen, stroke: muted, dash: [5, 5] }, { ...unseen, stroke: accent, width: 2 }, unseen],
     bands: [{ series: [1, 2], fill: colour("accent", 0.16) }],
-    // Room around the data, so that noise does not fill the chart.
+    // Pad the axis range, so that noise does not fill the chart.
     range: (_, low, high) => {
       const room = Math.max((high - low) * 0.15, Math.abs(high) * 0.05) || 1;
       return [points.some((point) => point.mean < 0) ? low - room : Math.max(0, low - room), high + room];
