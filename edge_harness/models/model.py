@@ -9,6 +9,7 @@ from .architecture import Architecture
 from .checkpoint import Checkpoint, read_checkpoint
 from .decoder import ExportedDecoder, is_exported
 from .files import Folder, ModelFiles, unreadable
+from .generative import require_text_generation
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ def open_files(name: str, needs_weights: bool = True) -> ModelFiles:
 def read_model(name: str) -> Model:
     """Read a model's configs and headers, but no weights. Raise Refused if a file is unusable."""
     files = open_files(name)
+    require_text_generation(files.optional_json("config.json"), files.name)
     if isinstance(files, Folder) and is_exported(files):
         from .exported import read_exported  # Imports onnx, which checkpoints do not need.
 

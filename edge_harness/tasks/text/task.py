@@ -10,6 +10,7 @@ from types import MappingProxyType
 import numpy as np
 
 from ...errors import BadInput, HarnessError, Refused, Unverified
+from ...models.generative import NOT_A_TEXT_MODEL
 from ...models.model import read_model
 from ...planning.plan import Plan
 from ...planning.planner import make_plan, text_refusal
@@ -75,7 +76,9 @@ class TextCase(Case):
         return text_refusal(self.route) is None
 
     def check_settings(self) -> None:
-        self.plan  # noqa: B018 - planning checks the model's options
+        for refusal in self.plan.refusals:  # Planning also checks the model's options.
+            if refusal.code == NOT_A_TEXT_MODEL:
+                raise BadInput(f"{refusal.message} {refusal.remedy}")
         reference = self.route.settings.reference
         try:  # A hub model that cannot be downloaded makes parity unverified instead.
             if reference and (os.path.lexists(reference) or not _HUB_ID.fullmatch(reference)):
