@@ -12,6 +12,7 @@ async def test_parity(edge_trial, edge_record):
 
     for against, output in seen.output_checks():
         assert output.ok is not False, f"An output is out of bounds against {against}. {output}"
+    assert not seen.text_faults(), " ".join(seen.text_faults())
     assert not seen.divergences(), f"The plain runtime differs on {seen.divergences()[0]}"
     assert not seen.breaches(), " ".join(seen.breaches())
     if seen.unverified:

@@ -1,6 +1,7 @@
 import pytest
 
 from edge_harness import Unverified
+from edge_harness.tasks.text.chats import text_faults
 from edge_harness.tasks.text.prompts import REQUIRED_TOKENS
 
 
@@ -12,6 +13,8 @@ async def test_prompts(edge_trial, edge_record):
     edge_record(seen, summary=str(seen))
 
     assert not seen.cut_short(), f"Fewer than {seen.asked_tokens} tokens for {seen.cut_short()}"
+    faults = text_faults(seen, await edge_trial.chats())
+    assert not faults, " ".join(faults)
     if seen.too_long:
         needed = max(seen.too_long.values())
         raise Unverified(f"Not run: {', '.join(seen.too_long)}. Raise --max-model-len to {needed}.")

@@ -18,6 +18,7 @@ from ..errors import HarnessError, Refusal, Refused, WorkerError
 from ..machine.hardware import HOST_RAM
 from ..models.exports import CachedExport
 from ..models.files import ModelFiles
+from ..models.utf8_copy import in_utf8
 from ..planning.ledger import LEDGER
 from ..routes.resolve import ResolvedRoute, resolve_helper
 from ..routes.route import EXPORTER
@@ -43,8 +44,8 @@ class ExportJob:
 
 
 async def fetch_checkpoint(files: ModelFiles) -> Path:
-    """Download the checkpoint if it is missing, and return its folder."""
-    return await asyncio.wrap_future(in_daemon_thread(files.fetch))
+    """Download the checkpoint if it is missing, and return a folder that runtimes can read."""
+    return await asyncio.wrap_future(in_daemon_thread(lambda: in_utf8(files.fetch())))
 
 
 async def export_once(job: ExportJob, files: ModelFiles, settings: Settings) -> Path:

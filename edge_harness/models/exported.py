@@ -1,5 +1,6 @@
 """Read a decoder that onnxruntime-genai's builder or Optimum exported to ONNX."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -17,6 +18,7 @@ from .graphs.onnx_file import data_files, declared_shape, type_name, weight_form
 from .graphs.outline import read_outline
 
 _BUILDER_TARGETS = {"cpu", "cuda", "dml", "webgpu"}
+_ROPE_TEST = re.compile(r"/model/(rope_caches_subgraph|rotemb_caches_subgraph|pos_ids_reformat)/Gr")
 
 
 class _ProviderOptions(msgspec.Struct):
@@ -53,7 +55,7 @@ def read_exported(folder: Folder) -> ExportedDecoder:
         shares_cache = False
     path = folder.path(names.filename)
     model = read_outline(path)
-    layout = _layout(names, architecture, shares_cache)
+    layout = replace(_layout(names, architecture, shares_cache), rope_switch=_rope_switch(model))
     values = _check_interface(path, model, layout)
     cache_type = type_name(values[next(iter(layout.cache))].type.tensor_type.elem_type)
     return ExportedDecoder(
@@ -113,6 +115,14 @@ def _devices_named(decoder: _DecoderConfig) -> Iterator[tuple[str, str]]:
                 yield "QNNExecutionProvider", str(device).lower()
 
 
+def _rope_switch(model: onnx.ModelProto) -> int | None:
+    """Return the length that the builder's graph compares with to choose LongRoPE's factors."""
+    # genai_config.json does not have this length. The builder names each constant by its value.
+    tests = (node for node in model.graph.node if _ROPE_TEST.match(node.name))
+    values = (name.rpartition("/")[2] for node in tests for name in node.input[1:])
+    return next((int(value) for value in values if value.isdecimal()), None)
+
+
 def _rearranges_weights(model: onnx.ModelProto) -> bool:
     """Return whether a weight is transposed or reshaped, as exports do for tied embeddings."""
     weights = {tensor.name for tensor in model.graph.initializer}
@@ -139,7 +149,7 @@ def _layout(names: _DecoderConfig, sizes: Architecture, shares_cache: bool) -> D
             present = names.outputs.get(f"present_{part}_names", f"present.%d.{part}")
             cache[str(past).replace("%d", layer)] = str(present).replace("%d", layer)
     inputs = ("input_ids", "attention_mask", "position_ids")
-    named = {name: str(names.inputs.get(name, name)) for name in inputs}
+    named: dict[str, Any] = {name: str(names.inputs.get(name, name)) for name in inputs}
     named["logits"] = str(names.outputs.get("logits", "logits"))
     return DecoderLayout(shares_cache, sizes.kv_heads, sizes.head_dim, cache, **named)
 

@@ -25,7 +25,7 @@ _WEIGHTS = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-_CHECKPOINT_SUFFIXES = (".json", ".safetensors", ".bin")
+_CHECKPOINT_SUFFIXES = (".json", ".safetensors", ".bin", ".jinja", ".model", "merges.txt")
 _MAX_TEXT_BYTES = 128 << 20
 _LFS_POINTER = b"version https://git-lfs"
 
@@ -132,10 +132,14 @@ class Folder(ModelFiles):
     def identity(self) -> object:
         if self.revision:  # The folder is in the hub's cache.
             return super().identity()
-        files = sorted(path for path in self.folder.iterdir() if self.has(path.name))
         # A copy or an unpacked archive can keep a file's mtime, but never its ctime.
-        stats = {path.name: path.stat() for path in files if path.suffix in _CHECKPOINT_SUFFIXES}
+        stats = {name: self.path(name).stat() for name in self.checkpoint_files()}
         return {name: [it.st_size, it.st_mtime_ns, it.st_ctime_ns] for name, it in stats.items()}
+
+    def checkpoint_files(self) -> list[str]:
+        """Return the files that a loader may read, including shards in subfolders."""
+        names = {it.name for it in self.folder.iterdir() if it.name.endswith(_CHECKPOINT_SUFFIXES)}
+        return sorted(filter(self.has, names.union(self.weight_files())))
 
     def size(self, file: str) -> int:
         check_real_file(self.path(file), at_least=1)

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from .architecture import Architecture
+from .architecture import Architecture, text_config
 from .checkpoint import Checkpoint, read_checkpoint
 from .decoder import ExportedDecoder, is_exported
 from .files import Folder, ModelFiles, unreadable
@@ -34,6 +34,17 @@ class Model:
             if (ids := config.get("eos_token_id")) is not None:
                 return [each for each in (ids if type(ids) is list else [ids]) if type(each) is int]
         return []
+
+    def rope_switch(self) -> int | None:
+        """Return the longest sequence that uses LongRoPE's short factors, if the model has them."""
+        if not isinstance(self.weights, Checkpoint):
+            return self.weights.layout.rope_switch
+        config = text_config(self.files.json("config.json"))
+        rope = config.get("rope_parameters") or config.get("rope_scaling")
+        if not isinstance(rope, dict) or "long_factor" not in rope:
+            return None
+        length = (rope | config).get("original_max_position_embeddings")
+        return length if type(length) is int else None
 
     def weight_files(self) -> list[str]:
         if isinstance(self.weights, Checkpoint):

@@ -21,6 +21,7 @@ PLAIN_CHAT = (
     "{{ message.role | capitalize }}: {{ message.content }}\n\n{% endfor %}Assistant:"
 )
 _TRAINING_TAGS = re.compile(r"\{%(-?)\s*(end)?generation\s*(-?)%\}")
+_NAMED_TOKENS = [f"{name}_token" for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
 _CONTEXT_TOKENS = 4
 _MAX_PENDING = 16
 _BROKEN = "\N{REPLACEMENT CHARACTER}"
@@ -70,12 +71,21 @@ class Tokenizer:
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
         config = files.optional_json("tokenizer_config.json")
+        if "added_tokens_decoder" not in config:  # An older layout, which transformers still reads.
+            config |= files.optional_json("special_tokens_map.json")
         self._template = _chat_template(files, config)
+        self.has_chat_template = self._template != PLAIN_CHAT
         self._special_tokens = {
             name: token.get("content") if isinstance(token, dict) else token
             for name, token in config.items()
             if name.endswith("_token") and isinstance(token, str | dict)
         }
+        self.eos_token: str = self._special_tokens.get("eos_token") or ""
+        try:
+            self._add_configured_tokens(config.get("added_tokens_decoder") or {})
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            message = f"tokenizer_config.json of {files.name} has an unusable token ({error})."
+            raise unreadable(message) from None
 
     def encode(self, prompt: Prompt) -> list[int]:
         """Return the prompt's token ids. Chat messages are rendered with the chat template."""
@@ -85,15 +95,43 @@ class Tokenizer:
             return list(ids)
         if isinstance(source, str):
             return self._encode(source, add_special_tokens=True)
-        return self._encode(self._render(source), add_special_tokens=False)
+        return self.encode_chat(source, datetime.now())
+
+    def encode_chat(self, messages: Chat, now: datetime) -> list[int]:
+        """Return a chat's token ids. Some templates write the date `now` into the prompt."""
+        return self._encode(self._render(messages, now), add_special_tokens=False)
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=True))
 
+    def spell(self, ids: Sequence[int]) -> list[str | None]:
+        """Return each token's name in the vocabulary, or None for an unknown id."""
+        return [self._tokenizer.id_to_token(token) if 0 <= token < 2**32 else None for token in ids]
+
+    def added_tokens(self) -> list[str]:
+        return [token.content for token in self._tokenizer.get_added_tokens_decoder().values()]
+
+    def token_ids(self) -> set[int]:
+        return set(self._tokenizer.get_vocab().values())
+
+    def definition(self) -> str:
+        """Return the tokenizer's JSON in the library's own layout, without the chat template."""
+        return str(self._tokenizer.to_str())
+
+    def _add_configured_tokens(self, by_id: dict[str, Any]) -> None:
+        """Add the tokens that only tokenizer_config.json has, as transformers does."""
+        known = set(self.added_tokens())
+        listed = (by_id[key] for key in sorted(by_id, key=int))
+        missing = [tokenizers.AddedToken(**each) for each in listed if each["content"] not in known]
+        self._tokenizer.add_tokens(missing)
+        known.update(token.content for token in missing)
+        named = map(self._special_tokens.get, _NAMED_TOKENS)
+        self._tokenizer.add_special_tokens([it for it in named if it and it not in known])
+
     def _encode(self, text: str, add_special_tokens: bool) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
-    def _render(self, messages: object) -> str:
+    def _render(self, messages: Chat, now: datetime) -> str:
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
@@ -101,15 +139,23 @@ class Tokenizer:
             value, **{"ensure_ascii": False, **how}
         )
         try:
-            return sandbox.from_string(self._template).render(
+            text = sandbox.from_string(self._template).render(
                 messages=messages,
+                tools=None,
+                documents=None,
                 add_generation_prompt=True,
                 raise_exception=_reject,
-                strftime_now=datetime.now().strftime,
+                strftime_now=now.strftime,
                 **self._special_tokens,
             )
-        except (jinja2.TemplateError, TypeError, ValueError) as error:
-            raise BadInput(f"The model's chat template rejects these messages: {error}") from None
+            text.encode()  # The tokenizer cannot take a lone surrogate.
+        except Exception as error:  # A template is a program, and can raise anything.
+            raise BadInput(
+                f"The chat template of {self.origin} rejects these messages "
+                f"({type(error).__name__}: {str(error)!r:.300}). "
+                "Change the messages, or give a --tokenizer that has another template."
+            ) from None
+        return text
 
 
 class TextStream:

@@ -139,10 +139,13 @@ def _workload(route: ResolvedRoute, model: Model, target: Target, sequences: int
             f"{settings.model} takes {limit} tokens at most. Lower --max-model-len; or, for a "
             "model with scaled RoPE, raise max_position_embeddings in its config."
         )
+    context, chunk = settings.max_model_len or min(DEFAULT_CONTEXT, limit), 0
+    if (switch := model.rope_switch()) and switch < context:
+        chunk = switch + 1  # At LongRoPE's switch, one step computes the whole KV cache again.
     return Workload(
-        max_model_len=settings.max_model_len or min(DEFAULT_CONTEXT, limit),
+        max_model_len=context,
         max_num_seqs=settings.max_num_seqs or sequences,
-        max_num_batched_tokens=settings.max_num_batched_tokens,
+        max_num_batched_tokens=max(settings.max_num_batched_tokens, chunk),
         threads=settings.threads or target.cores,
     )
 

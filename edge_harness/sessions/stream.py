@@ -52,6 +52,8 @@ class TokenStream(ABC):
         self.prompt_ids, self.max_tokens = prompt_ids, max_tokens
         self.submitted_at = time.perf_counter()
         self.epoch = 0
+        self.was_rejected = False
+        """Whether a server answered that it does not support such a request."""
         self.dropped_tokens = 0
         """Tokens that were not yet delivered when the request was cancelled."""
         self.late_tokens = 0

@@ -22,6 +22,10 @@ class ParityCheck(ABC):
         """Describe each input on which the plain runtime gives another result."""
         return []
 
+    def text_faults(self) -> list[str]:
+        """Describe each difference from the reference in how text is encoded or decoded."""
+        return []
+
     def breaches(self) -> list[str]:
         """Describe each bound that the distance from a reference model exceeds."""
         return []

@@ -188,13 +188,12 @@ def test_a_server_that_fails_during_parity_is_not_blamed_on_the_reference(alphab
     assert "/completion failed" in record["reason"]
 
 
-def test_parity_needs_the_reference_the_precision_and_the_same_tokenizer(tiny_checkpoint):
+def test_parity_needs_the_reference_and_the_precision(tiny_checkpoint):
     reference = ("--reference", tiny_checkpoint)
-    with FakeServer(**FAST) as server:
+    with FakeServer(**FAST, faults=["no_tokenize"]) as server:
         for options, words in [
             ((), "Give it as --reference"),
             (reference, "State the precision with --dtype"),
-            ((*reference, "--dtype", "float32"), "different tokenizers"),
         ]:
             record, _, _ = accept(server, "parity", *options, "--max-tokens", 1)
             assert record["outcome"] == "skipped"

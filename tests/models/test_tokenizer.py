@@ -58,3 +58,19 @@ def test_chat_templates(tmp_path, template, rendered):
 def test_a_template_can_refuse_but_cannot_run_code(tmp_path, template):
     with pytest.raises(BadInput, match="chat template"):
         Tokenizer(Folder(write_tokenizer(tmp_path, chat_template=template))).encode(HELLO)
+
+
+@pytest.mark.parametrize(
+    "template",
+    [
+        "{{ 1 / 0 }}",
+        "{{ range(10 ** 9) | list }}",
+        "{% macro again() %}{{ again() }}{% endmacro %}{{ again() }}",
+        "{{ '{a}'.format() }}",
+        "{{ [].pop() }}",
+        "{{ '\\ud800' }}",
+    ],
+)
+def test_any_error_in_a_template_is_bad_input(tmp_path, template):
+    with pytest.raises(BadInput, match="chat template"):
+        Tokenizer(Folder(write_tokenizer(tmp_path, chat_template=template))).encode(HELLO)

@@ -273,7 +273,9 @@ class _Reply:
 
 
 def _ids(body):
-    chat = "".join(f"[{it['role']}]{it['content']}" for it in body.get("messages", ()))
+    # A chat has as many tokens as with the tiny model's template.
+    chat = "".join(f"[{it['role']}]{it['content']}\n" for it in body.get("messages", ()))
+    chat += "[assistant]" if chat else ""
     prompt = body.get("prompt") or body.get("content") or chat
     return list(prompt.encode()) if isinstance(prompt, str) else prompt
 

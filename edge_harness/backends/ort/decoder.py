@@ -41,7 +41,8 @@ async def prepare_decoder(plan: Plan, route: ResolvedRoute, with_genai: bool) ->
     plain_job = Job(route, decoder, dtype, replace(workload, max_num_seqs=1), target_of(route))
     rest = measure, decoder.layout.shares_cache, decoder_budget(plain_job, growing_cache=True)
     if with_genai:
-        genai_call = LoadGenai(*common, path_to(decoder.folder), route.uses_cpu_provider)
+        folder, switch = path_to(decoder.folder), decoder.layout.rope_switch
+        genai_call = LoadGenai(*common, folder, route.uses_cpu_provider, switch)
         return Loading(("genai-text", "genai-plain"), genai_call, *rest)
     call = LoadDecoder(*common, path_to(decoder.graph), decoder.layout)
     return Loading(("ort-text", "ort-plain"), call, *rest)

@@ -11,7 +11,7 @@ from ...config.address import under
 from ...models.tokenizer import Prompt, as_source
 from .discovery import Server
 from .http import KEY_VARIABLE, as_json, credentials, new_session, quoted, read_bounded
-from .streaming.events import BrokenStream
+from .streaming.events import BrokenStream, RejectedRequest
 from .tokenizer import ServerTokenizer
 
 # Ask for token counts or ids in each chunk. Turn off the repetition penalty, because a server's
@@ -69,7 +69,8 @@ class Requester:
                 continue
             first_refusal = first_refusal or refusal
             if not may_retry or "messages" in body:
-                raise BrokenStream(first_refusal)
+                is_rejected = response.status in _NOT_UNDERSTOOD
+                raise (RejectedRequest if is_rejected else BrokenStream)(first_refusal)
             if isinstance(body["prompt"], str):
                 if response.status in (400, 422) and "chat" not in refusal:
                     raise BrokenStream(first_refusal)

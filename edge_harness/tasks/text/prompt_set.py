@@ -29,7 +29,9 @@ _MEDIUM_CHAT = [
     },
 ]
 
-_RAW_TEXTS = {
+SHORT_CHATS: dict[str, Chat] = {"short-chat": _SHORT_CHAT, "medium-chat": _MEDIUM_CHAT}
+
+RAW_TEXTS = {
     "story": "The ferry had already left when Ilse reached the quay, so she",
     "explanation": "A suspension bridge carries its load in three stages. First,",
     "python": 'def merge_sorted(left, right):\n    """Merge two sorted lists into one."""\n',
@@ -54,11 +56,10 @@ _FINDINGS = (
 
 
 def twelve_prompts(tokenizer: TextCodec) -> dict[str, list[int]]:
-    chats = {"short-chat": _SHORT_CHAT, "medium-chat": _MEDIUM_CHAT}
-    encoded = {name: tokenizer.encode(chat) for name, chat in chats.items()}
+    encoded = {name: tokenizer.encode(chat) for name, chat in SHORT_CHATS.items()}
     logs = (tokenizer.encode(_long_chat(days)) for days in range(2, LONG_PROMPT_TOKENS, 2))
     encoded["long-chat"] = next((ids for ids in logs if len(ids) > LONG_PROMPT_TOKENS), [])
-    return encoded | {name: tokenizer.encode(text) for name, text in _RAW_TEXTS.items()}
+    return encoded | {name: tokenizer.encode(text) for name, text in RAW_TEXTS.items()}
 
 
 def _long_chat(days: int) -> Chat:

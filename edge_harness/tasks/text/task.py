@@ -20,7 +20,9 @@ from ...sessions.text import TextEngine, load_engine
 from ...worker.wire.tensors import Tensors
 from ..checks import PlacementCheck
 from ..task import Case, Task
+from .chats import ChatReplies, send_chats
 from .parity.check import TextParity, compare_tokens
+from .parity.text_path import TextPath, check_text_path
 from .probe import ProbePart, run_probe
 from .prompts import Generations, generate_all
 
@@ -54,6 +56,7 @@ class TextCase(Case):
 
     _engine: TextEngine | None = None
     _generations: Generations | None = None
+    _chats: ChatReplies | None = None
     _probe: list[ProbePart] | None = None
     _why_no_probe: str | None = None
     _load_failed = _generation_failed = False
@@ -127,6 +130,13 @@ class TextCase(Case):
                 raise
         return self._generations
 
+    async def chats(self) -> ChatReplies:
+        """Return the replies of a server's chat endpoint, which are requested once."""
+        if not self.route.spec.backend.is_external:
+            return ChatReplies()
+        self._chats = self._chats or await send_chats(await self.engine(), await self.generations())
+        return self._chats
+
     async def probe(self) -> list[ProbePart]:
         """Run the probe once. The probe is optional on a route that runs the decoder."""
         if self._probe is None:
@@ -148,8 +158,16 @@ class TextCase(Case):
                 "and the precision that it is served in as --dtype."
             )
         generations = await self.generations() if self.runs_text else None
+        text_path = TextPath()
+        if generations and self._engine:
+            chats = await self.chats()
+            engine = await self.engine() if self.route.spec.backend.is_external else self._engine
+            text_path, replies = await check_text_path(engine, generations.done, chats)
+            generations = replace(generations, done=[*generations.done, *replies])
         await self.unload()  # Free the memory for the references, which load one at a time.
         parity = TextParity.of_probe(await self.probe())
+        parity.text_path = text_path
+        parity.unverified += text_path.unverified
         if generations and self._engine:
             await compare_tokens(parity, self._engine, generations)
         return parity

@@ -93,6 +93,8 @@ class DecoderLayout:
     attention_mask: str = "attention_mask"
     position_ids: str = "position_ids"
     logits: str = "logits"
+    rope_switch: int | None = None
+    """The longest sequence that uses LongRoPE's short factors."""
 
 
 @dataclass
@@ -105,6 +107,7 @@ class LoadDecoder(LoadText[Evidence]):
 class LoadGenai(LoadText[Evidence]):
     folder: str
     on_cpu: bool
+    rope_switch: int | None = None
 
 
 @dataclass

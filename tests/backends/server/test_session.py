@@ -45,7 +45,7 @@ async def test_times_are_taken_as_chunks_arrive_not_as_they_are_read():
     usage = stream.usage
     assert usage.ttfr_s <= usage.ttft_s
     assert 0.2 <= usage.ttft_s <= stream.events[-1].received_s <= ended_s
-    assert (usage.prompt_tokens, usage.completion_tokens, len(stream.token_times)) == (8, 16, 16)
+    assert (usage.prompt_tokens, usage.completion_tokens, len(stream.token_times)) == (20, 16, 16)
     assert stream.token_ids is None
 
 

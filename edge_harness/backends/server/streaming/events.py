@@ -11,6 +11,10 @@ class BrokenStream(Exception):
     """The server reported an error, or sent data that is not a completion."""
 
 
+class RejectedRequest(BrokenStream):
+    """The server does not support such a request."""
+
+
 class Piece(NamedTuple):
     """One chunk of the stream that may contain tokens."""
 

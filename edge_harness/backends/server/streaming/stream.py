@@ -10,7 +10,7 @@ import aiohttp
 
 from ....sessions.stream import TokenEvent, TokenStream, Usage
 from ..http import NETWORK_ERRORS, ServerError, describe_failure
-from .events import BrokenStream, Transcript
+from .events import BrokenStream, RejectedRequest, Transcript
 from .tap import Tap
 from .timing import Arrival, arrivals, decode_rate, spread, token_times
 
@@ -176,7 +176,7 @@ class ServerStream(TokenStream):
                 await self._tap.ended
             self._transcript.end(time.perf_counter() - self.submitted_at)
         except BrokenStream as error:
-            self.failure = str(error)
+            self.failure, self.was_rejected = str(error), isinstance(error, RejectedRequest)
         except NETWORK_ERRORS as error:
             self.failure = describe_failure(error)
 

@@ -16,6 +16,7 @@ from ..prompts import Generations
 from .agreement import OWN_FILE_BOUND, SOURCE_BOUNDS, Agreement, Bound, TokenComparison, compare
 from .answers import Answer, Coverage, comparable_positions, recover_answers
 from .references import read_source, source_model
+from .text_path import TextPath
 
 _SAMPLE = "The quay's 1,250 lamps 🌊 变红"
 _NO_REFERENCE = "No reference: {} Give the model's source checkpoint as --reference."
@@ -34,6 +35,7 @@ class TextParity(ParityCheck):
     """A quantised model on an accelerator, compared with the same file on the CPU."""
     server: Coverage | None = None
     """What was compared, for a backend that may not give token ids."""
+    text_path: TextPath = field(default_factory=TextPath)
     left_out: list[str] = field(default_factory=list)
     """The prompts that did not fit in the context."""
     cpu_cannot_run_it: str | None = None
@@ -56,6 +58,9 @@ class TextParity(ParityCheck):
 
     def divergences(self) -> list[str]:
         return [str(each) for each in self.path if each.first_divergence is not None]
+
+    def text_faults(self) -> list[str]:
+        return self.text_path.faults
 
     def breaches(self) -> list[str]:
         return [

@@ -13,6 +13,7 @@ import numpy as np
 import onnxruntime_genai as genai
 
 from ...service import queued
+from ...text.long_rope import across_switch
 from ...text.plain import PlainService
 from ...text.request import Logits
 from ...text.service import WARM_UP_TOKENS, TextService
@@ -103,7 +104,7 @@ class GenaiText(TextService):
         slots = _load_slots(call)
         evidence = _profile_warm_up(slots[0], min(WARM_UP_TOKENS, call.max_length - 1))
         # Pass the complete prompt. genai splits the prompt into chunks as the folder allows.
-        self.serve(slots, chunk_tokens=call.max_length)
+        self.serve([across_switch(slot, call.rope_switch) for slot in slots], call.max_length)
         return evidence
 
 
@@ -127,5 +128,6 @@ class GenaiPlain(PlainService):
 
     @queued
     def load(self, call: LoadGenai) -> Evidence:
-        self.slot, self.chunk_tokens = _load_slots(call)[0], call.max_length
+        self.slot = across_switch(_load_slots(call)[0], call.rope_switch)
+        self.chunk_tokens = call.max_length
         return Evidence()

@@ -3,6 +3,7 @@
 from functools import partial
 
 from ...service import queued
+from ...text.long_rope import across_switch
 from ...text.plain import PlainService
 from ...text.service import WARM_UP_TOKENS, TextService
 from ...wire.calls import GraphSource, LoadDecoder
@@ -23,7 +24,8 @@ class OrtText(TextService):
         observed = ObservedSession(GraphSource(call.graph), target, options)
         decoder = Decoder(observed.session, target, call)
         make_slot = BoundSlot if decoder.layout.shares_cache else GrowingSlot
-        slots = [make_slot(decoder) for _ in range(call.sequences)]
+        switch = call.layout.rope_switch
+        slots = [across_switch(make_slot(decoder), switch) for _ in range(call.sequences)]
         prompt = [0] * min(WARM_UP_TOKENS, call.chunk_tokens, call.max_length - 1)
         try:
             slots[0].feed(prompt)
@@ -48,6 +50,7 @@ class OrtPlain(PlainService):
         # On a GPU, the kind of KV cache selects the attention kernel. DirectML requires a shared
         # cache.
         bound = decoder.layout.shares_cache and target.name != CPU
-        self.slot = BoundSlot(decoder) if bound else GrowingSlot(decoder)
+        slot = BoundSlot(decoder) if bound else GrowingSlot(decoder)
+        self.slot = across_switch(slot, call.layout.rope_switch)
         self.chunk_tokens = call.chunk_tokens
         return Evidence()

@@ -6,6 +6,7 @@ import torch
 import transformers
 
 from ...service import Service, queued
+from ...text.long_rope import split_at_switch
 from ...wire.calls import LoadReference, Score, Scores
 
 
@@ -25,6 +26,16 @@ def load_checkpoint(folder: str, dtype: str = "float32") -> Any:
     ).eval()
 
 
+def rope_switch(model: Any) -> int | None:
+    """Return the longest sequence that uses LongRoPE's short factors, if the model has them."""
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or getattr(config, "rope_scaling", None) or {}
+    if "long_factor" not in rope:
+        return None
+    key = "original_max_position_embeddings"
+    return int(rope.get(key) or getattr(config, key, config.max_position_embeddings))
+
+
 class Reference(Service):
     packages = ("torch", "transformers")
 
@@ -36,10 +47,16 @@ class Reference(Service):
     @queued
     def score(self, call: Score) -> Scores:
         """Return this model's top-1 token at each position, and the given token's logit margin."""
-        with torch.inference_mode():
-            context = torch.tensor([call.prompt + call.tokens[:-1]])
-            output = self._model(context, use_cache=False, logits_to_keep=len(call.tokens))
-            logits = output.logits[0, -len(call.tokens) :]
-            best, choices = logits.max(dim=-1)
-            given = logits[torch.arange(len(call.tokens)), torch.tensor(call.tokens)]
-            return Scores(choices.tolist(), (best - given).tolist())
+        scores, end = Scores([], []), 0
+        # One pass uses one set of LongRoPE factors, so each side of the switch needs its own pass.
+        for count in split_at_switch(len(call.prompt), len(call.tokens), rope_switch(self._model)):
+            end += count
+            with torch.inference_mode():
+                context = torch.tensor([call.prompt + call.tokens[: end - 1]])
+                output = self._model(context, use_cache=False, logits_to_keep=count)
+                logits = output.logits[0, -count:]
+                best, choices = logits.max(dim=-1)
+                given = logits[torch.arange(count), torch.tensor(call.tokens[end - count : end])]
+            scores.choices += choices.tolist()
+            scores.gaps += (best - given).tolist()
+        return scores

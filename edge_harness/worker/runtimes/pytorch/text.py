@@ -7,13 +7,14 @@ import torch
 import transformers
 
 from ...service import Service, queued
+from ...text.long_rope import across_switch, split_at_switch
 from ...text.request import Logits
 from ...text.service import WARM_UP_TOKENS, TextService
 from ...wire.calls import Generate, LoadCheckpoint
 from ...wire.evidence import Trace
 from .devices import device_peak_bytes, open_device
 from .operator_trace import observing
-from .reference import load_checkpoint
+from .reference import load_checkpoint, rope_switch
 
 
 class TorchSlot:
@@ -67,7 +68,7 @@ class TorchText(TextService):
                 slots[0].feed([0] * min(WARM_UP_TOKENS, call.chunk_tokens, call.max_length - 1))
                 slots[0].feed([0])
         slots[0].reset()
-        self.serve(slots, call.chunk_tokens)
+        self.serve([across_switch(slot, rope_switch(model)) for slot in slots], call.chunk_tokens)
         return evidence
 
     def device_peak_bytes(self) -> int | None:
@@ -88,9 +89,15 @@ class TorchPlain(Service):
 
     @queued
     def generate(self, call: Generate) -> list[int]:
+        # `generate` computes the KV cache again at LongRoPE's switch only for Phi models.
+        tokens: list[int] = []
+        for count in split_at_switch(len(call.prompt), call.count, rope_switch(self._model)):
+            tokens += self._generate(call.prompt + tokens, count)
+        return tokens
+
+    def _generate(self, prompt: list[int], count: int) -> list[int]:
         """Prefill all but the last chunk of the prompt, then run transformers' `generate`."""
-        prompt, step = call.prompt, self._chunk_tokens
-        earlier = TorchSlot(self._model, self._device)
+        step, earlier = self._chunk_tokens, TorchSlot(self._model, self._device)
         for end in range(step, len(prompt), step):
             earlier.feed(prompt[end - step : end])
             self.report_progress()
@@ -99,7 +106,7 @@ class TorchPlain(Service):
             ids,
             attention_mask=torch.ones_like(ids),
             past_key_values=earlier.cache,
-            max_new_tokens=call.count,
+            max_new_tokens=count,
             streamer=self,
         )
         return list(output[0, len(prompt) :].tolist())
