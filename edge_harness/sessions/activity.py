@@ -50,14 +50,18 @@ class Activity:
     prompt_tokens: int | None = None
     """The processed prompt tokens. llama.cpp leaves out cached tokens."""
     steps: int | None = None
-    """The number of llama.cpp's decode calls, including prefill. The count is live."""
+    """A live count of decode work.
+
+    llama.cpp counts its decode calls, including prefill. SGLang counts the tokens of all requests,
+    except each request's first token.
+    """
     preemptions: int | None = None
     drafts: int | None = None
     draft_tokens: int | None = None
     accepted_tokens: int | None = None
     accepted_by_position: Mapping[int, int] = field(default_factory=dict)
-    is_lazy: bool = False
-    """Whether gauges keep old values for a while, and counters appear late, as in SGLang."""
+    family: str | None = None
+    """The kind of server: `vllm`, `llamacpp`, `sglang` or `lemonade`. None for a worker."""
     running_tokens: int | None = None
     """The part of `generated` that belongs to the requests that are still running."""
     kv_usage: float | None = None
@@ -68,6 +72,11 @@ class Activity:
     @property
     def requests(self) -> int:
         return self.running + self.waiting
+
+    @property
+    def is_lazy(self) -> bool:
+        """Whether gauges keep old values for a while, and counters appear late."""
+        return self.family == "sglang"
 
     def fell_since(self, earlier: Self) -> list[str]:
         """Return the counters that decreased or disappeared, as they do when a server restarts."""

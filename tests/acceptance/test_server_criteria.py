@@ -53,7 +53,13 @@ def test_prompts(faults, outcome, reason):
     ("traits", "outcome", "reason"),
     [
         ({"family": "llamacpp", "slots": 1}, "passed", None),
-        ({"family": "sglang"}, "passed", None),
+        ({"family": "sglang", "ranks": 2}, "passed", None),
+        ({"family": "lemonade"}, "passed", None),
+        (
+            {"faults": ["keeps_generating", "hides_abandoned"], "family": "sglang"},
+            "failed",
+            "kept generating",
+        ),
         ({"faults": ["keeps_generating"]}, "failed", "still held its slot"),
         ({"faults": ["keeps_the_slot"]}, "failed", "still held its slot"),
         ({"faults": ["cancels_all"]}, "failed", "harmed another request"),

@@ -31,6 +31,11 @@ FAULTS = {
     "stops_at_eos": "the answer ends after 20 tokens, whatever ignore_eos says",
     "no_usage": "the server sends no usage",
     "overcounts": "the usage counts all requested tokens, but the answer stops after 20",
+    "sends_a_sixth": "the usage counts all requested tokens, but only a sixth of them are sent",
+    "zero_usage": "every count in the usage is 0",
+    "only_done": "the complete answer ends with [DONE], but has no finish reason",
+    "bare_cr": "lines end in a carriage return alone",
+    "tool_calls": "a chat's tokens come as the arguments of a tool call",
     "keeps_generating": "a request goes on when its client leaves",
     "hides_abandoned": "such a request is left out of the gauges",
     "keeps_the_slot": "a request whose client left stops, but stays in the gauges",
@@ -47,6 +52,7 @@ _METRICS = {
     "vllm": ("num_requests_running", "num_requests_waiting", "generation_tokens_total"),
     "llamacpp": ("requests_processing", "requests_deferred", "tokens_predicted_total"),
     "sglang": ("num_running_reqs", "num_queue_reqs", "generation_tokens_total"),
+    "lemonade": ("requests_processing", "requests_deferred", "tokens_predicted_total"),
 }
 
 
@@ -64,6 +70,12 @@ class FakeServer:
     model: str = "fake-model"
     context: int = 4096
     longest_answer: int = 1 << 30
+    longest_prompt: int = 1 << 30
+    """Longer prompts are cut without an error."""
+    held_bytes: int = 0
+    """The size of a proxy's buffer. The proxy sends each full buffer in three writes."""
+    ranks: int = 1
+    """SGLang's tensor-parallel ranks. Each rank reports the same scheduler metrics."""
     slots: int = 1000
     key: str | None = None
     page: str | None = None
@@ -77,6 +89,8 @@ class FakeServer:
     finished_tokens: int = 0
     prompt_tokens: int = 0
     steps: int = 0
+    decoded: int = 0
+    """The generated tokens, without each request's first token."""
     requests: list = field(default_factory=list)
     """The body of each completion request."""
     authorizations: list = field(default_factory=list)
@@ -140,8 +154,19 @@ class FakeServer:
         tokens = self.generated if self.family == "vllm" else self.finished_tokens
         figures = dict(zip(_METRICS[self.family], (*gauges, tokens), strict=True))
         figures["prompt_tokens_total"] = self.prompt_tokens
-        if self.family == "llamacpp":
+        if self.family in ("llamacpp", "lemonade"):
             figures["n_decode_total"] = self.steps
+        if self.family == "lemonade":  # Lemonade renames and labels its llama-server's metrics.
+            lines = (f'{name}{{recipe="llamacpp"}} {value}' for name, value in figures.items())
+            return "lemonade_server_up 1\n" + "".join(f"lemonade_llamacpp_{it}\n" for it in lines)
+        if self.family == "sglang":
+            by_rank = {name: figures.pop(name) for name in _METRICS["sglang"][:2]}
+            for rank in range(self.ranks):
+                labels = f'tp_rank="{rank}",pp_rank="0",moe_ep_rank="0"'
+                figures |= {f"{name}{{{labels}}}": value for name, value in by_rank.items()}
+                live = {"decode": self.decoded, "prefill_compute": self.prompt_tokens}
+                for mode, value in live.items():
+                    figures[f'realtime_tokens_total{{{labels},mode="{mode}"}}'] = value
         return "".join(f"{self.family}:{name} {value}\n" for name, value in figures.items())
 
     async def _complete(self, request, body):
@@ -192,6 +217,7 @@ class FakeServer:
                 break
             self._leader = self._leader or reply  # Requests that run together share their steps.
             self.generated, self.steps = self.generated + 1, self.steps + (self._leader is reply)
+            self.decoded += index > 0
             held.append(token)
             is_due = len(held) >= self.chunk_tokens or (not index and "lone_first_token" in faults)
             if is_due and (token[1] or "withholds_empty" not in faults):
@@ -215,11 +241,13 @@ class _Reply:
     def __init__(self, server, request, body):
         self._server, self._request, self.is_counted = server, request, True
         self.prompt, self.is_chat = _ids(body), "messages" in body
+        self.prompt, self._held = self.prompt[: server.longest_prompt], b""
         self.response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
         self._gives_ids = server.gives_ids and body.get("return_token_ids")
         self._asked = body.get("max_tokens", 16)
         is_short = {"stops_at_eos", "overcounts"} & set(server.faults)
         count = min(self._asked, 20 if is_short else server.longest_answer)
+        count //= 6 if "sends_a_sixth" in server.faults else 1
         empty = "empty_text" in server.faults
         plain = ((97 + n % 26, "" if empty and n % 2 else chr(97 + n % 26)) for n in range(count))
         self.tokens = list(server.answer(self.prompt, count) if server.answer else plain)
@@ -230,7 +258,10 @@ class _Reply:
 
     def usage(self, tokens):
         prompt = len(self.prompt)
-        tokens = self._asked if "overcounts" in self._server.faults else tokens
+        if {"overcounts", "sends_a_sixth"} & set(self._server.faults):
+            tokens = self._asked
+        if "zero_usage" in self._server.faults:
+            prompt = tokens = 0
         return {
             "prompt_tokens": prompt,
             "completion_tokens": tokens,
@@ -240,14 +271,25 @@ class _Reply:
     async def send(self, event):
         if isinstance(event, dict):
             event = json.dumps({"id": "cmpl-1", "created": 1, "model": self._server.model} | event)
-        if not self.is_disconnected:
-            await self.response.write(f"data: {event}\n\n".encode())
+        end = "\r" if "bare_cr" in self._server.faults else "\n"
+        self._held += f"data: {event}{end}{end}".encode()
+        if len(self._held) < self._server.held_bytes and event != "[DONE]":
+            return
+        data, self._held = self._held, b""
+        size = self._server.held_bytes // 3 or len(data)
+        for start in range(0, len(data), size):
+            if start:
+                await asyncio.sleep(0.002)
+            if not self.is_disconnected:
+                await self.response.write(data[start : start + size])
 
     async def send_tokens(self, tokens, index):
         text, key = "".join(text for _, text in tokens), "content"
         if index < len(self.tokens) / 2:
             key = next(iter({"reasoning", "reasoning_content"} & set(self._server.faults)), key)
         choice = {"delta": {key: text}} if self.is_chat else {"text": text}
+        if self.is_chat and "tool_calls" in self._server.faults:
+            choice = {"delta": {"tool_calls": [{"index": 0, "function": {"arguments": text}}]}}
         if self._gives_ids:
             choice["token_ids"] = [token for token, _ in tokens]
         await self.send({"choices": [{"index": 0, **choice, "finish_reason": None}]})
@@ -266,7 +308,8 @@ class _Reply:
     async def end(self, reason):
         last = {"delta": {}} if self.is_chat else {"text": ""}
         ids = {"token_ids": []} if self._gives_ids else {}
-        await self.send({"choices": [{"index": 0, **last, **ids, "finish_reason": reason}]})
+        if "only_done" not in self._server.faults:
+            await self.send({"choices": [{"index": 0, **last, **ids, "finish_reason": reason}]})
         if "no_usage" not in self._server.faults:
             await self.send({"choices": [], "usage": self.usage(len(self.tokens))})
         await self.send("[DONE]")

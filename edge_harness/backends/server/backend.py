@@ -32,8 +32,8 @@ class ServerBackend(Backend):
             server = find_server(settings.url, settings)
         except ServerMissing as missing:
             return route.missing(*missing.args)
-        settings, device = replace(settings, model=server.model), Device("server", name=str(server))
-        return ServerRoute(spec, settings, device, server=server)
+        settings = replace(settings, model=server.shown_model)
+        return ServerRoute(spec, settings, Device("server", name=str(server)), server=server)
 
     async def open_text(self, plan: Plan) -> "TextEngine":
         from .session import ServerEngine

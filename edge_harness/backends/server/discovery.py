@@ -8,7 +8,7 @@ from yarl import URL
 from ...config.address import server_root, shown, under
 from ...config.settings import UNNAMED_MODEL, Settings
 from ...routes.resolve import ResolvedRoute
-from .http import KEY_VARIABLE, ask, quoted
+from .http import KEY_VARIABLE, ask, escaped, quoted
 
 _TIMEOUT_S = 30.0
 _FAMILIES = ("vllm", "llamacpp", "sglang")
@@ -26,6 +26,7 @@ class Server:
     api: URL = field(repr=False)
     """The base URL of the `completions` endpoint."""
     model: str
+    """The exact name for requests. Use `shown_model` anywhere else."""
     family: str | None = None
     version: str | None = None
     context: int | None = None
@@ -34,6 +35,10 @@ class Server:
     @property
     def address(self) -> str:
         return shown(self.root)
+
+    @property
+    def shown_model(self) -> str:
+        return escaped(self.model)
 
     def __str__(self) -> str:
         name = " ".join(filter(None, [self.family, self.version]))
@@ -66,6 +71,8 @@ def find_server(url: str, settings: Settings) -> Server:
     version = quoted(facts.get("version") or facts.get("build_info")) or None
     per_slot = facts.get("default_generation_settings")
     context = per_slot.get("n_ctx") if isinstance(per_slot, dict) else card.get("max_model_len")
+    if card.get("owned_by") == "lemonade":
+        context = card.get("context_length")
     slots = facts.get("total_slots")
     return Server(root, api, model, family, version, _positive_int(context), _positive_int(slots))
 
@@ -94,6 +101,8 @@ def _list_models(root: URL, timeout_s: float) -> tuple[URL, dict[str, dict[str, 
 
 def _choose_model(settings: Settings, listed: dict[str, dict[str, Any]], address: str) -> str:
     asked = settings.model
+    if asked not in listed:  # The user may give a name in the form that the harness shows.
+        asked = next((name for name in listed if escaped(name) == asked), asked)
     # With several routes, --model names local files, which the server may list under another name.
     has_other_routes = len(settings.route) > 1 or "all" in settings.route
     if asked == UNNAMED_MODEL or (has_other_routes and listed and asked not in listed):

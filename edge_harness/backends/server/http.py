@@ -109,6 +109,11 @@ def quoted(message: object) -> str:
     return "".join(filter(str.isprintable, text[:400]))
 
 
+def escaped(name: str) -> str:
+    """Return the name with each control character written as its escape sequence."""
+    return "".join(it if it.isprintable() else ascii(it)[1:-1] for it in name)
+
+
 def as_json(body: bytes) -> Any:
     """Parse the body as JSON. Return it as text if it is not JSON."""
     try:

@@ -1,4 +1,4 @@
-"""Read the load of a vLLM, llama.cpp or SGLang server from its Prometheus page."""
+"""Read the load of a vLLM, llama.cpp, SGLang or Lemonade server from its Prometheus page."""
 
 import math
 import re
@@ -10,7 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from ...config.address import parse_url, server_root, shown, under
 from ...errors import BadInput
 from ...sessions.activity import Activity, ActivityUnreadable
-from .http import fetch
+from .http import fetch, quoted
 
 _NAMES = {
     "vllm": {
@@ -36,9 +36,14 @@ _NAMES = {
         "num_queue_reqs": "waiting",
         "generation_tokens_total": "generated",
         "prompt_tokens_total": "prompt_tokens",
+        "realtime_tokens_total": "steps",
         "num_retracted_requests_total": "preemptions",
     },
 }
+# Lemonade has no request gauges of its own. It republishes those of the llama-servers that it runs.
+_NAMES["lemonade"] = {f"llamacpp_{name}": meaning for name, meaning in _NAMES["llamacpp"].items()}
+# SGLang's ranks that differ only in these labels work on the same requests. Other dp_ranks do not.
+_SHARED_RANKS = ("tp_rank", "pp_rank", "moe_ep_rank")
 _GAUGES = ("running", "waiting")
 # vLLM's page is 66 kB and the Prometheus parser is slow, so only the needed lines are parsed.
 # Some exporters write "_" for the ":" in a name.
@@ -85,27 +90,44 @@ class MetricsPage:
 
 def parse_load(page: str, source: str = "The metrics page") -> Activity:
     lines = _LINE.findall("\n" + page.removeprefix("\N{BYTE ORDER MARK}"))
-    totals: dict[str, Any] = defaultdict(int)
+    series: dict[tuple[str, frozenset[tuple[str, str]]], int] = defaultdict(int)
     by_position: dict[int, int] = defaultdict(int)
-    families = set()
+    family = None
     for line in lines:
         try:
             family, meaning, labels, count = _read_line(line)
             if meaning == "accepted_by_position":
                 by_position[int(labels["position"])] += count
-            # SGLang also lists each gauge by priority. Skip those lines, so nothing counts twice.
-            elif not (meaning in _GAUGES and labels.get("priority")):
-                totals[meaning] += count
+            elif _is_counted(meaning, labels):
+                key = meaning, frozenset(it for it in labels.items() if it[0] not in _SHARED_RANKS)
+                is_copy = "tp_rank" in labels
+                series[key] = max(series[key], count) if is_copy else series[key] + count
         except (ValueError, LookupError):
-            raise ActivityUnreadable(f"{source} has an invalid count: {line:.200}") from None
-        families.add(family)
+            problem = f"{source} has an invalid count: {quoted(line):.200}"
+            raise ActivityUnreadable(problem) from None
+    totals: dict[str, Any] = defaultdict(int)
+    for (meaning, _), count in series.items():
+        totals[meaning] += count
     if "running" not in totals:
+        if "lemonade_server_up" in page:
+            raise UnknownMetrics(
+                f"{source} has no request gauges. Lemonade shows them only for a loaded llama.cpp "
+                "model that responds within 1 s",
+                "Load the model first. For other recipes, leave `server` out of --signals.",
+            )
         raise UnknownMetrics(
             f"{source} has none of the known gauges: {_known_gauges()}",
-            "Give the page of a vLLM, llama.cpp or SGLang server as --metrics-url.",
+            "Give the page of a vLLM, llama.cpp, SGLang or Lemonade server as --metrics-url.",
         )
     totals.setdefault("waiting", 0)
-    return Activity(**totals, accepted_by_position=dict(by_position), is_lazy="sglang" in families)
+    return Activity(**totals, accepted_by_position=dict(by_position), family=family)
+
+
+def _is_counted(meaning: str, labels: dict[str, str]) -> bool:
+    """Return False for SGLang's live prefill counts, and for its gauges by priority."""
+    if meaning in _GAUGES:
+        return not labels.get("priority")
+    return meaning != "steps" or labels.get("mode", "decode") == "decode"
 
 
 def _read_line(line: str) -> tuple[str, str, dict[str, str], int]:
@@ -121,4 +143,4 @@ def _known_gauges() -> str:
     return "; ".join(
         " and ".join(f"{family}:{name}" for name, meaning in names.items() if meaning in _GAUGES)
         for family, names in _NAMES.items()
-    )
+    ).replace("lemonade:", "lemonade_")

@@ -14,7 +14,7 @@ from ...errors import BadInput, HarnessError
 from ...models.model import open_files
 from ...models.tokenizer import PLAIN_CHAT, Chat, Prompt, Tokenizer, as_source
 from .discovery import Server
-from .http import ServerError, ask, quoted
+from .http import ServerError, ask, escaped, quoted
 
 _WORD = re.compile(r"\s*\w+|\s*\S|\s+")
 
@@ -47,7 +47,7 @@ class ServerTokenizer:
         local = server.model if os.path.isdir(server.model) else None
         for name in filter(None, [settings.reference, local]):
             with suppress(HarnessError):
-                return cls(_from_files(name), name)
+                return cls(_from_files(name), escaped(name))
         return cls(_WordTokenizer(), "words")
 
     def encode(self, prompt: Prompt) -> list[int]:

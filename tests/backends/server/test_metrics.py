@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from edge_harness.backends.server.metrics import UnknownMetrics, parse_load
@@ -34,6 +36,11 @@ def vllm_page(running=0, waiting=0, generated=32, drafts=0, engine=0):
         ("llamacpp", "llamacpp:requests_processing 2\nllamacpp:requests_deferred 3"),
         ("sglang", 'sglang:num_running_reqs{tp_rank="0"} 2.0\nsglang:num_queue_reqs 3.0\n'),
         (
+            "lemonade",
+            'lemonade_server_up 1\nlemonade_llamacpp_requests_processing{model_name="a"} 2\n'
+            'lemonade_llamacpp_requests_deferred{model_name="a"} 3\n',
+        ),
+        (
             "sglang",
             'sglang_num_running_reqs{priority=""} 2\nsglang_num_running_reqs{priority="1"} 2\n'
             'sglang_num_queue_reqs{priority=""} 3\n',
@@ -42,7 +49,31 @@ def vllm_page(running=0, waiting=0, generated=32, drafts=0, engine=0):
 )
 def test_a_busy_page(family, page):
     load = parse_load(page)
-    assert (load.is_lazy, load.running, load.waiting) == (family == "sglang", 2, 3)
+    assert (load.family, load.running, load.waiting) == (family, 2, 3)
+    assert load.is_lazy == (family == "sglang")
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_sglang_ranks_count_a_request_once_but_replicas_are_summed(replicas):
+    page = ""
+    for dp, tp, pp in itertools.product(range(replicas), range(4), range(2)):
+        labels = f'dp_rank="{dp}",tp_rank="{tp}",pp_rank="{pp}",moe_ep_rank="{tp % 2}"'
+        page += f"sglang:num_running_reqs{{{labels}}} 1\nsglang:num_queue_reqs{{{labels}}} 2\n"
+        for mode, tokens in {"decode": 50, "prefill_compute": 900, "prefill_cache": 70}.items():
+            page += f'sglang:realtime_tokens_total{{{labels},mode="{mode}"}} {tokens}\n'
+    load = parse_load(page)
+    assert (load.running, load.waiting, load.steps) == (replicas, 2 * replicas, 50 * replicas)
+
+
+def test_lemonade_without_request_gauges_is_never_read_as_idle():
+    with pytest.raises(UnknownMetrics, match=r"only for a loaded llama\.cpp model"):
+        parse_load("lemonade_server_up 1\nlemonade_output_tokens_total 9\n")
+
+
+def test_an_invalid_line_is_shown_without_control_characters():
+    with pytest.raises(ActivityUnreadable) as raised:
+        parse_load("vllm:num_requests_running \x1b[2J")
+    assert str(raised.value).isprintable()
 
 
 def test_counters_show_requests_between_two_readings():

@@ -106,6 +106,42 @@ async def test_128_requests_run_at_once_and_are_accounted_for():
         assert [event async for event in streams[0]] == []
 
 
+async def test_all_requests_are_cancelled_before_any_cancel_is_awaited():
+    async with served("stalls", slots=1) as (_, engine):
+        streams, cancelled = [await engine.submit("hi") for _ in range(4)], []
+        for stream in streams:
+            stream.task.add_done_callback(
+                lambda _: cancelled.append(sum(it.epoch for it in streams))
+            )
+        await anext(streams[0])
+        await engine.cancel_unfinished()
+    assert cancelled == [4] * 4
+
+
+async def test_a_closing_engine_takes_no_new_request():
+    async with served("stalls") as (server, engine):
+        await anext(await engine.submit("hi"))
+        closing = asyncio.create_task(engine.close())
+        await asyncio.sleep(0)
+        assert not closing.done()
+        with pytest.raises(WorkerError, match="closed"):
+            await engine.submit("late")
+        await closing
+    assert len(server.requests) == 1
+
+
+def test_a_model_name_with_control_characters_is_shown_as_text():
+    name, shown = "é\x1b[2K\nserver: PASS", "é\\x1b[2K\\nserver: PASS"
+    with FakeServer(first_token_s=0, tok_s=2000, model=name) as server:
+        ran = harness("accept", "--url", server.url, "--only", "memory")
+        again = harness("run", "--url", server.url, "--model", shown, "--prompt", "hi")
+
+    assert (ran.records["acceptance"]["model"], again.json["plan"]["model"]) == (shown, shown)
+    assert "\x1b[2K" not in ran.stderr
+    assert "\nserver: PASS" not in ran.stderr
+    assert [request["model"] for request in server.requests] == [name]
+
+
 async def test_a_cancel_before_the_request_leaves_is_clean():
     async with served() as (_, engine):
         stream = await engine.submit("hi")

@@ -11,12 +11,13 @@ from ...support.fake_server import FakeServer
 from ...support.signals import ask_as_another_client
 from .test_metrics import vllm_page
 
-FAMILIES = ("vllm", "llamacpp", "sglang")
+FAMILIES = ("vllm", "llamacpp", "sglang", "lemonade")
 
 
 @pytest.fixture
 def server(request):
-    with FakeServer(family=getattr(request, "param", "vllm"), tok_s=500, first_token_s=0) as fake:
+    family = getattr(request, "param", "vllm")
+    with FakeServer(family=family, tok_s=500, first_token_s=0, ranks=4) as fake:
         yield fake
 
 
