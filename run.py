@@ -7,16 +7,55 @@ python run.py tests     the harness's own tests
 
 import hashlib
 import os
+import platform
 import signal
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 STAMP = VENV / "edge-harness.stamp"
-MINIMUM_PYTHON = (3, 11)
+PYTHONS = ("3.11", "3.12", "3.13", "3.14")
+# The extras and the Python versions that have wheels on each platform.
+PLATFORMS = {
+    "Linux x86_64": ("export,dev", PYTHONS),
+    "Linux arm64": ("export,dev", PYTHONS),
+    "Darwin arm64": ("export,dev", PYTHONS),
+    "Windows x86_64": ("export,dev", PYTHONS),
+    "Windows arm64": ("genai,dev", PYTHONS[1:]),  # No PyTorch, and no PyYAML for Python 3.11.
+}
+WITHOUT_PYTORCH = """\
+run.py: PyTorch has no wheel for {}, so it is not installed. Nothing can be exported, and parity
+with the source model and the probe of an NPU or GPU are unverified. Give an exported model as
+--edge-model, or set EDGE_HARNESS_PYTHON_EXPORT and EDGE_HARNESS_PYTHON_REFERENCE to a Python that
+has the export extra. On Windows on Arm, an x86-64 Python can install that extra."""
+
+
+def this_platform() -> str:
+    # On Windows, platform.machine() gives the host's processor even for an emulated Python.
+    is_windows = platform.system() == "Windows"
+    machine = sysconfig.get_platform().split("-")[-1] if is_windows else platform.machine()
+    processor = {"amd64": "x86_64", "aarch64": "arm64"}.get(machine, machine)
+    return f"{platform.system()} {processor}"
+
+
+def choose_extras() -> str:
+    """Return the extras to install here, and say what is missing. Exit if there are no wheels."""
+    python, here = "{}.{}".format(*sys.version_info), this_platform()
+    if here not in PLATFORMS:
+        sys.exit(
+            f"run.py: the runtimes have no wheels for {here}, only for {', '.join(PLATFORMS)}. "
+            'Run "pip install ." instead, and name your own interpreters (see docs/routes.md).'
+        )
+    extras, pythons = PLATFORMS[here]
+    if python not in pythons:
+        sys.exit(f"run.py: this is Python {python}; use Python {pythons[0]} to {pythons[-1]}.")
+    if "export" not in extras:
+        print(WITHOUT_PYTORCH.format(here), file=sys.stderr, flush=True)
+    return extras
 
 
 def fingerprint() -> str:
@@ -35,7 +74,7 @@ def succeeds(*command: object, quiet: bool = False) -> bool:
         return False
 
 
-def set_up() -> None:
+def set_up(extras: str) -> None:
     print("Setting up .venv; the first time takes a few minutes.", file=sys.stderr, flush=True)
     STAMP.unlink(missing_ok=True)
     has_pip = succeeds(PYTHON, "-m", "pip", "--version", quiet=True)
@@ -44,16 +83,15 @@ def set_up() -> None:
             "run.py: could not make .venv. Check that this folder is writable; "
             "on Debian and Ubuntu, install the python3-venv package."
         )
-    if not succeeds(PYTHON, "-m", "pip", "install", "-c", "constraints.txt", "-e", ".[export,dev]"):
+    if not succeeds(PYTHON, "-m", "pip", "install", "-c", "constraints.txt", "-e", f".[{extras}]"):
         sys.exit("run.py: pip failed, as shown above. Fix the cause and run this again to resume.")
     STAMP.write_text(fingerprint())
 
 
 def main() -> int:
-    if sys.version_info < MINIMUM_PYTHON:
-        sys.exit(f"run.py: this is Python {sys.version.split()[0]}; use Python 3.11 or later.")
+    extras = choose_extras()
     if not (PYTHON.exists() and STAMP.exists() and STAMP.read_text() == fingerprint()):
-        set_up()
+        set_up(extras)
     os.chdir(ROOT)
     command = [str(PYTHON), "-m", "pytest", *sys.argv[1:]]
     if os.name != "nt":

@@ -2,9 +2,15 @@
 
 import ast
 import sys
+import tomllib
 from collections import Counter
+from importlib import metadata
 
 import grimp
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from edge_harness.routes.registry import installed_routes
 
 from .support.commands import ROOT, python
 
@@ -45,6 +51,43 @@ def test_the_worker_needs_only_numpy_and_its_runtime():
         *("numpy", "onnx", "onnxruntime", "onnxruntime_genai", "windowsml"),
         *("torch", "torch_directml", "transformers", "vllm", "psutil"),
     }
+
+
+def package_names(requirements):
+    return {canonicalize_name(Requirement(each).name) for each in requirements}
+
+
+def undeclared(files, requirements):
+    """Return the modules that the files import and that none of the requirements provides."""
+    nodes = [node for path in files for node in ast.walk(ast.parse(path.read_bytes()))]
+    imported = [it.name for node in nodes if isinstance(node, ast.Import) for it in node.names]
+    imported += [it.module for it in nodes if isinstance(it, ast.ImportFrom) and not it.level]
+    own = {"edge_harness", "tests", "benchmarks", *sys.stdlib_module_names}
+    own |= {path.stem for path in files if "edge_harness" not in path.relative_to(ROOT).parts}
+    declared, providers = package_names(requirements), metadata.packages_distributions()
+    return {
+        module
+        for module in {name.partition(".")[0] for name in imported} - own
+        if declared.isdisjoint(map(canonicalize_name, providers.get(module, [module])))
+    }
+
+
+def test_every_import_is_declared_and_pinned():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    core = project["dependencies"]
+    extras = [it for extra in project["optional-dependencies"].values() for it in extra]
+    routes = [it for route in installed_routes().values() for it in route.requirements]
+    runtimes = set((ROOT / "edge_harness/worker/runtimes").rglob("*.py"))
+    controller = {*ROOT.glob("edge_harness/**/*.py"), *ROOT.glob("acceptance/*.py")} - runtimes
+    folders = ("tests", "integration", "benchmarks")
+    tests = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    pins = (ROOT / "constraints.txt").read_text().splitlines()
+
+    assert undeclared(controller, core) == set()
+    assert undeclared(controller, [it for it in core if not it.startswith("yarl")]) == {"yarl"}
+    assert undeclared([*runtimes, *tests, *ROOT.glob(".ci/*.py")], core + extras + routes) == set()
+    pinned = package_names(it for it in pins if not it.startswith("#"))
+    assert package_names(core + extras) - pinned == {"edge-harness"}
 
 
 def test_type_names_are_unique():

@@ -53,3 +53,33 @@ def test_a_failed_install_is_tried_again(launcher):
         launcher.main()
     launcher.pip_status = 0
     assert installs(launcher)
+
+
+@pytest.mark.parametrize(("built_for", "has_pytorch"), [("win-amd64", True), ("win-arm64", False)])
+def test_without_a_pytorch_wheel_the_rest_is_installed(
+    launcher, monkeypatch, capsys, built_for, has_pytorch
+):
+    monkeypatch.setattr("platform.system", lambda: "Windows")
+    monkeypatch.setattr("platform.machine", lambda: "ARM64")  # The same for an emulated Python.
+    monkeypatch.setattr("sys.version_info", (3, 12, 0))
+    monkeypatch.setattr("sysconfig.get_platform", lambda: built_for)
+
+    assert installs(launcher)
+    assert ("export" in launcher.ran[-2][-1]) == has_pytorch
+    assert ("are unverified" in capsys.readouterr().err) != has_pytorch
+
+
+def test_a_python_without_wheels_is_refused(launcher, monkeypatch):
+    monkeypatch.setattr("sys.version_info", (3, 10, 0))
+
+    with pytest.raises(SystemExit, match=r"this is Python 3\.10; use Python 3\.1"):
+        launcher.main()
+
+
+def test_a_platform_without_any_runtime_is_refused(launcher, monkeypatch):
+    monkeypatch.setattr("platform.system", lambda: "Darwin")
+    monkeypatch.setattr("platform.machine", lambda: "x86_64")
+
+    with pytest.raises(SystemExit, match=r"no wheels for Darwin x86_64.*pip install"):
+        launcher.main()
+    assert launcher.ran == []

@@ -5,6 +5,7 @@ tool cache. A cache folder that the host already configures is not changed.
 """
 
 import os
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -22,9 +23,10 @@ def append_to_github_file(variable: str, lines: list[str]) -> None:
 
 def main() -> None:
     caches = {name: os.environ.get(name) or str(HOME / folder) for name, folder in CACHES.items()}
+    extras = runpy.run_path("run.py")["choose_extras"]().removesuffix(",dev")
     subprocess.run([sys.executable, "-m", "venv", VENV], check=True)
     install = [PROGRAMS / "python", "-m", "pip", "install", "-c", "constraints.txt"]
-    subprocess.run([*install, "-e", ".[export]"], check=True, env={**os.environ, **caches})
+    subprocess.run([*install, "-e", f".[{extras}]"], check=True, env={**os.environ, **caches})
     append_to_github_file("GITHUB_PATH", [str(PROGRAMS)])
     append_to_github_file("GITHUB_ENV", [f"{name}={folder}" for name, folder in caches.items()])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -12,6 +13,21 @@ SERVER_ROUTE = "server"
 ENGINE_FEATURES = ("compile", "cuda_graphs", "cpu_offload")
 
 MIB = 1 << 20
+
+LINUX_X64, LINUX_ARM64, MAC_ARM64 = "Linux x86_64", "Linux arm64", "Darwin arm64"
+WINDOWS_X64, WINDOWS_ARM64 = "Windows x86_64", "Windows arm64"
+CUDA_13_DRIVER = 580
+
+
+@dataclass(frozen=True)
+class Wheels:
+    """Where a route's requirements have wheels. `setup` refuses to build anywhere else."""
+
+    platforms: tuple[str, ...] = (LINUX_X64, LINUX_ARM64, MAC_ARM64, WINDOWS_X64, WINDOWS_ARM64)
+    """Each system with a processor. Only those of the route's `systems` count."""
+    pythons: tuple[str, ...] = ("3.11", "3.12", "3.13", "3.14")
+    nvidia_driver: int | None = None
+    """The oldest major version of NVIDIA's driver that can run the wheels."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +69,10 @@ class Route:
     """The modules that the route's interpreter must have."""
     systems: tuple[str, ...] = ("Linux", "Darwin", "Windows")
     """The operating systems that the worker can run on. WSL counts as Linux."""
+    wheels: Wheels | None = None
+    """Where `setup` can install the requirements. With None, `setup` tries on every host."""
+    patch: Path | None = None
+    """A script that `setup` runs in the new environment, to correct a fault in a package."""
     vendor: str | None = None
     """The vendor, if the route supports only one vendor's accelerators."""
     hidden_in_wsl: bool = False
@@ -80,6 +100,12 @@ class Route:
     def backend(self) -> "Backend":
         assert self.owner, f"{self.name} is not in the route table"
         return self.owner
+
+    @property
+    def platforms(self) -> list[str]:
+        """The platforms on which `setup` can build the route's environment."""
+        listed = self.wheels.platforms if self.wheels else ()
+        return [each for each in listed if each.split()[0] in self.systems]
 
     @property
     def variables(self) -> dict[str, str]:

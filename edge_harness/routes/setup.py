@@ -15,6 +15,9 @@ from ..config.cache import CACHE_VARIABLE, cache_folder
 from ..config.secrets import scrub, secret_values
 from ..errors import HarnessError, Refusal, Refused
 from ..machine import windows
+from ..machine.devices.nvidia import nvidia_gpus
+from .interpreters.answer import NoAnswer
+from .interpreters.description import describe
 from .interpreters.interpreter import Interpreter
 from .interpreters.locate import interpreter_problem, locate, needs_foreign_worker, system_problem
 from .route import Route
@@ -22,14 +25,16 @@ from .route import Route
 log = logging.getLogger(__name__)
 
 _UV = "uv>=0.9"
-_NUMPY = ("numpy==2.2.6; python_version < '3.14'", "numpy==2.4.6; python_version >= '3.14'")
+# numpy has wheels for Windows on Arm since 2.3, which needs Python 3.11.
+_NUMPY = ("numpy==2.2.6; python_version < '3.11'", "numpy==2.3.5; python_version >= '3.11'")
+_DESCRIBE_TIMEOUT_S = 60
 
 
 def built_interpreter(spec: Route) -> str | None:
     """Return the interpreter built for this route, or for a route with the same requirements."""
     for marker in (_marker_path(spec.name), *sorted(_marker_path("*").parent.glob("*.json"))):
         built = _read_marker(marker)
-        if built and (marker.stem == spec.name or built[1] == _requirements(spec)):
+        if built and (marker.stem == spec.name or built[1] == pinned_requirements(spec)):
             return built[0]
     return None
 
@@ -46,13 +51,15 @@ def build_environment(spec: Route, base: str | None) -> str:
         marker.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(marker.with_suffix(".lock")):
             built = _read_marker(marker)
-            if built and built[1] == _requirements(spec) and base is None:
+            if built and built[1] == pinned_requirements(spec) and base is None:
                 log.info("%s is already set up", spec.name)
                 return built[0]
             base_python = _base_interpreter(spec, base)
+            _check_wheels(spec, base_python)
             marker.unlink(missing_ok=True)  # Only a complete environment has a marker.
             python = _build(spec, base_python)
-            marker.write_text(json.dumps({"python": python, "requirements": _requirements(spec)}))
+            installed = pinned_requirements(spec)
+            marker.write_text(json.dumps({"python": python, "requirements": installed}))
             return python
     except OSError as error:
         raise HarnessError(
@@ -60,8 +67,46 @@ def build_environment(spec: Route, base: str | None) -> str:
         ) from None
 
 
-def _requirements(spec: Route) -> list[str]:
+def pinned_requirements(spec: Route) -> list[str]:
+    """Return everything that `setup` installs for the route."""
     return [*spec.requirements, *_NUMPY]
+
+
+def driver_problem(spec: Route, driver: str | None) -> tuple[str, str] | None:
+    """Return the reason and the remedy if NVIDIA's `driver` is too old for the route's wheels."""
+    needed, major = spec.wheels and spec.wheels.nvidia_driver, (driver or "").partition(".")[0]
+    if not (needed and major.isdigit() and int(major) < needed):
+        return None
+    return (
+        f"its wheels need NVIDIA's driver {needed} or later, and this host has {driver}.",
+        f"Update the driver, or set {spec.variable('PYTHON')} to a build for an older CUDA.",
+    )
+
+
+def _check_wheels(spec: Route, base_python: Interpreter) -> None:
+    """Raise Refused if the route has no wheels for this interpreter or this driver."""
+    if not spec.wheels:
+        return
+    for gpu in nvidia_gpus() if spec.wheels.nvidia_driver else ():
+        if problem := driver_problem(spec, gpu.device.driver):
+            raise _refusal(spec, *problem)
+    try:
+        found = describe(base_python, spec.env, _DESCRIBE_TIMEOUT_S)
+    except NoAnswer:
+        return  # The build then shows what is wrong with the interpreter.
+    if found.platform not in spec.platforms:
+        raise _refusal(
+            spec,
+            f"it has no wheels for {found.platform}, only for {', '.join(spec.platforms)}.",
+            "Name a Python for one of these with --python, or build the runtime yourself and "
+            f"set {spec.variable('PYTHON')} to its interpreter.",
+        )
+    if found.python not in spec.wheels.pythons:
+        raise _refusal(
+            spec,
+            f"it has no wheels for Python {found.python}.",
+            f"Install Python {' or '.join(spec.wheels.pythons)}, and name it with --python.",
+        )
 
 
 def _marker_path(route: str) -> Path:
@@ -107,17 +152,21 @@ def _build(spec: Route, base_python: Interpreter) -> str:
         python_path.chmod(python_path.stat().st_mode | 0o111)
     if spec.uv_options:
         _run(spec, python, "pip", "install", "--only-binary=:all:", _UV)
-        _run(spec, python, "uv", "pip", "install", *spec.uv_options, *_requirements(spec))
+        _run(spec, python, "uv", "pip", "install", *spec.uv_options, *pinned_requirements(spec))
     else:
-        _run(spec, python, "pip", "install", "--only-binary=:all:", *_requirements(spec))
+        _run(spec, python, "pip", "install", "--only-binary=:all:", *pinned_requirements(spec))
+    if spec.patch:
+        _run(spec, python, spec.patch)
     return python.executable
 
 
-def _run(spec: Route, python: Interpreter, module: str, *arguments: str) -> None:
+def _run(spec: Route, python: Interpreter, program: str | Path, *arguments: str) -> None:
+    """Run a module or a script in the interpreter. Raise Refused with its last lines."""
+    start = [python.path_to(program)] if isinstance(program, Path) else ["-m", program]
     tail: deque[str] = deque(maxlen=3)
     secrets = secret_values(spec.env)
     with subprocess.Popen(
-        [*python.launch, "-m", module, *arguments],
+        [*python.launch, *start, *arguments],
         env=python.environment(spec.env),
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
@@ -131,7 +180,7 @@ def _run(spec: Route, python: Interpreter, module: str, *arguments: str) -> None
     if process.returncode:
         raise _refusal(
             spec,
-            f"{module} failed, so the route is not set up: {' '.join(tail):.600}",
+            f"{program} failed, so the route is not set up: {' '.join(tail):.600}",
             "Check that this host can reach the packages, and that they are built for this Python "
             f"and processor; use --python to build from another Python. "
             f"Or set {spec.variable('PYTHON')}.",

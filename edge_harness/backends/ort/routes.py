@@ -1,17 +1,27 @@
 """ONNX Runtime's routes: one for each execution provider."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 from ...machine.hardware import AMD, INTEL, NVIDIA, QUALCOMM
 from ...routes.resolve import ResolvedRoute
-from ...routes.route import MIB, ProviderSpec, Route
+from ...routes.route import (
+    CUDA_13_DRIVER,
+    LINUX_ARM64,
+    LINUX_X64,
+    MIB,
+    WINDOWS_X64,
+    ProviderSpec,
+    Route,
+    Wheels,
+)
 
 
 @dataclass(frozen=True)
 class OrtRoute(Route):
     modules: tuple[str, ...] = ("onnxruntime", "numpy")
     dtypes: tuple[str, ...] = ("float32", "int4")
+    wheels: Wheels | None = field(default_factory=Wheels)
     export_target: str | None = None
     """The exporter's name for the provider.
 
@@ -49,6 +59,7 @@ ROUTES = (
         ),
         systems=("Windows", "Linux"),
         vendor=AMD,
+        wheels=Wheels((LINUX_X64, WINDOWS_X64)),
         hidden_in_wsl=True,
         vendor_pythons=tuple(f"{conda}/envs/ryzen-ai*/python.exe" for conda in _CONDA_FOLDERS),
     ),
@@ -60,6 +71,7 @@ ROUTES = (
         provider=_provider("DmlExecutionProvider", opsets=range(7, 21)),
         systems=("Windows",),
         export_target="dml",
+        wheels=Wheels((WINDOWS_X64,)),
         dtypes=("float16", "int4"),
     ),
     OrtRoute(
@@ -80,6 +92,7 @@ ROUTES = (
         provider=_provider("OpenVINOExecutionProvider", float32_runs_as="fp16"),
         systems=("Windows", "Linux"),
         vendor=INTEL,
+        wheels=Wheels((LINUX_X64, WINDOWS_X64), ("3.11", "3.12", "3.13")),
         export_target="cpu",
         dtypes=("float32",),
     ),
@@ -101,6 +114,7 @@ ROUTES = (
         provider=_provider("CUDAExecutionProvider"),
         systems=("Windows", "Linux"),
         vendor=NVIDIA,
+        wheels=Wheels((LINUX_X64, LINUX_ARM64, WINDOWS_X64), nvidia_driver=CUDA_13_DRIVER),
         export_target="cuda",
         dtypes=("float16", "float32", "int4"),
     ),
