@@ -5,9 +5,9 @@ from edge_harness.tasks.text.cancellation import cancel_midway
 
 @pytest.mark.m0
 @pytest.mark.cancellation
-async def test_cancellation(edge_engine, edge_record):
+async def test_cancellation(edge_engine, edge_trial, edge_record):
     """A cancelled request is seen to stop and to free its slot, and harms no other request."""
-    seen = await cancel_midway(edge_engine, after_events=8)
+    seen = await cancel_midway(edge_engine, after_events=8, log=edge_trial.situations)
     edge_record(seen, summary=str(seen))
 
     assert seen.late_tokens == 0, f"{seen.late_tokens} tokens arrived after the cancel."
@@ -17,3 +17,6 @@ async def test_cancellation(edge_engine, edge_record):
     assert not seen.kv_left_in_use, f"{seen.kv_left_in_use:.1%} of the KV cache was not freed."
     assert seen.neighbour.is_complete, f"The cancel harmed another request: {seen.neighbour}"
     assert seen.next_request.is_complete, f"The next request did not work: {seen.next_request}"
+    assert not seen.changed_requests, (
+        f"Tokens differ from those of the same prompt alone: {' and '.join(seen.changed_requests)}."
+    )

@@ -1,14 +1,13 @@
 import pytest
 
 from edge_harness import Unverified
-from edge_harness.tasks.text.memory import fill_and_close
 
 
 @pytest.mark.m0
 @pytest.mark.memory
-async def test_memory(edge_engine, edge_record):
+async def test_memory(edge_trial, edge_record):
     """With the context full, the peak is within the budget. The reservation is then returned."""
-    seen = await fill_and_close(edge_engine)
+    seen = await edge_trial.check_memory()
     edge_record(seen, summary=str(seen))
 
     assert seen.worker_gone, "The worker was not seen to exit."

@@ -43,6 +43,8 @@ class Backend(ABC):
     keeps_dtype = True
     """Whether `--dtype auto` on an accelerator means the checkpoint's own type."""
     may_cache_prefixes = True
+    batches_requests = True
+    """Whether requests share steps or cached prefixes, so that one changes another's rounding."""
     cpu_provider: ProviderSpec | None = None
     """The provider that runs the same model on the CPU, as a reference."""
     graph_family: str | None = None

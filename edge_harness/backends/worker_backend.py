@@ -32,7 +32,7 @@ class WorkerBackend(Backend):
     services: tuple[str, str]
     """The worker services of the engine and of the plain runtime, as `/path/file.py:Class`."""
     observes = frozenset(Observable)
-    may_cache_prefixes = False
+    may_cache_prefixes = batches_requests = False
 
     def resolve(self, spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:
         return resolve_worker(spec, settings, quick)

@@ -2,6 +2,8 @@
 
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
@@ -114,6 +116,11 @@ class TokenStream(ABC):
         async for _ in self:
             pass
         return self
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Tell the backend that the consumer has fallen behind, if the backend has flow control."""
+        yield
 
     @abstractmethod
     async def cancel(self) -> None:

@@ -97,6 +97,10 @@ class TextEngine(Session):
     async def raise_if_lost(self) -> None:
         """Raise WorkerError if the backend died while no request was waiting for it."""
 
+    async def kill(self) -> None:
+        """End the engine as a crash would. Only processes that the harness started are killed."""
+        await self.close()
+
     async def cancel_unfinished(self) -> None:
         for stream in list(self._unfinished) if self.is_usable else ():
             await stream.cancel()

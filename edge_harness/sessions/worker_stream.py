@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from ..client.worker import Worker
 from ..errors import WorkerError
@@ -102,6 +103,15 @@ class WorkerStream(TokenStream):
         event = TokenEvent(token, text, len(self._events), time_s, received_s, self.epoch)
         self._events.append(event)
         return event
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Take back the stream's window, so that the worker waits as it does for a slow consumer."""
+        self._worker.notify(Acknowledge(self.id, -STREAM_WINDOW_CHUNKS))
+        try:
+            yield
+        finally:
+            self._worker.notify(Acknowledge(self.id, STREAM_WINDOW_CHUNKS))
 
     async def cancel(self) -> None:
         """Stop delivering tokens, and wait until the backend confirms that it has stopped."""

@@ -84,6 +84,11 @@ class WorkerEngine(TextEngine):
     async def raise_if_lost(self) -> None:
         await self.worker.raise_if_lost()
 
+    async def kill(self) -> None:
+        await self.worker.raise_if_lost()
+        await self.worker.kill("was killed to test a restart")
+        await self.close()
+
     async def close(self) -> None:
         await self.worker.close()
         self.has_exited = self.worker.is_gone

@@ -1,5 +1,6 @@
 """The negative controls: each criterion, run as users run it, catches a faulty backend."""
 
+import re
 from dataclasses import replace
 
 import pytest
@@ -10,11 +11,12 @@ from edge_harness.planning.ledger import LEDGER, Reservation
 from edge_harness.planning.plan import Plan
 from edge_harness.routes.interpreters.interpreter import Interpreter
 from edge_harness.routes.registry import installed_routes
+from edge_harness.tasks.text.situations import Situation
 from edge_harness.tasks.text.task import TextCase
 from edge_harness.worker.wire.device import Device, Inspection
 
 from ..support.commands import harness
-from ..support.models import write_checkpoint
+from ..support.models import edit_json, write_checkpoint
 
 FAILURES = [
     ("startup", "crashes_in_load", 2, "exited with status 7"),
@@ -31,6 +33,8 @@ FAILURES = [
     ("cancellation", "slow,raises_in_cancel", 3, "ZeroDivisionError"),
     ("cancellation", "slow,cancels_the_neighbour", 3, "harmed another request"),
     ("cancellation", "slow,broken_after_cancel", 3, "next request did not work"),
+    ("cancellation", "slow,wrong_beside_another_request", 3, "alone: the request beside"),
+    ("cancellation", "slow,wrong_after_cancel", 3, "alone: the next one"),
     ("parity", "wrong_token", 3, "short-chat at token 5"),
     ("placement", "matmuls_elsewhere", 3, "under --min-placement"),
     ("memory", "memory_spike", 3, "over the budget"),
@@ -46,6 +50,72 @@ def test_a_fault_fails_its_criterion(inject, tiny_model, criterion, faults, stat
     assert ran.records[criterion]["outcome"] == "failed"
     assert reason in ran.records[criterion]["reason"]
     assert (ran.json["verdicts"], ran.status) == ({"ort-cpu": "FAIL"}, status)
+
+
+@pytest.mark.parametrize(
+    ("fault", "situations"),
+    [
+        ("", set()),
+        ("wrong_beside_another_request", {"concurrent", "slow_consumer", "beside_cancel"}),
+        ("wrong_after_cancel", {"after_cancel", "prefill_chunk"}),
+        ("wrong_in_the_running_request_after_cancel", {"beside_cancel"}),
+        ("wrong_past_2400", {"end_of_context"}),
+        ("wrong_after_a_pause", {"slow_consumer"}),
+        ("wrong_after_a_kill", {"after_restart", "end_of_context"}),
+        ("wrong_after_a_one_token_chunk", {"prefill_chunk"}),
+    ],
+)
+def test_parity_finds_tokens_that_are_wrong_in_one_situation(inject, tiny_model, fault, situations):
+    # With a chunk for each token, the neighbour is still running when its first token arrives.
+    inject("slow", "chunk_for_each_token", fault)
+    ran = harness("parity", "--model", tiny_model, "--max-tokens", 4)
+
+    evidence = ran.records["parity"]["evidence"]
+    assert [each["first_divergence"] for each in evidence["path"]] == [None] * 12
+    assert situations == {
+        name
+        for name, seen in evidence["situations"].items()
+        if any(each["first_divergence"] is not None for each in seen["path"])
+    }
+    assert ran.json["verdicts"] == {"ort-cpu": "FAIL" if fault else "INCOMPLETE"}
+    assert not evidence["not_exercised"]
+
+
+def test_parity_fails_when_a_request_after_a_cancel_is_cut_short(inject, tiny_model):
+    inject("slow", "broken_after_cancel")
+    ran = harness("parity", "--model", tiny_model, "--max-tokens", 4, "--max-model-len", 512)
+    assert "Too few tokens: after_cancel" in ran.records["parity"]["reason"]
+    assert ran.records["parity"]["outcome"] == "failed"
+
+
+def test_a_full_run_compares_the_tokens_of_the_other_criteria_with_the_source(
+    inject, tiny_model, tiny_checkpoint, monkeypatch
+):
+    """A backend that batches gets no help from the plain runtime, so only the bounds can fail."""
+    monkeypatch.setattr(installed_routes()["ort-cpu"].backend, "batches_requests", True)
+    inject("slow", "wrong_past_2400", "wrong_in_the_running_request_after_cancel")
+    ran = harness("accept", "--model", tiny_model, "--reference", tiny_checkpoint)
+
+    assert {name for name, it in ran.records.items() if it["outcome"] != "passed"} == {
+        "parity",
+        "acceptance",
+    }
+    parity = ran.records["parity"]
+    assert parity["evidence"]["reference"]["top_choice"] == 1
+    assert re.findall(r"float32 in (\w+)", parity["reason"]) == ["beside_cancel", "end_of_context"]
+    assert (ran.json["verdicts"], ran.status) == ({"ort-cpu": "FAIL"}, 3)
+
+
+def test_the_long_prompt_is_cut_to_the_models_limit_but_not_to_the_users(model_copy):
+    edit_json(model_copy / "genai_config.json", lambda it: it["model"].update(context_length=1024))
+    ran = harness("accept", "--model", model_copy, "--only", "prompts")
+    evidence = ran.records["prompts"]["evidence"]
+    assert (ran.status, evidence["shortened"]) == (0, {"long-chat": 1024 - 128})
+    assert [each["completion_tokens"] for each in evidence["requests"]] == [128] * 12
+
+    ran = harness("accept", "--model", model_copy, "--only", "prompts", "--max-model-len", 1000)
+    assert ran.records["prompts"]["outcome"] == "skipped"
+    assert "long-chat. Raise --max-model-len to 1024." in ran.records["prompts"]["reason"]
 
 
 UNVERIFIED = [
@@ -85,6 +155,11 @@ def test_the_same_worker_without_a_fault_passes(inject, tiny_model, tiny_checkpo
     assert all(request["ttft_s"] > 0 and request["decode_tok_s"] > 0 for request in requests)
     assert evidence["cancellation"]["delivered_tokens"] == 8
     assert evidence["parity"]["reference"]["tokens"] == 12 * 128
+    situations = evidence["parity"]["situations"]
+    assert situations.keys() == set(Situation) - {"sliding_window", "rope_switch"}
+    assert all(0 < it["tokens"] == it["reference"]["tokens"] for it in situations.values())
+    assert evidence["cancellation"]["changed_requests"] == []
+    assert evidence["memory"]["context_tokens"] == 4096
     assert evidence["placement"]["basis"] == "compute"
     assert 0 < evidence["memory"]["peak_bytes"] <= evidence["memory"]["budget_bytes"]
     assert ran.records["acceptance"]["environment"]["versions"]["runtime"]["onnxruntime"]

@@ -128,6 +128,56 @@ def wrong_token():
         return (original(request, logits) + (request.generated == 5)) % len(logits)
 
 
+def _wrong_when(condition):
+    """Choose the least likely token whenever `condition(request)` is true."""
+
+    @replaces(Request, "choose")
+    def _(original, request, logits):
+        return original(request, -logits if condition(request) else logits)
+
+
+def wrong_beside_another_request():
+    after(Scheduler, "__init__", kept.append)
+    _wrong_when(lambda _: len(kept[0]._running) > 1)
+
+
+def wrong_after_cancel():
+    after(Scheduler, "cancel", lambda _: kept.append(time.perf_counter()))
+    _wrong_when(lambda request: kept and request._received_at > kept[0])
+
+
+def wrong_in_the_running_request_after_cancel():
+    after(Scheduler, "cancel", lambda scheduler: kept.extend(scheduler._running))
+    _wrong_when(lambda request: request in kept)
+
+
+def wrong_past_2400():
+    _wrong_when(lambda request: len(request.prompt) + request.generated > 2400)
+
+
+def wrong_after_a_pause():
+    @replaces(Scheduler, "acknowledge")
+    def _(original, scheduler, stream, chunks):
+        if (request := scheduler._find(stream)) and not request.can_step:
+            kept.append(request)
+        original(scheduler, stream, chunks)
+
+    _wrong_when(lambda request: request in kept)
+
+
+def wrong_after_a_kill():
+    """Leave a file that only a clean exit removes, and trust it at the next start."""
+    lock = Path("engine.lock")
+    is_stale = lock.exists()
+    after(OrtText, "load", lambda _: lock.touch())
+    OrtText.close = lambda _: lock.unlink()
+    _wrong_when(lambda _: is_stale)
+
+
+def wrong_after_a_one_token_chunk():
+    _wrong_when(lambda request: len(request.prompt) % 256 == 1)
+
+
 def nan_in_decode():
     @replaces(Request, "choose")
     def _(original, request, logits):

@@ -17,7 +17,8 @@ from .routes import ROUTES
 class VllmBackend(WorkerBackend):
     routes, priority = ROUTES, 2
     services = "vllm-text", "vllm-plain"
-    cpu_provider, may_cache_prefixes = CPU, True
+    cpu_provider = CPU
+    may_cache_prefixes = batches_requests = True
 
     def budget(self, job: Job) -> Budget:
         if isinstance(job.weights, Checkpoint):

@@ -10,6 +10,7 @@ from ...sessions.activity import Activity
 from ...sessions.session import Observable
 from ...sessions.stream import TokenStream
 from ...sessions.text import TextEngine
+from .situations import submit_greedy
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class ActivityWatch:
         return watch
 
     async def submit(self, prompt: list[int], tokens: int) -> TokenStream:
-        self._streams.append(await self._engine.submit(prompt, max_tokens=tokens, ignore_eos=True))
+        self._streams.append(await submit_greedy(self._engine, prompt, tokens))
         self._max_requests += 1
         return self._streams[-1]
 

@@ -10,8 +10,9 @@ from ...sessions.session import Observable
 from ...sessions.stream import TokenStream
 from ...sessions.text import TextEngine
 from .activity_watch import OTHER_CLIENT, POLL_S, QUIET_CORES, QUIET_S, ActivityWatch
+from .prompt_set import counting_prompts
+from .situations import SHORT_REQUEST_TOKENS, Situation, SituationLog, submit_greedy
 
-_SMALL_REQUEST_TOKENS = 16
 _MAX_TOKENS, _MIN_TOKENS = 4096, 64
 _NEIGHBOUR_S = 1.0
 _PACING_S = 0.05
@@ -52,6 +53,11 @@ class Cancellation:
     next_request: Companion
     kv_left_in_use: float | None = None
     """The share of a pooled KV cache that was not freed."""
+    changed_requests: list[str] | None = None
+    """The requests whose tokens differ from the tokens that their prompts gave alone.
+
+    None if the backend batches requests, which changes rounding. Only parity checks those tokens.
+    """
 
     @property
     def stopped_short(self) -> bool:
@@ -68,7 +74,7 @@ class Cancellation:
 
 @dataclass(frozen=True)
 class _Requests:
-    """The request to cancel and its neighbour, which have the same prompt."""
+    """The request to cancel and its neighbour, whose prompts have the same length."""
 
     victim: TokenStream
     neighbour: TokenStream
@@ -90,31 +96,43 @@ class _Stop:
     """The last reading, taken after the neighbour finished."""
 
 
-async def cancel_midway(engine: TextEngine, after_events: int) -> Cancellation:
-    """Cancel a long request after `after_events` events, and report what the backend did."""
+async def cancel_midway(
+    engine: TextEngine, after_events: int, log: SituationLog | None = None
+) -> Cancellation:
+    """Cancel a long request after `after_events` events, and report what the backend did.
+
+    `log` receives the tokens of every request.
+    """
     try:
-        return await _cancel(engine, await ActivityWatch.start(engine), after_events)
+        return await _cancel(engine, after_events, log or SituationLog())
     except ActivityUnreadable as error:
         raise Unverified(f"Only a server's metrics can show that it stopped. {error}") from None
 
 
-async def _cancel(engine: TextEngine, watch: ActivityWatch, after_events: int) -> Cancellation:
-    prompt, asked = _long_request(engine)
+async def _cancel(engine: TextEngine, after_events: int, log: SituationLog) -> Cancellation:
+    prompts = prompt, beside, after = counting_prompts(engine.tokenizer)
+    asked = _tokens_to_fill(engine, max(map(len, prompts)))
+    alone = await _run_alone(engine, log, [beside, after])
+    watch = await ActivityWatch.start(engine)
     victim = await watch.submit(prompt, asked)
     async for event in victim:
         if event.index + 1 == after_events:
             break
-    requests = await _add_neighbour(engine, watch, victim, prompt)
+    requests = await _add_neighbour(engine, watch, victim, beside)
     stop = await _cancel_and_watch(watch, requests)
     generated = _count_generated(watch, requests, stop)
-    next_tokens = _SMALL_REQUEST_TOKENS
+    next_tokens = SHORT_REQUEST_TOKENS
     if watch.is_shared:
         _rule_out_other_clients(watch, requests, stop, after_events)
         if stop.seconds is not None and generated < asked:
             # A server may cap every answer, which looks like a stop. A longer request finds a cap.
             next_tokens = max(next_tokens, generated + 1)
     idle_cores = await watch.idle_cores()
-    following = await _complete(await watch.submit(prompt, next_tokens))
+    following = await _complete(next_request := await watch.submit(after, next_tokens))
+    log.add(Situation.CANCELLED, victim, prompt)
+    log.add(Situation.BESIDE_CANCEL, requests.neighbour, beside)
+    log.add(Situation.AFTER_CANCEL, next_request, after)
+    companions = {"the request beside the cancel": requests.neighbour, "the next one": next_request}
     is_capped = following.finish_reason == "length" and not following.is_complete
     kv_usage = stop.last.kv_usage
     return Cancellation(
@@ -129,7 +147,31 @@ async def _cancel(engine: TextEngine, watch: ActivityWatch, after_events: int) -
         neighbour=stop.neighbour,
         next_request=following,
         kv_left_in_use=kv_usage and max(0, kv_usage - (watch.before.kv_usage or 0)),
+        changed_requests=_changed(companions, alone) if alone else None,
     )
+
+
+async def _run_alone(
+    engine: TextEngine, log: SituationLog, prompts: list[list[int]]
+) -> list[TokenStream] | None:
+    """Run each prompt with no other request, if the backend must repeat its tokens exactly."""
+    if engine.route.spec.backend.batches_requests:
+        return None
+    streams = []
+    for prompt in prompts:
+        streams.append(await submit_greedy(engine, prompt))
+        await log.finish(Situation.ALONE, streams[-1], prompt)
+    return streams
+
+
+def _changed(companions: dict[str, TokenStream], alone: list[TokenStream]) -> list[str]:
+    return [
+        name
+        for (name, stream), earlier in zip(companions.items(), alone, strict=True)
+        if any(
+            a.token_id != b.token_id for a, b in zip(stream.events, earlier.events, strict=False)
+        )
+    ]
 
 
 async def _add_neighbour(
@@ -140,7 +182,7 @@ async def _add_neighbour(
     tok_s = await _measure_tok_s(victim, engine.observes(Observable.TOKEN_TIMES))
     # A server's step counter also counts the neighbour's steps, so that neighbour must be short.
     limit = victim.max_tokens // 4 if watch.is_shared else victim.max_tokens
-    tokens = min(limit, max(_SMALL_REQUEST_TOKENS, int(_NEIGHBOUR_S * tok_s)))
+    tokens = min(limit, max(SHORT_REQUEST_TOKENS, int(_NEIGHBOUR_S * tok_s)))
     neighbour = await watch.submit(prompt, tokens)
     await watch.until_shown()
     if engine.max_num_seqs != 1:  # With one slot, the neighbour waits in the queue instead.
@@ -190,7 +232,7 @@ def _rule_out_other_clients(
 ) -> None:
     """Raise Unverified if the counters show a request that ran between two gauge readings."""
     victim, neighbour, last = requests.victim, requests.neighbour, stop.last
-    # A cancelled request has no prompt count, but the neighbour had the same prompt.
+    # A cancelled request has no prompt count, but the neighbour had a prompt of the same length.
     own_prompt_tokens = sum(
         stream.prefilled_tokens or other.usage.prompt_tokens or _ROOM_FOR_A_TEMPLATE
         for stream, other in ((victim, neighbour), (neighbour, victim))
@@ -205,15 +247,14 @@ def _rule_out_other_clients(
             raise Unverified(OTHER_CLIENT)
 
 
-def _long_request(engine: TextEngine) -> tuple[list[int], int]:
-    """Return a short prompt, and the number of tokens that fill the rest of the context."""
-    prompt = engine.tokenizer.encode("Counting: 1, 2, 3,")
-    asked = min(_MAX_TOKENS, engine.max_model_len - len(prompt))
+def _tokens_to_fill(engine: TextEngine, prompt_tokens: int) -> int:
+    """Return the number of tokens that fill the rest of the context."""
+    asked = min(_MAX_TOKENS, engine.max_model_len - prompt_tokens)
     if asked < _MIN_TOKENS:
         raise Unverified("The context is too short for this test. Raise --max-model-len.")
     if not engine.tokenizer.is_exact:
         asked = max(asked - _ROOM_FOR_A_TEMPLATE, asked // 2)
-    return prompt, asked
+    return asked
 
 
 async def _measure_tok_s(stream: TokenStream, has_exact_times: bool) -> float:

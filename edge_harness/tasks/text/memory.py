@@ -1,6 +1,5 @@
 """Fill an engine's context, read its peak memory, and check that the memory is released."""
 
-import asyncio
 from dataclasses import dataclass
 
 from ...client.memory import MemoryUse
@@ -8,8 +7,8 @@ from ...config.values import format_size
 from ...planning.budget import Budget
 from ...planning.target import target_of
 from ...sessions.text import TextEngine
-
-_DECODED_TOKENS = 8
+from .prompt_set import prompt_of_length
+from .situations import SHORT_REQUEST_TOKENS, Situation, SituationLog, submit_greedy
 
 
 @dataclass(frozen=True)
@@ -34,17 +33,16 @@ class MemoryCheck:
         return f"peak {peak} of a budget of {format_size(self.budget_bytes)}"
 
 
-async def fill_and_close(engine: TextEngine) -> MemoryCheck:
+async def fill_and_close(engine: TextEngine, log: SituationLog | None = None) -> MemoryCheck:
     """Run requests that fill the context, measure the peak memory, and close the engine."""
     _, _, workload, budget = engine.plan.admission()
     context, target = workload.max_model_len, target_of(engine.route)
-    decoded = min(_DECODED_TOKENS, context - 1)
-    prompt = (engine.tokenizer.encode("One more line. ") * context)[: context - decoded]
+    decoded, log = min(SHORT_REQUEST_TOKENS, context - 1), log or SituationLog()
+    prompt = prompt_of_length(engine.tokenizer, context - decoded)
     requests = 1 if engine.preallocates_cache else workload.max_num_seqs
-    streams = [
-        await engine.submit(prompt, max_tokens=decoded, ignore_eos=True) for _ in range(requests)
-    ]
-    await asyncio.gather(*(stream.finish() for stream in streams))
+    streams = [await submit_greedy(engine, prompt, decoded) for _ in range(requests)]
+    for stream in streams:
+        await log.finish(Situation.END_OF_CONTEXT, stream, prompt)
     measured = await engine.memory()
     await engine.close()
     peaks, allowed = measured.by_pool(target), target.needs(budget.peak_bytes, budget.host_bytes)

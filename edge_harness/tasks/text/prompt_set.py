@@ -43,6 +43,7 @@ RAW_TEXTS = {
     "arabic": "في الصباح الباكر يخرج الصيادون إلى البحر 🌊 ثم",
 }
 
+_FEWEST_TOKENS_PER_DAY = 12
 _PLACES = ("north pump", "intake grille", "settling tank", "east valve", "chlorine store")
 _FINDINGS = (
     "ran smoothly, and nothing was changed",
@@ -62,11 +63,25 @@ def twelve_prompts(tokenizer: TextCodec) -> dict[str, list[int]]:
     return encoded | {name: tokenizer.encode(text) for name, text in RAW_TEXTS.items()}
 
 
-def _long_chat(days: int) -> Chat:
+def counting_prompts(tokenizer: TextCodec) -> list[list[int]]:
+    """Return three short prompts of one length, whose answers differ and have no natural end."""
+    return [tokenizer.encode(f"Counting: {n}, {n + 1}, {n + 2},") for n in (1, 4, 7)]
+
+
+def prompt_of_length(tokenizer: TextCodec, tokens: int) -> list[int]:
+    """Return exactly `tokens` tokens of a log, whose next line depends on the earlier lines."""
+    return tokenizer.encode(_log(days=tokens // _FEWEST_TOKENS_PER_DAY + 1))[:tokens]
+
+
+def _log(days: int) -> str:
     rounds = zip(range(1, days + 1), itertools.cycle(_PLACES), itertools.cycle(_FINDINGS))
-    log = "\n".join(
+    return "\n".join(
         f"Day {day}: the {place} {finding}. Pressure was {310 + day * 37 % 90} kPa."
         for day, place, finding in rounds
     )
+
+
+def _long_chat(days: int) -> Chat:
+    log = _log(days)
     question = "Summarise the faults in this log, and say which part needs attention first."
     return [{"role": "user", "content": f"Here is a waterworks' daily log.\n\n{log}\n\n{question}"}]

@@ -1,7 +1,7 @@
 """Stream the twelve prompts, one at a time."""
 
 import statistics
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
@@ -28,6 +28,8 @@ class Generations:
     done: list[Generation]
     too_long: dict[str, int]
     """The prompts that were left out, with the context that each would need."""
+    shortened: dict[str, int] = field(default_factory=dict)
+    """The prompts that were cut to the model's own limit, with the length that each was cut to."""
 
     def cut_short(self) -> dict[str, int]:
         """Return the token count of each prompt that got fewer tokens than requested."""
@@ -44,9 +46,10 @@ class Generations:
         if names := ", ".join(each.name for each in self.done if not each.usage.count_is_exact):
             found.append(f"The server's token count is missing or inconsistent for {names}.")
         longest = max((each.usage.prompt_tokens or 0 for each in self.done), default=0)
-        if longest <= LONG_PROMPT_TOKENS:
+        expected = min(self.shortened.values(), default=LONG_PROMPT_TOKENS + 1)
+        if longest < expected:
             found.append(
-                f"No prompt was seen to have over {LONG_PROMPT_TOKENS} tokens. "
+                f"No prompt was seen to have over {expected - 1} tokens. "
                 "Check the server's context length, and give the model's --tokenizer."
             )
         return found
@@ -61,25 +64,48 @@ class Generations:
             }
             for each in self.done
         ]
-        return {"max_tokens": self.asked_tokens, "requests": requests, "left_out": self.too_long}
+        return {
+            "max_tokens": self.asked_tokens,
+            "requests": requests,
+            "left_out": self.too_long,
+            "shortened": self.shortened,
+        }
 
     def __str__(self) -> str:
         fewest = min((each.usage.completion_tokens for each in self.done), default=0)
         rates = [each.usage.decode_tok_s for each in self.done if each.usage.decode_tok_s]
         speed = f", median {statistics.median(rates):.1f} tok/s" if rates else ""
-        return f"{len(self.done)} prompts, at least {fewest} tokens each{speed}"
+        cut = "".join(
+            f"\n{name} was cut to {length} tokens, to fit the model's own limit"
+            for name, length in self.shortened.items()
+        )
+        return f"{len(self.done)} prompts, at least {fewest} tokens each{speed}{cut}"
 
 
-async def generate_all(engine: TextEngine, max_tokens: int) -> Generations:
-    """Generate `max_tokens` greedy tokens for each prompt that fits in the context."""
-    done, too_long = [], {}
+async def generate_all(engine: TextEngine, max_tokens: int, model_limit: int | None) -> Generations:
+    """Generate `max_tokens` greedy tokens for each prompt that fits in the context.
+
+    A prompt that is too long for the model itself (`model_limit`) is cut to fit.
+    """
+    done, too_long, shortened = [], {}, {}
+    model_limit = model_limit if engine.tokenizer.is_exact else None
     # Asking for ids can slow a server down, and only a reference needs them.
     submit = partial(engine.submit, with_ids=bool(engine.route.settings.reference))
     for name, prompt in twelve_prompts(engine.tokenizer).items():
+        if model_limit and max_tokens < model_limit < len(prompt) + REQUIRED_TOKENS:
+            prompt = _without_middle(prompt, model_limit - max_tokens)
+            shortened[name] = len(prompt)
         if (needed := len(prompt) + max_tokens) > engine.max_model_len:
             too_long[name] = needed
+            shortened.pop(name, None)
             continue
         async with await submit(prompt, max_tokens=max_tokens, ignore_eos=True) as stream:
             await stream.finish()
         done.append(Generation(name, prompt, stream.token_ids, stream.text, stream.usage))
-    return Generations(max_tokens, done, too_long)
+    return Generations(max_tokens, done, too_long, shortened)
+
+
+def _without_middle(prompt: list[int], length: int) -> list[int]:
+    """Cut a prompt to `length` tokens, keeping both ends of its chat template."""
+    excess = max(0, len(prompt) - length)
+    return prompt[: length // 2] + prompt[length // 2 + excess :]

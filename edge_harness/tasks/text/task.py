@@ -11,7 +11,7 @@ import numpy as np
 
 from ...errors import BadInput, HarnessError, Refused, Unverified
 from ...models.generative import NOT_A_TEXT_MODEL
-from ...models.model import read_model
+from ...models.model import Model, read_model
 from ...planning.plan import Plan
 from ...planning.planner import make_plan, text_refusal
 from ...routes.resolve import ResolvedRoute
@@ -21,10 +21,13 @@ from ...worker.wire.tensors import Tensors
 from ..checks import PlacementCheck
 from ..task import Case, Task
 from .chats import ChatReplies, send_chats
+from .exercises import exercise, kill_during_a_request, run_after_restart
+from .memory import MemoryCheck, fill_and_close
 from .parity.check import TextParity, compare_tokens
 from .parity.text_path import TextPath, check_text_path
 from .probe import ProbePart, run_probe
 from .prompts import Generations, generate_all
+from .situations import SituationLog
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SEQUENCES = 2  # Cancellation needs a second request beside the one that it cancels.
@@ -59,11 +62,25 @@ class TextCase(Case):
     _chats: ChatReplies | None = None
     _probe: list[ProbePart] | None = None
     _why_no_probe: str | None = None
+    _memory: MemoryCheck | None = None
     _load_failed = _generation_failed = False
 
     @cached_property
     def plan(self) -> Plan:
         return make_plan(self.route, _SEQUENCES)
+
+    @cached_property
+    def situations(self) -> SituationLog:
+        return SituationLog()
+
+    @cached_property
+    def _described_model(self) -> Model | None:
+        """The model whose config gives the limits. An export's config has fewer of them."""
+        try:
+            reference = self.route.settings.reference
+            return read_model(reference) if reference else self.plan.model
+        except Refused:
+            return self.plan.model
 
     @property
     def dtype(self) -> str | None:
@@ -123,8 +140,12 @@ class TextCase(Case):
             raise Unverified("The prompts did not finish, as an earlier test reported.")
         if self._generations is None:
             engine = await self.engine()
+            models = filter(None, (self.plan.model, self._described_model))
+            limit = min((model.architecture.context_limit for model in models), default=None)
             try:
-                self._generations = await generate_all(engine, self.route.settings.max_tokens)
+                self._generations = await generate_all(
+                    engine, self.route.settings.max_tokens, limit
+                )
             except HarnessError:
                 self._generation_failed = True
                 raise
@@ -164,13 +185,32 @@ class TextCase(Case):
             engine = await self.engine() if self.route.spec.backend.is_external else self._engine
             text_path, replies = await check_text_path(engine, generations.done, chats)
             generations = replace(generations, done=[*generations.done, *replies])
+            await self._exercise()
         await self.unload()  # Free the memory for the references, which load one at a time.
         parity = TextParity.of_probe(await self.probe())
         parity.text_path = text_path
         parity.unverified += text_path.unverified
         if generations and self._engine:
-            await compare_tokens(parity, self._engine, generations)
+            await compare_tokens(parity, self._engine, generations, self.situations)
         return parity
+
+    async def check_memory(self) -> MemoryCheck:
+        """Fill the context and measure the peak, once. Parity compares the tokens of that fill."""
+        if self._memory is None:
+            self._memory = await fill_and_close(await self.engine(), self.situations)
+            await self.raise_if_lost()
+        return self._memory
+
+    async def _exercise(self) -> None:
+        """Generate tokens in every situation that applies to the backend."""
+        engine = await self.engine()
+        if self._described_model and engine.tokenizer.is_exact:
+            await exercise(engine, self.situations, self._described_model)
+        if engine.observes(Observable.LOADING):
+            await kill_during_a_request(engine)
+            await run_after_restart(await self.engine(), self.situations)
+        if engine.observes(Observable.MEMORY):
+            await self.check_memory()
 
     async def check_placement(self) -> PlacementCheck:
         reports = {part.name: part.report for part in await self.probe()}
@@ -180,7 +220,7 @@ class TextCase(Case):
                 seen.parts[f"the probe's {name}"] = report.placement
             else:
                 seen.not_run[f"the probe's {name}"] = report.refusal_text
-        if self.runs_text and (decoder := (await self.engine()).placement):
+        if self.runs_text and (decoder := (self._engine or await self.engine()).placement):
             seen.parts["the decoder"] = decoder
             seen.evidence |= vars(decoder)
         return seen

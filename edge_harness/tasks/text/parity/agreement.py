@@ -2,9 +2,10 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 _IDS_SHOWN = 8
+STRETCH_TOKENS = 8
 
 
 @dataclass(frozen=True)
@@ -15,20 +16,26 @@ class Bound:
     """
 
     least_top_choice: float
-    mean_gap: float
-    prompt_gap: float
+    mean_gap: float | None
+    prompt_gap: float | None
     """The worst prompt's mean margin, so that good prompts cannot hide a bad prompt."""
     largest_gap: float | None
+    stretch_gap: float | None = None
+    """The worst mean margin of eight tokens in a row, so that good tokens cannot hide garbage."""
+
+    def for_short_requests(self) -> "Bound":
+        """Return only the limits that hold for a few tokens, where one near tie sways any mean."""
+        return replace(self, least_top_choice=0, mean_gap=None, prompt_gap=None)
 
 
 # docs/criteria.md explains how the bounds were chosen.
 SOURCE_BOUNDS = {
-    "float32": Bound(least_top_choice=0.99, mean_gap=0.0001, prompt_gap=0.001, largest_gap=0.01),
-    "float16": Bound(least_top_choice=0.97, mean_gap=0.002, prompt_gap=0.01, largest_gap=0.5),
-    "bfloat16": Bound(least_top_choice=0.95, mean_gap=0.004, prompt_gap=0.015, largest_gap=1.0),
-    "int4": Bound(least_top_choice=0.7, mean_gap=0.4, prompt_gap=1.0, largest_gap=None),
+    "float32": Bound(0.99, mean_gap=0.0001, prompt_gap=0.001, largest_gap=0.01, stretch_gap=0.002),
+    "float16": Bound(0.97, mean_gap=0.002, prompt_gap=0.01, largest_gap=0.5, stretch_gap=0.1),
+    "bfloat16": Bound(0.95, mean_gap=0.004, prompt_gap=0.015, largest_gap=1.0, stretch_gap=0.2),
+    "int4": Bound(0.7, mean_gap=0.4, prompt_gap=1.0, largest_gap=None, stretch_gap=4.0),
 }
-OWN_FILE_BOUND = Bound(least_top_choice=0.93, mean_gap=0.02, prompt_gap=0.05, largest_gap=2.0)
+OWN_FILE_BOUND = Bound(0.93, mean_gap=0.02, prompt_gap=0.05, largest_gap=2.0, stretch_gap=0.4)
 
 
 @dataclass(frozen=True)
@@ -66,6 +73,7 @@ class Agreement:
     mean_gap: float
     prompt_gap: float
     largest_gap: float
+    stretch_gap: float
     bound: Bound
     prompts: list[TokenComparison]
 
@@ -84,6 +92,7 @@ class Agreement:
             mean_gap=statistics.fmean(pooled),
             prompt_gap=max(map(statistics.fmean, gaps)),
             largest_gap=max(pooled),
+            stretch_gap=max(map(_worst_stretch, gaps)),
             bound=bound,
             prompts=prompts,
         )
@@ -91,14 +100,20 @@ class Agreement:
     def breaches(self) -> list[str]:
         """Describe each limit that is exceeded."""
         least = self.bound.least_top_choice
-        found = []
+        found, stretch = [], f"the worst mean logit margin of {STRETCH_TOKENS} tokens in a row"
         if self.top_choice < least:
             found.append(f"top-1 agreement is {self.top_choice:.1%}, under {least:.0%}")
         for name, seen, most in (
             ("the mean logit margin", self.mean_gap, self.bound.mean_gap),
             ("the worst prompt's mean logit margin", self.prompt_gap, self.bound.prompt_gap),
             ("the largest logit margin", self.largest_gap, self.bound.largest_gap),
+            (stretch, self.stretch_gap, self.bound.stretch_gap),
         ):
             if most is not None and seen > most:
                 found.append(f"{name} is {seen:.3g}, over {most:g}")
         return found
+
+
+def _worst_stretch(gaps: list[float]) -> float:
+    """Return the highest mean over a stretch. A shorter request is padded with right tokens."""
+    return max(sum(gaps[at : at + STRETCH_TOKENS]) for at in range(len(gaps))) / STRETCH_TOKENS

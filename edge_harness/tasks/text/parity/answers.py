@@ -50,9 +50,12 @@ class Answer:
 
 
 async def recover_answers(
-    engine: TextEngine, tokenizer: TextCodec, done: list[Generation]
+    engine: TextEngine, tokenizer: TextCodec, done: list[Generation], may_repeat: bool = True
 ) -> tuple[list[Answer], Coverage]:
-    """Return each generation as token ids. Text that arrived without ids is tokenized again."""
+    """Return each generation as token ids. Text that arrived without ids is tokenized again.
+
+    With `may_repeat`, a backend that gives ids only without streaming runs the request again.
+    """
     answers = []
     coverage = Coverage(generated_tokens=sum(each.usage.completion_tokens for each in done))
     for each in done:
@@ -61,7 +64,8 @@ async def recover_answers(
             counts = f"{usage.prompt_tokens} prompt tokens, not {len(prompt)}"
             coverage.compared[each.name] = f"the backend read {counts}"
             continue
-        ids = each.token_ids or await engine.greedy_ids(prompt, usage.completion_tokens)
+        if not (ids := each.token_ids) and may_repeat:
+            ids = await engine.greedy_ids(prompt, usage.completion_tokens)
         basis = coverage.compared[each.name] = Basis.IDS if ids else Basis.TEXT
         text = each.text.partition("\N{REPLACEMENT CHARACTER}")[0]
         if tokens := ids or _continuation(tokenizer, text):

@@ -1,0 +1,133 @@
+"""Bring about each situation, so that parity can compare the tokens that are generated in it."""
+
+import asyncio
+from collections.abc import Iterator
+
+from ...models.architecture import text_config
+from ...models.model import Model
+from ...planning.planner import DEFAULT_CONTEXT
+from ...sessions.session import Observable
+from ...sessions.text import TextEngine
+from .activity_watch import QUIET_S
+from .prompt_set import counting_prompts, prompt_of_length, twelve_prompts
+from .situations import SHORT_REQUEST_TOKENS, Situation, SituationLog, submit_greedy
+
+_CONCURRENT = ("story", "python", "short-chat")
+_TOKENS_BEFORE_CANCEL = _TOKENS_BEFORE_BOUNDARY = 8
+_LONGEST_REQUEST = 1024
+_SERVER_SPARE_TOKENS = 2  # llama-server stops a request just before its context is full.
+_TOO_SHORT = "the context is too short"
+
+
+async def exercise(engine: TextEngine, log: SituationLog, model: Model) -> None:
+    """Run the situations that need no restart. `model` tells where the boundaries are."""
+    context = min(engine.max_model_len, model.architecture.context_limit)
+    prompts = twelve_prompts(engine.tokenizer)
+    short = [prompts[name] for name in _CONCURRENT]
+    short = [each for each in short if len(each) + SHORT_REQUEST_TOKENS < context]
+    if len(short) < 2:
+        requests = (Situation.CONCURRENT, Situation.SLOW_CONSUMER, Situation.CANCELLED)
+        log.not_exercised |= dict.fromkeys(requests, _TOO_SHORT)
+    else:
+        await _run_together(engine, log, short)
+        await _read_slowly(engine, log, short, context)
+        if Situation.AFTER_CANCEL not in log.done:  # The cancellation criterion may have run.
+            await _cancel(engine, log, context)
+    if not engine.observes(Observable.MEMORY):  # Otherwise the memory check fills the context.
+        # A server's context can be far longer than a reference can score.
+        context = min(context, engine.route.settings.max_model_len or DEFAULT_CONTEXT)
+        context -= _SERVER_SPARE_TOKENS
+        await _run_end_of_context(engine, log, context)
+    for situation, length, tokens in _boundary_requests(engine, model):
+        if length < context:
+            prompt = prompt_of_length(engine.tokenizer, length)
+            stream = await submit_greedy(engine, prompt, min(tokens, context - length))
+            await log.finish(situation, stream, prompt)
+
+
+async def kill_during_a_request(engine: TextEngine) -> None:
+    prompt = counting_prompts(engine.tokenizer)[0][: engine.max_model_len - 1]
+    await submit_greedy(engine, prompt, engine.max_model_len - len(prompt))
+    await engine.kill()
+
+
+async def run_after_restart(engine: TextEngine, log: SituationLog) -> None:
+    prompt = counting_prompts(engine.tokenizer)[1][: engine.max_model_len - 1]
+    tokens = min(SHORT_REQUEST_TOKENS, engine.max_model_len - len(prompt))
+    await log.finish(Situation.AFTER_RESTART, await submit_greedy(engine, prompt, tokens), prompt)
+
+
+def rope_switch(model: Model) -> int | None:
+    """Return the length beyond which LongRoPE uses its long factors, or None for other models."""
+    config = text_config(model.files.optional_json("config.json"))
+    rope = config.get("rope_parameters") or config.get("rope_scaling")
+    if not isinstance(rope, dict) or "long_factor" not in rope:
+        return None
+    length = (rope | config).get("original_max_position_embeddings")
+    return length if type(length) is int and length > 0 else None
+
+
+def _boundary_requests(engine: TextEngine, model: Model) -> Iterator[tuple[Situation, int, int]]:
+    """Yield the prompt length and the token count of a request for each boundary."""
+    if workload := engine.plan.workload:
+        # The last chunk then has one token, which a runtime can mistake for a decode step.
+        yield Situation.PREFILL_CHUNK, workload.max_num_batched_tokens + 1, SHORT_REQUEST_TOKENS
+    windows = sorted({layer.window or 0 for layer in model.architecture.attention})
+    boundaries = [(Situation.SLIDING_WINDOW, window) for window in windows]
+    for situation, position in (*boundaries, (Situation.ROPE_SWITCH, rope_switch(model))):
+        if position and position < engine.max_model_len:
+            length = max(1, position - _TOKENS_BEFORE_BOUNDARY)
+            yield situation, length, position - length + SHORT_REQUEST_TOKENS
+
+
+async def _run_together(engine: TextEngine, log: SituationLog, prompts: list[list[int]]) -> None:
+    """Run different prompts at once. With two slots, the third request reuses a freed slot."""
+    streams = await asyncio.gather(*(submit_greedy(engine, prompt) for prompt in prompts))
+    for stream, prompt in zip(streams, prompts, strict=True):
+        await log.finish(Situation.CONCURRENT, stream, prompt)
+
+
+async def _read_slowly(
+    engine: TextEngine, log: SituationLog, prompts: list[list[int]], context: int
+) -> None:
+    """Pause a stream while another request runs, and then read the stream to its end."""
+    prompt, other = prompts[:2]
+    for tokens in (SHORT_REQUEST_TOKENS, min(_LONGEST_REQUEST, context - len(prompt))):
+        stream = await submit_greedy(engine, prompt, tokens)
+        with stream.paused():
+            beside = await submit_greedy(engine, other)
+            await asyncio.sleep(QUIET_S)
+            was_too_fast = stream.has_ended and engine.observes(Observable.SLOTS)
+        await log.finish(Situation.SLOW_CONSUMER, stream, prompt)
+        await log.finish(Situation.SLOW_CONSUMER, beside, other)
+        if not was_too_fast:
+            return
+    log.not_exercised[Situation.SLOW_CONSUMER] = "the request ended before it could be paused"
+
+
+async def _cancel(engine: TextEngine, log: SituationLog, context: int) -> None:
+    """Cancel a request beside another, and then run a third. This needs no gauges."""
+    prompt, beside, following = counting_prompts(engine.tokenizer)
+    tokens = min(_LONGEST_REQUEST, context - len(prompt))
+    async with await submit_greedy(engine, prompt, tokens) as victim:
+        async for event in victim:
+            if event.index + 1 == _TOKENS_BEFORE_CANCEL:
+                break
+        neighbour = await submit_greedy(engine, beside)
+        if (engine.max_num_seqs or 1) > 1:  # Otherwise the neighbour may be queued.
+            await anext(neighbour, None)
+        if victim.has_ended:
+            log.not_exercised[Situation.CANCELLED] = "the request ended before the cancel"
+    log.add(Situation.CANCELLED, victim, prompt)
+    await log.finish(Situation.BESIDE_CANCEL, neighbour, beside)
+    await log.finish(Situation.AFTER_CANCEL, await submit_greedy(engine, following), following)
+
+
+async def _run_end_of_context(engine: TextEngine, log: SituationLog, context: int) -> None:
+    if engine.context_limit is None:
+        log.not_exercised[Situation.END_OF_CONTEXT] = "the server does not report its context"
+    elif context <= SHORT_REQUEST_TOKENS:
+        log.not_exercised[Situation.END_OF_CONTEXT] = _TOO_SHORT
+    else:
+        prompt = prompt_of_length(engine.tokenizer, context - SHORT_REQUEST_TOKENS)
+        await log.finish(Situation.END_OF_CONTEXT, await submit_greedy(engine, prompt), prompt)
