@@ -156,6 +156,13 @@ class Worker:
         self._end_is_known = True
         return WorkerError(f"{self.route.name}: {await asyncio.shield(self._stop(why, 0))}")
 
+    async def crash(self) -> None:
+        """Have the guard kill the worker while its link is open, so that it cannot clean up."""
+        self._end_is_known = True
+        self._process.close_stdin()
+        await asyncio.wait([self._process.exited], timeout=self.route.settings.close_timeout)
+        await self.kill("was killed to test a restart")
+
     async def raise_if_lost(self) -> None:
         """Raise WorkerError if the worker died between calls and no caller has been told."""
         if not self.is_usable and not self._end_is_known:

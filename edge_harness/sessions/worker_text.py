@@ -86,7 +86,7 @@ class WorkerEngine(TextEngine):
 
     async def kill(self) -> None:
         await self.worker.raise_if_lost()
-        await self.worker.kill("was killed to test a restart")
+        await self.worker.crash()
         await self.close()
 
     async def close(self) -> None:

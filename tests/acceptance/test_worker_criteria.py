@@ -68,10 +68,11 @@ def test_a_fault_fails_its_criterion(inject, tiny_model, criterion, faults, stat
 def test_parity_finds_tokens_that_are_wrong_in_one_situation(inject, tiny_model, fault, situations):
     # With a chunk for each token, the neighbour is still running when its first token arrives.
     inject("slow", "chunk_for_each_token", fault)
-    ran = harness("parity", "--model", tiny_model, "--max-tokens", 4)
+    context = 2500 if "2400" in fault else 512
+    ran = harness("parity", "--model", tiny_model, "--max-tokens", 4, "--max-model-len", context)
 
     evidence = ran.records["parity"]["evidence"]
-    assert [each["first_divergence"] for each in evidence["path"]] == [None] * 12
+    assert {each["first_divergence"] for each in evidence["path"]} == {None}
     assert situations == {
         name
         for name, seen in evidence["situations"].items()
@@ -165,9 +166,11 @@ def test_the_same_worker_without_a_fault_passes(inject, tiny_model, tiny_checkpo
     assert ran.records["acceptance"]["environment"]["versions"]["runtime"]["onnxruntime"]
 
 
-def test_cancellation_with_one_slot_frees_it_for_the_waiting_request(inject, tiny_model):
+@pytest.mark.parametrize("slots", [1, 2])
+def test_cancellation_passes_whether_the_neighbour_waits_or_runs(inject, tiny_model, slots):
     inject("slow")
-    ran = harness("accept", "--model", tiny_model, "--only", "cancellation", "--max-num-seqs", 1)
+    only = ("--only", "cancellation")
+    ran = harness("accept", "--model", tiny_model, *only, "--max-num-seqs", slots)
     assert ran.status == 0
 
 

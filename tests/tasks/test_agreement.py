@@ -2,7 +2,7 @@ import math
 
 import pytest
 
-from edge_harness.tasks.text.parity.agreement import Agreement, Bound, compare
+from edge_harness.tasks.text.parity.agreement import SOURCE_BOUNDS, Agreement, Bound, compare
 
 
 def test_a_divergence_shows_eight_ids_from_each_side():
@@ -32,3 +32,23 @@ def test_each_part_of_a_bound_can_fail(gaps, breach):
     bound = Bound(least_top_choice=0.5, mean_gap=0.5, prompt_gap=0.8, largest_gap=2)
     breaches = Agreement.of("reference", gaps, [], bound).breaches()
     assert breach in breaches[0] if breach else not breaches
+
+
+@pytest.mark.parametrize(("margins", "breaches"), [([12, 0, 3, 0, 1, 2], 0), ([9] * 6, 1)])
+def test_a_short_wrong_stretch_is_not_averaged_away_in_int4(margins, breaches):
+    gaps = [[0] * 128] * 11 + [[0] * 60 + margins + [0] * 62]
+    assert len(Agreement.of("reference", gaps, [], SOURCE_BOUNDS["int4"]).breaches()) == breaches
+
+
+@pytest.mark.parametrize(
+    ("precision", "honest", "wrong"),
+    [
+        ("float32", [0.005, 0], [0.1, 0]),
+        ("bfloat16", [0.25, 0.125], [0.5] * 4),
+        ("int4", [11.8, 2], [10] * 4),
+    ],
+)
+def test_a_short_request_may_have_near_ties_but_no_wrong_stretch(precision, honest, wrong):
+    bound = SOURCE_BOUNDS[precision].for_short_requests()
+    assert not Agreement.of("reference", [honest], [], bound).breaches()
+    assert Agreement.of("reference", [wrong], [], bound).breaches()

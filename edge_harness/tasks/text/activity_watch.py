@@ -1,6 +1,7 @@
 """Poll a backend's gauges and counters to see when requests start and stop."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from typing import Self
@@ -74,8 +75,12 @@ class ActivityWatch:
     async def until_started(self, stream: TokenStream) -> None:
         """Wait for the stream's first token, but only briefly while a server has it queued."""
         started = time.monotonic()
+        if not self.is_shared:  # A worker's stream has times only for the tokens that were read.
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(anext(stream, None), self.timeout_s)
+            return
         while not (stream.token_times or stream.has_ended):
-            is_queued = (await self.read()).waiting and self.is_shared
+            is_queued = (await self.read()).waiting
             if time.monotonic() - started > (QUIET_S if is_queued else self.timeout_s):
                 return
             await asyncio.sleep(POLL_S)
