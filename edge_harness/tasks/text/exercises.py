@@ -3,7 +3,6 @@
 import asyncio
 from collections.abc import Iterator
 
-from ...models.architecture import text_config
 from ...models.model import Model
 from ...planning.planner import DEFAULT_CONTEXT
 from ...sessions.session import Observable
@@ -57,16 +56,6 @@ async def run_after_restart(engine: TextEngine, log: SituationLog) -> None:
     await log.finish(Situation.AFTER_RESTART, await submit_greedy(engine, prompt, tokens), prompt)
 
 
-def rope_switch(model: Model) -> int | None:
-    """Return the length beyond which LongRoPE uses its long factors, or None for other models."""
-    config = text_config(model.files.optional_json("config.json"))
-    rope = config.get("rope_parameters") or config.get("rope_scaling")
-    if not isinstance(rope, dict) or "long_factor" not in rope:
-        return None
-    length = (rope | config).get("original_max_position_embeddings")
-    return length if type(length) is int and length > 0 else None
-
-
 def _boundary_requests(engine: TextEngine, model: Model) -> Iterator[tuple[Situation, int, int]]:
     """Yield the prompt length and the token count of a request for each boundary."""
     if workload := engine.plan.workload:
@@ -74,7 +63,7 @@ def _boundary_requests(engine: TextEngine, model: Model) -> Iterator[tuple[Situa
         yield Situation.PREFILL_CHUNK, workload.max_num_batched_tokens + 1, SHORT_REQUEST_TOKENS
     windows = sorted({layer.window or 0 for layer in model.architecture.attention})
     boundaries = [(Situation.SLIDING_WINDOW, window) for window in windows]
-    for situation, position in (*boundaries, (Situation.ROPE_SWITCH, rope_switch(model))):
+    for situation, position in (*boundaries, (Situation.ROPE_SWITCH, model.rope_switch())):
         if position and position < engine.max_model_len:
             length = max(1, position - _TOKENS_BEFORE_BOUNDARY)
             yield situation, length, position - length + SHORT_REQUEST_TOKENS

@@ -14,7 +14,6 @@ from ....sessions.session import Observable
 from ....sessions.text import TextEngine
 from ...checks import ParityCheck
 from ...outputs import OutputCheck
-from ..exercises import rope_switch
 from ..probe import ProbePart
 from ..prompts import Generations
 from ..situations import Situation, SituationLog
@@ -201,7 +200,7 @@ async def _compare_with_source(
             if answers:
                 scorer = await _load_source(stack, parity, source, settings, answers, others)
                 parity.judge_versions = scorer.worker.versions
-                scoring = Scoring(scorer, tokenizer, engine.bars_end_of_text, rope_switch(source))
+                scoring = Scoring(scorer, tokenizer, engine.bars_end_of_text)
                 parity.reference = await scoring.agreement(answers, bound)
                 for situation, each in others.items():
                     agreement = await scoring.agreement(each, bound.for_short_requests())

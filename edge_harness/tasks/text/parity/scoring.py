@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from ....models.tokenizer import TextCodec
 from ....sessions.scorer import Scorer
-from ....worker.wire.calls import Scores
 from .agreement import Agreement, Bound, compare
 from .answers import Answer, comparable_positions
 
@@ -16,25 +15,14 @@ class Scoring:
     scorer: Scorer
     tokenizer: TextCodec
     bans_end_of_text: bool
-    rope_switch: int | None = None
 
     async def agreement(self, answers: list[Answer], bound: Bound) -> Agreement | None:
         """Return the agreement over all answers, or None if no token could be compared."""
         gaps, prompts = [], []
         for each in answers:
-            scores = await self._score(each.prompt, each.tokens)
+            scores = await self.scorer.score(each.prompt, each.tokens)
             if kept := comparable_positions(each, scores, self.tokenizer, self.bans_end_of_text):
                 gaps.append([scores.gaps[at] for at in kept])
                 sides = ([ids[at] for at in kept] for ids in (each.tokens, scores.choices))
                 prompts.append(compare(each.name, *sides))
         return Agreement.of(self.scorer.name, gaps, prompts, bound) if gaps else None
-
-    async def _score(self, prompt: list[int], tokens: list[int]) -> Scores:
-        # LongRoPE picks its factors by the length of the whole pass. Tokens that were generated
-        # before the switch therefore need a pass of their own.
-        early = (self.rope_switch or 0) - len(prompt) + 1
-        if not 0 < early < len(tokens):
-            return await self.scorer.score(prompt, tokens)
-        before = await self.scorer.score(prompt, tokens[:early])
-        after = await self.scorer.score(prompt + tokens[:early], tokens[early:])
-        return Scores(before.choices + after.choices, before.gaps + after.gaps)
