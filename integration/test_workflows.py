@@ -105,3 +105,26 @@ def test_two_hosts_are_merged_compared_and_reported_and_a_silent_one_is_missing(
 
     kept = git("-C", "origin", "ls-tree", "-r", "--name-only", FLEET["env"]["HISTORY_BRANCH"])
     assert kept.split() == ["README.md", "index.html", "runs/1-1.jsonl", "runs/2-1.jsonl"]
+
+
+def test_no_waiting_run_is_cancelled():
+    """By default, a concurrency group keeps only the latest waiting job."""
+    assert [it for it in (FLEET, *FLEET["jobs"].values()) if "concurrency" in it] == []
+
+
+def test_an_offline_host_gets_no_job(monkeypatch, tmp_path):
+    shutil.copytree(ROOT / ".github", ".github")
+    hosts = (f'[hosts.{it}]\nlabels = ["{it}"]\nroutes = ["ort-cpu"]\n' for it in ("a", "b", "c"))
+    Path(FLEET["env"]["HOSTS"]).write_text("".join(hosts))
+    runners = [
+        {"status": status, "labels": [{"name": "self-hosted"}, {"name": label}]}
+        for label, status in (("A", "offline"), ("b", "online"))
+    ]
+    Path("gh").write_text("#!/bin/sh\n" + "".join(f"echo '{json.dumps(it)}'\n" for it in runners))
+    Path("gh").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setenv("RUNNERS_TOKEN", "for-the-fake-gh")
+
+    assert run_job("plan", tmp_path, 0) == {"List the hosts": 0}
+    jobs = json.loads(Path("output").read_text().removeprefix("matrix="))["include"]
+    assert [job["host"] for job in jobs] == ["b", "c"]

@@ -39,21 +39,27 @@ jobs:
         run: python -m pip install -c constraints.txt .
       - name: List the hosts
         id: hosts
+        env:
+          RUNNERS_TOKEN: ${{ secrets.EDGE_RUNNERS_TOKEN }}
         run: |
           python -m edge_harness matrix "$HOSTS" --json matrix.json
+          if [ -n "$RUNNERS_TOKEN" ]; then
+            GH_TOKEN=$RUNNERS_TOKEN gh api --paginate "repos/$GITHUB_REPOSITORY/actions/runners" \
+              --jq '.runners[]' >runners.jsonl
+            python .github/scripts/online_hosts.py matrix.json runners.jsonl
+          fi
           echo "matrix=$(tr -d '\n' <matrix.json)" >>"$GITHUB_OUTPUT"
 
   host:
     name: ${{ matrix.host }}
     needs: plan
+    if: ${{ fromJSON(needs.plan.outputs.matrix).include[0] }} # An empty matrix is an error.
     strategy:
       fail-fast: false
       matrix: ${{ fromJSON(needs.plan.outputs.matrix) }}
     runs-on: ${{ matrix.labels }}
     timeout-minutes: 240
-    concurrency:
-      group: edge-host-${{ matrix.host }}
-      cancel-in-progress: false
+    # A runner takes one job at a time. A concurrency group would cancel the jobs that wait.
     # Each command here works in both bash and PowerShell.
     steps:
       - uses: actions/checkout@v5
