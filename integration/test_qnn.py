@@ -107,3 +107,9 @@ def lose_a_tenth_of_the_weights(path):
     values = onnx.numpy_helper.to_array(largest)
     largest.raw_data = (values * (np.random.default_rng(0).random(values.shape) > 0.1)).tobytes()
     onnx.save(model, path)
+
+
+def test_doctor_runs_its_graph_on_the_emulator():
+    ran = harness("doctor", "--route", "ort-qnn", "--allow-emulated")
+    assert ran.status == 0, ran.stderr
+    assert "a16w8 graph: 100.0% of compute on QNNExecutionProvider (emulated)" in ran.stderr

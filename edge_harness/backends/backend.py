@@ -4,8 +4,9 @@ Every command loads every backend, so a backend imports heavy modules only insid
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractAsyncContextManager
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..config.settings import DEFAULT_MODEL, Settings
@@ -14,6 +15,7 @@ from ..models.files import ModelFiles
 from ..models.model import Model
 from ..planning.budget import Budget, Job, model_budget, with_overheads
 from ..planning.plan import Plan
+from ..routes.diagnosis import Finding, check_device
 from ..routes.resolve import ResolvedRoute
 from ..routes.route import ProviderSpec, Route
 from ..sessions.session import Observable
@@ -21,9 +23,11 @@ from ..sessions.session import Observable
 if TYPE_CHECKING:
     from ..errors import Refusal
     from ..gate.signals.signal import Signal
+    from ..machine.devices.survey import Survey
     from ..sessions.graph import GraphSession
     from ..sessions.scorer import Scorer
     from ..sessions.text import TextEngine
+    from .samples import SampleGraph, SampleText
 
 
 class Backend(ABC):
@@ -53,6 +57,16 @@ class Backend(ABC):
     @abstractmethod
     def resolve(self, spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:
         """Find out whether the route can run on this host, and on which device."""
+
+    def check_install(self, route: ResolvedRoute, host: "Survey") -> Iterable[Finding]:
+        """Return `doctor`'s findings up to the device, in order. A step may be left out."""
+        return [check_device(route)]
+
+    def write_sample(self, route: ResolvedRoute, folder: Path) -> "SampleGraph | SampleText":
+        """Return the model that `doctor` runs. A tiny model's files go into `folder`."""
+        from .samples import SampleText
+
+        return SampleText(route.settings.model, "The capital of France is")
 
     def text_refusal(self, route: ResolvedRoute) -> "Refusal | None":
         """Return a refusal if the route cannot generate text. The route may still run graphs."""

@@ -1,14 +1,16 @@
 """The base of every backend whose runtime runs in a worker process."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from functools import partial
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ..config.settings import Settings
 from ..models.checkpoint import VALUE_BYTES
 from ..planning.plan import Plan
 from ..planning.target import reserve
+from ..routes.diagnosis import Finding, check_worker_install
 from ..routes.resolve import ResolvedRoute, resolve_worker
 from ..routes.route import Route
 from ..sessions.loading import Loading
@@ -18,8 +20,10 @@ from ..worker.wire.device import ProviderChoice
 from .backend import Backend
 
 if TYPE_CHECKING:
+    from ..machine.devices.survey import Survey
     from ..sessions.scorer import Scorer
     from ..sessions.text import TextEngine
+    from .samples import SampleGraph, SampleText
 
 
 class WorkerBackend(Backend):
@@ -36,6 +40,14 @@ class WorkerBackend(Backend):
 
     def resolve(self, spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:
         return resolve_worker(spec, settings, quick)
+
+    def check_install(self, route: ResolvedRoute, host: "Survey") -> Iterable[Finding]:
+        return check_worker_install(route, host)
+
+    def write_sample(self, route: ResolvedRoute, folder: Path) -> "SampleGraph | SampleText":
+        from .samples import write_counting_model
+
+        return write_counting_model(folder)
 
     async def prepare(self, plan: Plan, route: ResolvedRoute) -> Loading:
         """Download or export missing files, and return how a worker loads the model.

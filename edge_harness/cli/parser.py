@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import NoReturn
 
 from ..config.settings import OPTIONS, Group, Settings, dashed
@@ -46,6 +47,12 @@ COMMANDS = {
         extras=("route", "url", "device", "allow_emulated", "provider_dir", "start_timeout"),
     ),
     "setup": Command("setup.setup", "install a route's runtime", extras=("provider_dir",)),
+    "doctor": Command(
+        "doctor.doctor",
+        "check a route step by step, and say how to fix the first failure",
+        ("worker",),
+        ("route", "url", "device", "allow_emulated"),
+    ),
     "plan": Command(
         "plan.plan", "check that a model fits, without loading it", ("model", "plan"), ("threads",)
     ),
@@ -146,6 +153,12 @@ def _add_own_arguments(commands: Mapping[str, argparse.ArgumentParser]) -> None:
     run.add_argument("--chat", action="store_true", help="send the prompt as a chat message")
     setup.add_argument("name", metavar="ROUTE")
     setup.add_argument("--python", help="the Python to create the route's environment from")
+    commands["doctor"].add_argument(
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="write a bundle for a bug report",
+    )
     gate = commands["gate"]
     gate.add_argument("watched", metavar="COMMAND", nargs="*", help="the command to run")
     gate.add_argument(

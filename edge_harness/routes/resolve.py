@@ -31,6 +31,7 @@ class ResolvedRoute:
     interpreter: Interpreter | None = None
     worker_script: Path = WORKER_SCRIPT
     refusal: Refusal | None = None
+    tried_interpreters: tuple[Interpreter, ...] = field(default=(), repr=False, compare=False)
 
     @property
     def name(self) -> str:
@@ -145,6 +146,7 @@ def _with_interpreter(route: ResolvedRoute, quick: bool) -> tuple[ResolvedRoute,
     tried = []
     for candidate in [named] if named else [*filter(None, [built]), *usual_interpreters(spec)]:
         interpreter = Interpreter(locate(candidate))
+        route = replace(route, tried_interpreters=(*route.tried_interpreters, interpreter))
         if not (problem := interpreter_problem(interpreter, spec)):
             answer = inspect(interpreter, spec, settings, quick)
             if answer.devices:

@@ -19,6 +19,7 @@ from .memory import decoder_budget, export_bytes
 from .routes import CPU_PROVIDER, ROUTES, export_target
 
 if TYPE_CHECKING:
+    from ..samples import SampleGraph
     from .graph import OrtGraphSession
 
 
@@ -65,6 +66,11 @@ class OrtBackend(WorkerBackend):
 
     def may_need_its_device(self, plan: Plan) -> bool:
         return _uses_genai(plan)
+
+    def write_sample(self, route: ResolvedRoute, folder: Path) -> "SampleGraph":
+        from .sample import write_matmul
+
+        return write_matmul(folder, route.spec.devices[route.device.kind])
 
     def graph_session(self) -> "type[OrtGraphSession]":
         from .graph import OrtGraphSession
