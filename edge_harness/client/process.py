@@ -104,6 +104,15 @@ class WorkerProcess:
         self._drainer.join(0.5 if ended else 0)
         return ended
 
+    def shared_memory_files(self) -> set[str]:
+        """Return the tree's `multiprocessing` segments, which a kill leaves behind on Linux."""
+        self._tree.rescan()
+        files: set[str] = set()
+        for process in self._tree.living() if psutil.LINUX else ():
+            with contextlib.suppress(psutil.Error):
+                files.update(each.path for each in process.memory_maps())
+        return {path for path in files if path.startswith("/dev/shm/psm_")}
+
     def tell_guard(self, path: str) -> None:
         with contextlib.suppress(OSError, ValueError):
             self._stdin.write(path.encode() + b"\n")

@@ -159,6 +159,8 @@ class Worker:
     async def crash(self) -> None:
         """Have the guard kill the worker while its link is open, so that it cannot clean up."""
         self._end_is_known = True
+        for path in self._process.shared_memory_files():
+            self._process.tell_guard(path)
         self._process.close_stdin()
         await asyncio.wait([self._process.exited], timeout=self.route.settings.close_timeout)
         await self.kill("was killed to test a restart")

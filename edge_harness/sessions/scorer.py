@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..client.worker import Worker
-from ..worker.wire.calls import Generate, Score, Scores
+from ..worker.wire.calls import Generate, Score, Scores, ScoreSome
 
 
 @dataclass(frozen=True)
@@ -16,3 +16,6 @@ class Scorer:
 
     async def score(self, prompt: list[int], tokens: list[int]) -> Scores:
         return await self.worker.call(Score(prompt, tokens))
+
+    async def score_some(self, sequence: list[int], positions: list[int]) -> Scores:
+        return await self.worker.call(ScoreSome(sequence, positions))

@@ -1,5 +1,6 @@
 """Fill an engine's context, read its peak memory, and check that the memory is released."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from ...client.memory import MemoryUse
@@ -33,12 +34,18 @@ class MemoryCheck:
         return f"peak {peak} of a budget of {format_size(self.budget_bytes)}"
 
 
-async def fill_and_close(engine: TextEngine, log: SituationLog | None = None) -> MemoryCheck:
-    """Run requests that fill the context, measure the peak memory, and close the engine."""
+async def fill_and_close(
+    engine: TextEngine, log: SituationLog | None = None, start: Sequence[int] = ()
+) -> MemoryCheck:
+    """Run requests that fill the context, measure the peak memory, and close the engine.
+
+    The prompt begins with `start` if that fits. `log` receives the generated tokens.
+    """
     _, _, workload, budget = engine.plan.admission()
     context, target = workload.max_model_len, target_of(engine.route)
     decoded, log = min(SHORT_REQUEST_TOKENS, context - 1), log or SituationLog()
-    prompt = prompt_of_length(engine.tokenizer, context - decoded)
+    prompt = [*start] if len(start) < context - decoded else []
+    prompt += prompt_of_length(engine.tokenizer, context - decoded - len(prompt))
     requests = 1 if engine.preallocates_cache else workload.max_num_seqs
     streams = [await submit_greedy(engine, prompt, decoded) for _ in range(requests)]
     for stream in streams:

@@ -197,7 +197,10 @@ class TextCase(Case):
     async def check_memory(self) -> MemoryCheck:
         """Fill the context and measure the peak, once. Parity compares the tokens of that fill."""
         if self._memory is None:
-            self._memory = await fill_and_close(await self.engine(), self.situations)
+            # The fill continues the longest answer, so the reference scores both in one pass.
+            done = self._generations.done if self._generations else []
+            start = max((it.prompt_ids + (it.token_ids or []) for it in done), key=len, default=[])
+            self._memory = await fill_and_close(await self.engine(), self.situations, start)
             await self.raise_if_lost()
         return self._memory
 

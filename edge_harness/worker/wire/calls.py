@@ -184,6 +184,14 @@ class Score(Call[Scores], op="score"):
     tokens: list[int]
 
 
+@dataclass
+class ScoreSome(Call[Scores], op="score_some"):
+    """Score only the tokens at `positions`, in one pass of the source model."""
+
+    sequence: list[int]
+    positions: list[int]
+
+
 # Graphs
 
 

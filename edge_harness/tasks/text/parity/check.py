@@ -16,7 +16,7 @@ from ...checks import ParityCheck
 from ...outputs import OutputCheck
 from ..probe import ProbePart
 from ..prompts import Generations
-from ..situations import Situation, SituationLog
+from ..situations import SHORT_REQUEST_TOKENS, Situation, SituationLog
 from .agreement import OWN_FILE_BOUND, SOURCE_BOUNDS, Agreement, TokenComparison, compare
 from .answers import Answer, Coverage, recover_answers
 from .references import read_source, source_model
@@ -201,6 +201,8 @@ async def _compare_with_source(
                 scorer = await _load_source(stack, parity, source, settings, answers, others)
                 parity.judge_versions = scorer.worker.versions
                 scoring = Scoring(scorer, tokenizer, engine.bars_end_of_text)
+                for last in others.get(Situation.END_OF_CONTEXT, [])[:1]:
+                    await scoring.share_pass(answers, last)
                 parity.reference = await scoring.agreement(answers, bound)
                 for situation, each in others.items():
                     agreement = await scoring.agreement(each, bound.for_short_requests())
@@ -226,6 +228,7 @@ async def _load_source(
     while True:
         everything = [*answers, *chain.from_iterable(others.values())]
         longest, most_scored = _longest(everything), max(len(each.tokens) for each in everything)
+        most_scored += SHORT_REQUEST_TOKENS  # The end of the context shares a pass.
         try:
             return await stack.enter_async_context(
                 source_model(source, settings, longest, most_scored)

@@ -1,13 +1,13 @@
 """The float32 source model in transformers, as the reference for another runtime's tokens."""
 
+import itertools
 from typing import Any
 
 import torch
 import transformers
 
 from ...service import Service, queued
-from ...text.long_rope import split_at_switch
-from ...wire.calls import LoadReference, Score, Scores
+from ...wire.calls import LoadReference, Score, Scores, ScoreSome
 
 
 def load_checkpoint(folder: str, dtype: str = "float32") -> Any:
@@ -47,16 +47,26 @@ class Reference(Service):
     @queued
     def score(self, call: Score) -> Scores:
         """Return this model's top-1 token at each position, and the given token's logit margin."""
-        scores, end = Scores([], []), 0
+        sequence = call.prompt + call.tokens
+        return self._score(sequence, list(range(len(call.prompt), len(sequence))))
+
+    @queued
+    def score_some(self, call: ScoreSome) -> Scores:
+        return self._score(call.sequence, call.positions)
+
+    def _score(self, sequence: list[int], positions: list[int]) -> Scores:
         # One pass uses one set of LongRoPE factors, so each side of the switch needs its own pass.
-        for count in split_at_switch(len(call.prompt), len(call.tokens), rope_switch(self._model)):
-            end += count
+        scores, switch = Scores([], []), rope_switch(self._model) or 0
+        for _, side in itertools.groupby(positions, lambda position: position > switch):
             with torch.inference_mode():
-                context = torch.tensor([call.prompt + call.tokens[: end - 1]])
-                output = self._model(context, use_cache=False, logits_to_keep=count)
-                logits = output.logits[0, -count:]
+                scored = torch.tensor(list(side))
+                ids = torch.tensor(sequence[: int(scored[-1]) + 1])
+                output = self._model(ids[None, :-1], use_cache=False, logits_to_keep=scored - 1)
+                logits = output.logits[0]
+                if len(logits) != len(scored):  # Some models disregard logits_to_keep.
+                    logits = logits[scored - 1]
                 best, choices = logits.max(dim=-1)
-                given = logits[torch.arange(count), torch.tensor(call.tokens[end - count : end])]
+                given = logits[torch.arange(len(scored)), ids[scored]]
             scores.choices += choices.tolist()
             scores.gaps += (best - given).tolist()
         return scores
