@@ -45,13 +45,15 @@ def untested_bounds(folder: Path) -> list[str]:
     extras = [each for name, each in project["optional-dependencies"].items() if name != "dev"]
     sites = [str(site) for site in folder.glob("*/lib/python3*/site-packages")]
     installed = {
-        (canonicalize_name(each.name), Version(each.version).release[:2])
+        (canonicalize_name(each.name), Version(each.version).release[:digits])
         for each in metadata.distributions(path=sites)
+        for digits in (2, 3)  # 12.560.30 is the first release of 12.560.
     }
     untested = []
     for wanted in (Requirement(it) for each in (project["dependencies"], *extras) for it in each):
-        bounds = [Version(it.version) for it in wanted.specifier if it.operator == ">="]
-        lowest = {(canonicalize_name(wanted.name), (it.major, it.minor)) for it in bounds}
+        bounds = [it.version for it in wanted.specifier if it.operator == ">="]
+        bounds = [it if "." in it else f"{it}.0" for it in bounds]
+        lowest = {(canonicalize_name(wanted.name), Version(it).release) for it in bounds}
         if wanted.name != project["name"] and not lowest & installed:
             untested.append(str(wanted))
     return untested
