@@ -1,5 +1,6 @@
 import pytest
 
+from edge_harness import Unverified
 from edge_harness.bench.soak import Soak, run_soak
 from edge_harness.bench.sweep import CellRuns
 
@@ -18,3 +19,5 @@ async def test_soak(edge_window, edge_engine, edge_cell, edge_settings, edge_rec
             edge_record.metric(name, samples, unit="tok/s", better="higher")
 
     assert not soak.runs.failures, soak.runs.explain_failures()
+    if soak.runs.why_untimed:
+        raise Unverified(soak.runs.why_untimed)

@@ -7,7 +7,9 @@ from typing import Self
 
 from ..errors import BadInput, WorkerError
 from ..machine import osfiles
+from ..machine.open_files import require_connections
 from ..sessions.session import Observable
+from ..sessions.stream import TokenStream
 from ..sessions.text import TextEngine
 from .cells import Cell
 from .energy import EnergyMeter
@@ -26,6 +28,8 @@ class Sender:
                 f"This cell needs {cell.length} tokens, but the context has only {limit}. "
                 "Lower --prompt-tokens, --context-tokens or --gen-tokens, or raise --max-model-len."
             )
+        if engine.route.spec.backend.is_external:
+            require_connections(cell.concurrency)
         self._engine, self._cell = engine, cell
         self._prompts = FreshPrompts(engine.tokenizer.encode)
         # Each request has a context of its own, as each user of a server would.
@@ -49,7 +53,7 @@ class Sender:
         prompts = [context + self._prompts.take(length - len(context)) for context in kept]
         batch, joules = Batch(), self.meter.joules()
         cpu_s, waited_s, began = time.thread_time(), _waited_for_a_core_s(), time.perf_counter()
-        requests = (self._request(prompt, gen_tokens, began) for prompt in prompts)
+        requests = (self._request(prompt, gen_tokens) for prompt in prompts)
         # With return_exceptions, no request outlives this call, even if the call is cancelled.
         outcomes = await asyncio.gather(*requests, return_exceptions=True)
         for error in (each for each in outcomes if isinstance(each, BaseException)):
@@ -59,26 +63,40 @@ class Sender:
         batch.client_busy_s = batch.client_cpu_s + _waited_for_a_core_s() - waited_s
         if joules is not None and (joules_after := self.meter.joules()) is not None:
             batch.joules = joules_after - joules
-        batch.finished = [each for each in outcomes if isinstance(each, Timeline)]
-        batch.failures = [each for each in outcomes if isinstance(each, str)]
+        for outcome in outcomes:
+            if isinstance(outcome, str):
+                batch.failures.append(outcome)
+            elif isinstance(outcome, TokenStream):
+                self._add(batch, outcome, length, began)
         return batch
 
-    async def _request(self, prompt: list[int], gen_tokens: int, began: float) -> Timeline | str:
-        """Send one request. Return its timeline, or the error message if it failed."""
+    async def _request(self, prompt: list[int], gen_tokens: int) -> TokenStream | str:
+        """Send one request. Return its finished stream, or the error message if it failed."""
         try:
             stream = await self._engine.submit(prompt, max_tokens=gen_tokens, ignore_eos=True)
             async with stream:
-                await stream.finish()
+                return await stream.finish()
         except WorkerError as error:
             return str(error)
-        if (count := stream.usage.completion_tokens) != gen_tokens:
-            return f"{count} tokens arrived, not {gen_tokens}"
+
+    def _add(self, batch: Batch, stream: TokenStream, prompt_tokens: int, began: float) -> None:
+        """Add a finished request to the batch: as a timeline, a failure or an untimed request."""
         usage, sent_s = stream.usage, stream.submitted_at - began
-        token_s = [sent_s + time_s for time_s in stream.token_times]
-        if len(token_s) != count or usage.ttfr_s is None:
-            return f"the backend counted {count} tokens, but {len(token_s)} arrived"
-        prompt_tokens = usage.prompt_tokens or len(prompt)
-        return Timeline(sent_s, sent_s + usage.ttfr_s, token_s, prompt_tokens, usage.cached_tokens)
+        count, token_s = usage.completion_tokens, [sent_s + it for it in stream.token_times]
+        if count != stream.max_tokens and not usage.may_have_more_tokens:
+            batch.failures.append(f"{count} tokens arrived, not {stream.max_tokens}")
+        elif usage.why_untimed:
+            batch.untimed.append(usage.why_untimed)
+        elif len(token_s) != count or usage.ttfr_s is None:
+            batch.failures.append(f"the backend counted {count} tokens, but {len(token_s)} arrived")
+        else:
+            read = usage.prompt_tokens or prompt_tokens
+            if self._cell.phase:  # Some servers leave the cached context out of their count.
+                read = max(read, prompt_tokens)
+            first_response_s = sent_s + usage.ttfr_s
+            batch.finished.append(
+                Timeline(sent_s, first_response_s, token_s, read, usage.cached_tokens)
+            )
 
 
 def _waited_for_a_core_s() -> float:

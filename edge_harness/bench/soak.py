@@ -29,7 +29,7 @@ class Soak:
 
     @property
     def speeds(self) -> list[float]:
-        return [it.tokens / it.duration_s for it in self.runs.batches if not it.failures]
+        return [it.tokens / it.duration_s for it in self.runs.timed_batches if not it.failures]
 
     def samples(self) -> dict[str, list[float]]:
         speeds = self.speeds
@@ -40,7 +40,7 @@ class Soak:
     def to_json(self) -> dict[str, Any]:
         evidence, memory = self.runs.to_json(), self.resident_bytes
         growth = memory[-1] - memory[0] if memory[1:] else None
-        ratio, summary = None, "too few runs to compare"
+        ratio, summary = None, self.runs.why_untimed or "too few runs to compare"
         if samples := self.samples():
             initial, sustained = map(statistics.median, samples.values())
             ratio = sustained / initial
@@ -69,7 +69,7 @@ async def run_soak(engine: TextEngine, soak: Soak) -> None:
         began = shown = time.monotonic()
         while time.monotonic() - began < settings.soak_time or len(batches) < 2:
             batches.append(batch := await sender.send())
-            if not batch.finished:  # Do not flood a backend that is down with requests.
+            if not (batch.finished or batch.untimed):  # Do not flood a backend that is down.
                 return
             if processes:
                 soak.resident_bytes.append(processes.resident_bytes(exclude=None))

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
+
 METRICS: dict[str, tuple[str, Literal["higher", "lower"]]] = {
     "ttfr_s": ("s", "lower"),
     "ttft_s": ("s", "lower"),
@@ -17,7 +19,7 @@ METRICS: dict[str, tuple[str, Literal["higher", "lower"]]] = {
     "energy_j_per_token": ("J/token", "lower"),
 }
 _PEAK_S = 1.0
-_BURST_TOKENS, _BURST_TOK_S, _BURST_SHARE, _BURST_WAIT_S = 16, 1000, 0.05, 0.1
+_TOGETHER_S = 0.005
 
 
 @dataclass(frozen=True)
@@ -35,14 +37,6 @@ class Timeline:
         """Return the token times after the first chunk, whose decode time cannot be measured."""
         return self.token_s[bisect_right(self.token_s, self.token_s[0]) :]
 
-    @property
-    def was_buffered(self) -> bool:
-        """Whether all tokens arrived at once after a wait, as they do from a buffering proxy."""
-        count, wait_s = len(self.token_s), self.token_s[0] - self.sent_s
-        span_s = self.token_s[-1] - self.token_s[0]
-        is_sudden = span_s < min(count / _BURST_TOK_S, wait_s * _BURST_SHARE)
-        return is_sudden and count >= _BURST_TOKENS and wait_s >= _BURST_WAIT_S
-
 
 @dataclass
 class Batch:
@@ -50,6 +44,8 @@ class Batch:
 
     finished: list[Timeline] = field(default_factory=list)
     failures: list[str] = field(default_factory=list)
+    untimed: list[str] = field(default_factory=list)
+    """For each request whose times or counts cannot be trusted, the reason."""
     duration_s: float = 0.0
     joules: float | None = None
     client_cpu_s: float = 0.0
@@ -68,7 +64,8 @@ class Batch:
 
     def __str__(self) -> str:
         failed = f", {len(self.failures)} requests failed" if self.failures else ""
-        return f"{self.tokens} tokens in {self.duration_s:.2f} s{failed}"
+        untimed = f", {len(self.untimed)} requests gave no speed" if self.untimed else ""
+        return f"{self.tokens} tokens in {self.duration_s:.2f} s{failed}{untimed}"
 
 
 def samples_of(batches: Sequence[Batch], sent_before: int = 0) -> dict[str, list[float]]:
@@ -97,13 +94,31 @@ def _totals(batch: Batch, decoded: list[Sequence[float]], sent_before: int) -> d
     if times := sorted(itertools.chain.from_iterable(decoded)):
         span_s = times[-1] - min(firsts)
         totals["total_decode_tok_s"] = mean = len(times) / span_s
-        totals["peak_tok_s"] = max(mean, _peak_per_second(times))
+        totals["peak_tok_s"] = max(mean, _peak_per_second(batch.finished))
     if batch.joules:  # Zero means that the counter is too coarse for such a short run.
         totals["energy_j_per_token"] = batch.joules / batch.tokens
     return totals
 
 
-def _peak_per_second(times: list[float]) -> float:
-    # Subtract 1 ns, or rounding could count the tokens at both ends of the second.
-    counts = (bisect_right(times, at + _PEAK_S - 1e-9) - n for n, at in enumerate(times))
-    return max(counts) / _PEAK_S
+def _peak_per_second(requests: Sequence[Timeline]) -> float:
+    """Return the most tokens that were decoded in any one second.
+
+    A token counts in proportion to how much of its decode time lies in that second. Counting whole
+    tokens would round a steady 5.1 tok/s up to 6.
+    """
+    curves = [_progress(request.token_s) for request in requests]
+    times = np.unique(np.concatenate([at for at, _ in curves]))
+    total = np.zeros(len(times))
+    for at, tokens in curves:
+        total += np.interp(times, at, tokens)
+    starts = np.concatenate([times, times - _PEAK_S])
+    gains = np.interp(starts + _PEAK_S, times, total) - np.interp(starts, times, total)
+    return float(gains.max()) / _PEAK_S
+
+
+def _progress(token_s: Sequence[float]) -> tuple[list[float], list[int]]:
+    """Return times, and the tokens up to each time. Tokens that arrived together share a time."""
+    counts = [0]
+    while counts[-1] < len(token_s):
+        counts.append(bisect_right(token_s, token_s[counts[-1]] + _TOGETHER_S, lo=counts[-1]))
+    return [token_s[count - 1] for count in counts[1:]], counts[1:]

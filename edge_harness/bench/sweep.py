@@ -65,30 +65,42 @@ class CellRuns:
         self.energy_sources = sender.meter.sources
         self.planned = {"max_num_seqs": engine.max_num_seqs, "max_model_len": engine.max_model_len}
 
+    @property
+    def untimed(self) -> Counter[str]:
+        return Counter(why for batch in self.batches for why in batch.untimed)
+
+    @property
+    def requests(self) -> int:
+        return len(self.finished) + self.failures.total() + self.untimed.total()
+
+    @property
+    def timed_batches(self) -> list[Batch]:
+        """The runs with no untimed request. Empty if they are less than half of the runs."""
+        timed = [batch for batch in self.batches if not batch.untimed]
+        return timed if 2 * len(timed) >= len(self.batches) else []
+
     def samples(self) -> dict[str, list[float]]:
-        if self.why_untimed:
-            return {}
-        return samples_of(self.batches, self.cell.context_tokens if self.cell.phase else 0)
+        return samples_of(self.timed_batches, self.cell.context_tokens if self.cell.phase else 0)
 
     @property
     def why_untimed(self) -> str | None:
-        """The reason why the token times cannot be trusted, or None."""
-        buffered = sum(request.was_buffered for request in self.finished)
-        if not (buffered and self.is_timed_by_client):
-            return None
-        return (
-            f"{buffered} of {len(self.finished)} answers arrived all at once after a wait, so the "
-            "server's speed is unknown. Turn off buffering in any proxy, or use the direct --url."
-        )
+        """The reason why the cell has no samples although requests completed, or None."""
+        return self._explain_untimed() if self.untimed and not self.timed_batches else None
+
+    def _explain_untimed(self) -> str:
+        commonest, _ = self.untimed.most_common(1)[0]
+        return f"{self.untimed.total()} of {self.requests} requests gave no speed. {commonest}"
 
     def explain_failures(self) -> str:
         failed, (commonest, _) = self.failures.total(), self.failures.most_common(1)[0]
-        return f"{failed} of {failed + len(self.finished)} requests failed. Most often: {commonest}"
+        return f"{failed} of {self.requests} requests failed. Most often: {commonest}"
 
     def to_json(self) -> dict[str, Any]:
         lengths = sorted({request.prompt_tokens for request in self.finished})
         client = self._client()
         notes = [str(self.prefix_cache)] if self.prefix_cache else []
+        if self.untimed and (kept := len(self.timed_batches)):
+            notes.append(f"only {kept} runs gave samples: {self._explain_untimed()}")
         if client and client["is_bottleneck"]:
             notes.append(
                 f"the client was the bottleneck, {client['busy_share']:.0%} busy: "
@@ -104,9 +116,10 @@ class CellRuns:
             notes.append(f"{self.preemptions} preemptions")
         return {
             "runs": len(self.batches),
-            "requests": len(self.finished) + self.failures.total(),
+            "requests": self.requests,
             "failed_requests": self.failures.total(),
             "failures": dict(self.failures.most_common(10)),
+            "untimed_requests": self.untimed.total(),
             "prompt_lengths": lengths,
             "planned": self.planned,
             "client": client,
@@ -118,8 +131,8 @@ class CellRuns:
         }
 
     def _client(self) -> dict[str, Any] | None:
-        batches = [batch for batch in self.batches if batch.finished]
-        if self.why_untimed or not (self.is_timed_by_client and batches):
+        batches = [batch for batch in self.timed_batches if batch.finished]
+        if not (self.is_timed_by_client and batches):
             return None
         share = statistics.median(batch.client_busy_share for batch in batches)
         cpu_s = sum(batch.client_cpu_s for batch in batches) / sum(it.tokens for it in batches)

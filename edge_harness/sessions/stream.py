@@ -7,6 +7,9 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Self
 
+UNKNOWN_FINISH = "unknown"
+"""The finish reason of a stream that a server ended early with `[DONE]` alone."""
+
 
 @dataclass(frozen=True, slots=True)
 class TokenEvent:
@@ -44,7 +47,14 @@ class Usage:
     """The part of the round trip that was spent outside the worker."""
     cached_tokens: int | None = None
     count_is_exact: bool = True
-    """False if a server gave no count, or a count that its token ids contradict."""
+    """False if a server gave no count, or a count that its token ids or its text contradict."""
+    why_untimed: str | None = None
+    """The reason why a server's request gives no speed, or None."""
+
+    @property
+    def may_have_more_tokens(self) -> bool:
+        """Whether the request may have reached `max_tokens`, even if the count is lower."""
+        return not self.count_is_exact and self.finish_reason in ("length", UNKNOWN_FINISH)
 
 
 class TokenStream(ABC):

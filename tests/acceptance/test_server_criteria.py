@@ -39,6 +39,10 @@ def accept(server, criterion, *options):
         (["error_event"], "failed", "The engine died"),
         (["no_finish_reason"], "failed", "no finish reason"),
         (["no_usage"], "skipped", "count is missing"),
+        (["zero_usage"], "skipped", "sent no token count"),
+        (["sends_a_sixth"], "skipped", "counted 128 tokens, but its text has only about 21"),
+        (["bare_cr", "only_done"], "passed", None),
+        (["only_done", "stops_at_eos"], "failed", "Fewer than 128 tokens"),
     ],
 )
 def test_prompts(faults, outcome, reason):
@@ -84,6 +88,14 @@ def test_cancellation(traits, outcome, reason):
         "FAIL" if outcome == "failed" else "INCOMPLETE",
     )
     assert reason is None or reason in record["reason"]
+
+
+def test_a_cut_prompt_fails_and_both_lengths_are_named():
+    with FakeServer(**FAST | {"context": 16384}, longest_prompt=256) as server:
+        record, verdict, _ = accept(server, "prompts")
+    sent = len(server.requests[-1]["prompt"])
+    assert verdict == "FAIL"
+    assert f"read 256 tokens, but {sent} tokens were sent" in record["reason"]
 
 
 def test_a_count_that_the_streamed_ids_contradict_proves_nothing():

@@ -33,7 +33,7 @@ def test_totals_are_over_the_run_and_not_sums_of_rates():
     samples = samples_of([Batch([request(0.5), request(1.5)])], sent_before=25)
     assert samples["decode_tok_s"] == pytest.approx([50, 50])
     assert samples["total_decode_tok_s"] == pytest.approx([200 / 3])
-    assert samples["peak_tok_s"] == [100]
+    assert samples["peak_tok_s"] == pytest.approx([100])
     assert samples["prefill_tok_s"] == pytest.approx([2 * 75 / 1.5])
 
 
@@ -55,9 +55,20 @@ def test_prompts_have_their_exact_length_and_differ_from_the_first_token(lengths
     assert len({prompt[0] for prompt in prompts}) == len(prompts)
 
 
-@pytest.mark.parametrize(
-    ("wait_s", "tok_s", "buffered"), [(2.5, 2500, True), (100, 50, False), (0.2, 5000, False)]
-)
-def test_a_burst_differs_from_a_long_prefill_and_from_a_fast_server(wait_s, tok_s, buffered):
-    times = [wait_s + number / tok_s for number in range(128)]
-    assert Timeline(0, 0, times, 8).was_buffered is buffered
+@pytest.mark.parametrize("tok_s", [0.5, 5.1, 12.3, 100, 2000])
+@pytest.mark.parametrize("concurrency", [1, 3])
+def test_the_peak_of_a_steady_stream_is_its_rate(tok_s, concurrency):
+    requests = [request(0.2 + n / 1000, 4000, tok_s) for n in range(concurrency)]
+    assert samples_of([Batch(requests)])["peak_tok_s"] == pytest.approx([tok_s * concurrency])
+
+
+@pytest.mark.parametrize("per_read", [2, 8, 24])
+def test_tokens_that_arrive_together_do_not_raise_the_peak(per_read):
+    times = [0.1] + [0.1 + (n // per_read + 1) * per_read / 100 + n * 1e-6 for n in range(480)]
+    peak = samples_of([Batch([Timeline(0, 0, times, 8)])])["peak_tok_s"]
+    assert peak == pytest.approx([100], rel=0.001)
+
+
+def test_a_faster_second_is_the_peak():
+    times = [n / 10 for n in range(1, 31)] + [3 + n / 40 for n in range(1, 61)]
+    assert samples_of([Batch([Timeline(0, 0, times, 8)])])["peak_tok_s"] == pytest.approx([40])

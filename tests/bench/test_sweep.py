@@ -16,7 +16,7 @@ async def sweep(cell, warmup_runs=0, **traits):
     with FakeServer(**{"tok_s": 2000, "first_token_s": 0} | traits) as server:
         async with open_engine(url=server.url, runs=2, warmup_runs=warmup_runs) as engine:
             await run_cell(engine, runs := CellRuns(cell))
-    return runs, [request["prompt"] for request in server.requests]
+    return runs, [request.get("prompt") for request in server.requests]
 
 
 async def test_each_request_has_the_exact_length_and_a_first_token_of_its_own():
@@ -65,6 +65,40 @@ async def test_a_failed_request_is_counted_and_gives_no_sample(fault):
     runs, _ = await sweep(Cell(8, 30, 0, 2), faults={fault})
     assert (runs.to_json()["failed_requests"], runs.samples()) == (4, {})
     assert runs.explain_failures().startswith("4 of 4 requests failed")
+
+
+@pytest.mark.parametrize(
+    ("traits", "why"),
+    [
+        ({"faults": {"sends_a_sixth"}}, "counted 60 tokens, but its text has only about 10"),
+        ({"faults": {"overcounts"}, "gives_ids": True}, "counted 60 tokens"),
+        ({"faults": {"zero_usage"}, "chunk_tokens": 4}, "no token count"),
+        ({"faults": {"only_done", "no_usage"}, "chunk_tokens": 4}, "no token count"),
+        ({"faults": {"zero_usage"}}, None),
+        ({"faults": {"bare_cr", "only_done"}}, None),
+        ({"faults": {"chat_only", "tool_calls"}, "owned_by": "library"}, None),
+        ({"faults": {"empty_text", "withholds_empty"}}, None),
+        ({"faults": {"lone_first_token"}, "chunk_tokens": 6}, None),
+    ],
+    ids=str,
+)
+async def test_only_counts_that_agree_with_the_stream_give_samples(traits, why):
+    runs, _ = await sweep(Cell(8, 60, 0, 1), **traits)
+    assert not runs.failures
+    if why:
+        assert (why in runs.why_untimed, runs.samples()) == (True, {})
+    else:
+        assert (runs.why_untimed, len(runs.samples()["itl_s"]) > 2 * 30) == (None, True)
+
+
+@pytest.mark.parametrize(("untimed_runs", "samples"), [(0, 4), (2, 2), (3, 0)])
+def test_a_run_with_an_untimed_request_gives_no_sample(untimed_runs, samples):
+    timeline = Timeline(0, 0, [1.0, 2.0], 8)
+    batches = [Batch([timeline], untimed=["A burst."] * (n < untimed_runs)) for n in range(4)]
+    runs = CellRuns(Cell(8, 2, 0, 2), batches)
+    assert len(runs.samples().get("ttft_s", [])) == samples
+    assert (runs.why_untimed is None) is bool(samples)
+    assert ("A burst." in f"{runs.why_untimed} {runs.to_json()['summary']}") is bool(untimed_runs)
 
 
 async def test_a_cell_that_cannot_fit_names_the_options():

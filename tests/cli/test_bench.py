@@ -1,3 +1,5 @@
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -99,10 +101,43 @@ def test_a_bad_list_is_refused_by_name(option):
     assert ran.json["error"]["message"].startswith(f"{option.partition('=')[0]} must be")
 
 
-def test_an_answer_that_a_proxy_held_back_gives_no_speed():
-    with FakeServer(tok_s=100, first_token_s=0, chunk_tokens=32) as server:
-        ran = bench(server, "--gen-tokens", "32", "--concurrency", "1")
+@pytest.mark.parametrize("traits", [{"chunk_tokens": 128}, {"held_bytes": 12 << 10}], ids=str)
+def test_an_answer_that_a_proxy_held_back_gives_no_speed(traits):
+    with FakeServer(tok_s=100, first_token_s=0.1, **traits) as server:
+        ran = bench(server, "--gen-tokens", "128", "--concurrency", "1")
 
     (record,) = sweeps(ran)
     assert (ran.status, record["outcome"], record["metrics"]) == (3, "skipped", {})
     assert "Turn off buffering" in record["reason"]
+
+
+@pytest.mark.parametrize(
+    ("traits", "outcome", "words"),
+    [
+        ({"longest_prompt": 256}, "failed", "read 256 tokens, but 2048 tokens were sent"),
+        ({"faults": ["sends_a_sixth"]}, "skipped", "counted 60 tokens"),
+    ],
+    ids=["cut-prompt", "inflated-usage"],
+)
+def test_wrong_counts_give_no_metric_in_the_sweep_or_the_soak(traits, outcome, words):
+    sizes = ("--prompt-tokens", "2048", "--gen-tokens", "60", "--concurrency", "1")
+    both = ("--benchmarks", "sweep,soak", "--soak-time", "0.01", "--runs", "1")
+    with FakeServer(tok_s=2000, first_token_s=0, **traits) as server:
+        ran = harness("bench", "--url", server.url, *sizes, *both)
+
+    assert ran.status == 3
+    for record in (ran.records["sweep"], ran.records["soak"]):
+        assert (record["outcome"], record["metrics"]) == (outcome, {})
+        assert words in record["reason"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no ulimit.")
+def test_a_low_limit_on_open_files_is_named_and_smaller_cells_still_run():
+    limited = ["sh", "-c", 'ulimit -n 128 && exec "$@"', "sh", sys.executable, "-m", "edge_harness"]
+    sizes = ("--gen-tokens", "4", "--concurrency", "8,200")
+    with FakeServer(tok_s=2000, first_token_s=0) as server:
+        command = [*limited, "bench", "--url", server.url, *SMALL, *sizes]
+        ran = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+
+    assert (ran.returncode, len(server.requests)) == (2, 8)
+    assert "`ulimit -n` is 128" in " ".join(ran.stdout.split())

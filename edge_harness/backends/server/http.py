@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import errno
 import json
 import os
 from typing import Any
@@ -11,6 +12,7 @@ from yarl import URL
 
 from ...config.secrets import HIDDEN
 from ...errors import BadInput, WorkerError
+from ...machine.open_files import describe_limit
 from ..threads import in_daemon_thread
 
 KEY_VARIABLE = "OPENAI_API_KEY"
@@ -23,6 +25,10 @@ class ServerError(WorkerError):
     """A server failed a request, or did not answer it."""
 
     code = "server_failed"
+
+
+class TooManyFiles(BadInput):
+    """This process cannot open another connection. The server is not at fault."""
 
 
 def new_session() -> aiohttp.ClientSession:
@@ -45,7 +51,13 @@ async def read_bounded(response: aiohttp.ClientResponse) -> bytes:
     return bytes(body)
 
 
+def is_out_of_files(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno == errno.EMFILE
+
+
 def describe_failure(error: BaseException) -> str:
+    if is_out_of_files(error):
+        return describe_limit()
     if isinstance(error, aiohttp.ClientResponseError):  # str(error) would show the full URL.
         return quoted(f"the response is not HTTP: {error.message:.100}")
     return quoted(str(error) or "the request timed out")

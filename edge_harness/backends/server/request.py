@@ -37,6 +37,10 @@ class Requester:
         self._form = "ids" if tokenizer.is_exact else "text"
         self._rejected: set[str] = set()
 
+    @property
+    def sends_ids(self) -> bool:
+        return self._form == "ids"
+
     async def stream(
         self, prompt: Prompt, options: dict[str, Any], on_send: Callable[[], None]
     ) -> aiohttp.ClientResponse:

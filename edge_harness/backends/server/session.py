@@ -13,10 +13,12 @@ from ...models.tokenizer import Prompt, as_source
 from ...planning.plan import Plan
 from ...sessions.activity import Activity
 from ...sessions.text import Sampling, TextEngine
+from .claims import ClaimChecker
 from .discovery import Server, ServerRoute
 from .http import ServerError, as_json, fetch, quoted
 from .metrics import MetricsPage
 from .request import Requester
+from .streaming.events import Transcript
 from .streaming.stream import ServerStream
 from .tokenizer import ServerTokenizer
 from .traffic import Traffic, TrafficCounter
@@ -41,6 +43,7 @@ class ServerEngine(TextEngine):
         """Callbacks that receive each request's stream when the request starts."""
         self.metrics = MetricsPage(settings.url, settings.metrics_url)
         self._requester = Requester(server, tokenizer)
+        self._claims = ClaimChecker(tokenizer)
         self._is_open = True
 
     @classmethod
@@ -103,6 +106,9 @@ class ServerEngine(TextEngine):
         await self.cancel_unfinished()
         await self._requester.close()
 
+    async def _check_claims(self, prompt: Prompt, transcript: Transcript) -> str | None:
+        return await self._claims.check(prompt, transcript, self._requester.sends_ids)
+
     async def _start(self, prompt: Prompt, sampling: Sampling) -> ServerStream:
         """Start a request.
 
@@ -124,7 +130,8 @@ class ServerEngine(TextEngine):
         self._check_fits(ids, max_tokens)
         send = partial(self._requester.stream, prompt, options)
         timeout_s = self.route.settings.call_timeout
-        stream = ServerStream(self.route.name, send, ids, max_tokens, timeout_s)
+        check = partial(self._check_claims, prompt)
+        stream = ServerStream(self.route.name, send, check, ids, max_tokens, timeout_s)
         self._unfinished.add(stream)
         stream.task.add_done_callback(lambda _: self._unfinished.discard(stream))
         for observer in self.observers:

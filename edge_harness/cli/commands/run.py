@@ -39,6 +39,8 @@ async def _generate(plan: Plan, prompt: Prompt) -> Result:
     speed = f" at {usage.decode_tok_s:.1f} tok/s" if usage.decode_tok_s else ""
     where = placement or plan.route.device.name
     log.info("%s: %d tokens%s; %s", plan.route.name, usage.completion_tokens, speed, where)
+    if usage.why_untimed:
+        log.warning("%s", usage.why_untimed)
     return ExitStatus.PASSED, {
         "text": stream.text,
         "token_ids": stream.token_ids,

@@ -36,15 +36,16 @@ class Generations:
         counts = {
             each.name: each.usage.completion_tokens
             for each in self.done
-            if each.usage.count_is_exact or each.usage.finish_reason != "length"
+            if not each.usage.may_have_more_tokens
         }
         return {name: count for name, count in counts.items() if count < self.asked_tokens}
 
     def unverified_reasons(self) -> list[str]:
         """Return the reasons why a server's answers do not prove the criterion."""
         found = []
-        if names := ", ".join(each.name for each in self.done if not each.usage.count_is_exact):
-            found.append(f"The server's token count is missing or inconsistent for {names}.")
+        if inexact := [each for each in self.done if not each.usage.count_is_exact]:
+            names, why = ", ".join(each.name for each in inexact), inexact[0].usage.why_untimed
+            found.append(f"The server's token count is missing or inconsistent for {names}. {why}")
         longest = max((each.usage.prompt_tokens or 0 for each in self.done), default=0)
         expected = min(self.shortened.values(), default=LONG_PROMPT_TOKENS + 1)
         if longest < expected:

@@ -142,6 +142,20 @@ def test_a_model_name_with_control_characters_is_shown_as_text():
     assert [request["model"] for request in server.requests] == [name]
 
 
+async def test_running_out_of_files_is_not_blamed_on_the_server():
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    async with served() as (_, engine):
+        await answer(engine)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (3, limits[1]))
+        try:
+            (outcome,) = await asyncio.gather(answer(engine), return_exceptions=True)
+        finally:
+            resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+    assert isinstance(outcome, BadInput)
+    assert "`ulimit -n` is 3" in str(outcome)
+
+
 async def test_a_cancel_before_the_request_leaves_is_clean():
     async with served() as (_, engine):
         stream = await engine.submit("hi")

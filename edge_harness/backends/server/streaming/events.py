@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
+from ....sessions.stream import UNKNOWN_FINISH
 from ..http import MAX_BYTES, as_json, quoted
 
 
@@ -26,11 +27,27 @@ class Piece(NamedTuple):
     is_last: bool = False
 
 
+class _Function(msgspec.Struct, gc=False):
+    name: str | None = None
+    arguments: Any = None
+    """Part of a JSON text. A few servers send the parsed object instead."""
+
+    def __str__(self) -> str:
+        return f"{self.name or ''}{self.arguments or ''}"
+
+
+class _ToolCall(msgspec.Struct, gc=False):
+    function: _Function | None = None
+
+
 class _Delta(msgspec.Struct, gc=False):
     role: str | None = None
     content: str | None = None
     reasoning: str | None = None
     reasoning_content: str | None = None
+    refusal: str | None = None
+    tool_calls: list[_ToolCall] | None = None
+    function_call: _Function | None = None
 
 
 class _Logprob(msgspec.Struct, gc=False):
@@ -76,12 +93,14 @@ class _Chunk(msgspec.Struct, gc=False):
 
 _decode = msgspec.json.Decoder(_Chunk).decode
 _NOT_FINISHED = ("error", "abort")
+_CR = ord("\r")
 
 
 class Transcript:
     """Everything that a server has sent for one request."""
 
     def __init__(self, max_tokens: int) -> None:
+        self.max_tokens = max_tokens
         self.pieces: list[Piece] = []
         self.first_response_s: float | None = None
         self.finish_reason: str | None = None
@@ -93,9 +112,14 @@ class Transcript:
         self._max_pieces = 4 * max_tokens + 1024
         self._partial_line = b""
         self._partial_event = b""
+        self._ended_in_cr = False
 
     def feed(self, data: bytes, time_s: float) -> None:
         """Parse bytes that arrived at `time_s`. Raise BrokenStream if they are invalid."""
+        if self._ended_in_cr or _CR in data:  # A line can end in LF, CR or CRLF.
+            rest = data.removeprefix(b"\n") if self._ended_in_cr else data
+            self._ended_in_cr = data.endswith(b"\r")
+            data = rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         *lines, self._partial_line = (self._partial_line + data).split(b"\n")
         for line in lines:
             if line.startswith(b"data:"):
@@ -112,7 +136,10 @@ class Transcript:
     def end(self, time_s: float) -> None:
         self.feed(b"\n\n", time_s)
         if self.finish_reason is None:
-            raise BrokenStream("the stream ended with no finish reason")
+            if not (self.is_done and self.pieces):
+                raise BrokenStream("the stream ended with no finish reason")
+            is_full = (self.usage.completion_tokens or self.live_tokens) >= self.max_tokens
+            self.finish_reason = "length" if is_full else UNKNOWN_FINISH
 
     def _take(self, data: bytes, time_s: float) -> None:
         if self._partial_event:
@@ -134,8 +161,10 @@ class Transcript:
         so_far = None
         if chunk.timings:
             so_far, self.evaluated_prompt_tokens = chunk.timings.predicted_n, chunk.timings.prompt_n
-        if chunk.usage:
-            self.usage = chunk.usage
+        if usage := chunk.usage:  # Some servers send zeros when they have not counted.
+            usage.prompt_tokens = _positive(usage.prompt_tokens) or self.usage.prompt_tokens
+            usage.completion_tokens = _positive(usage.completion_tokens)
+            self.usage = usage
         if chunk.choices and self.finish_reason is None:
             self._take_choice(chunk.choices[0], so_far, time_s)
 
@@ -144,9 +173,12 @@ class Transcript:
         if finish := choice.finish_reason or None:
             if finish in _NOT_FINISHED:
                 raise BrokenStream(f'the server stopped with the finish reason "{finish}"')
-            self.finish_reason = finish
+            self.finish_reason = quoted(finish)
         if delta:
             text = (delta.reasoning or delta.reasoning_content or "") + (delta.content or "")
+            if delta.tool_calls or delta.function_call or delta.refusal:
+                calls = [delta.function_call, *(call.function for call in delta.tool_calls or ())]
+                text += "".join(str(part) for part in [delta.refusal, *calls] if part)
             if not (text or ids) and (delta.role or delta.content is None) and not self.pieces:
                 return
         tokens = None if ids is None else len(ids)
@@ -159,6 +191,10 @@ class Transcript:
             if self.live_tokens > self._max_pieces:
                 raise BrokenStream("the server continued far past max_tokens")
             self.pieces.append(Piece(time_s, text or "", tokens, ids, finish is not None))
+
+
+def _positive(count: int | None) -> int | None:
+    return count if count and count > 0 else None
 
 
 def _quote(data: bytes) -> str:

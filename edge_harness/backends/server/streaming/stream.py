@@ -9,15 +9,23 @@ from typing import Any, Self
 import aiohttp
 
 from ....sessions.stream import TokenEvent, TokenStream, Usage
-from ..http import NETWORK_ERRORS, ServerError, describe_failure
+from ..http import NETWORK_ERRORS, ServerError, TooManyFiles, describe_failure, is_out_of_files
 from .events import BrokenStream, RejectedRequest, Transcript
 from .tap import Tap
-from .timing import Arrival, arrivals, decode_rate, spread, token_times
+from .timing import Arrival, arrivals, decode_rate, spread, token_times, was_buffered
 
 UNKNOWN_TOKEN = -1
 
 Send = Callable[[Callable[[], None]], Coroutine[Any, Any, aiohttp.ClientResponse]]
 """A function that sends the request, and calls its argument just before each attempt."""
+Check = Callable[[Transcript], Coroutine[Any, Any, str | None]]
+"""A function that returns why a completed request's counts cannot be trusted, or None."""
+
+_NO_COUNT = "The server sent no token count, and a chunk can hold several tokens."
+_BUFFERED = (
+    "The first tokens arrived all at once after a wait, so the server's speed is unknown. "
+    "Turn off buffering in any proxy, or use the direct --url."
+)
 
 
 class ServerStream(TokenStream):
@@ -28,11 +36,20 @@ class ServerStream(TokenStream):
     """
 
     def __init__(
-        self, name: str, send: Send, prompt_ids: list[int], max_tokens: int, timeout_s: float
+        self,
+        name: str,
+        send: Send,
+        check: Check,
+        prompt_ids: list[int],
+        max_tokens: int,
+        timeout_s: float,
     ) -> None:
         super().__init__(prompt_ids, max_tokens)
         self._transcript = Transcript(max_tokens)
         self.failure: str | None = None
+        self._disagreement: str | None = None
+        self._is_out_of_files = False
+        self._received_s: float | None = None
         self._name, self._timeout_s = name, timeout_s
         self._events: list[TokenEvent] = []
         self._pieces_taken = self._delivered = 0
@@ -42,7 +59,7 @@ class ServerStream(TokenStream):
         self._tap: Tap | None = None
         self._loop = asyncio.get_running_loop()
         self._watchdog = self._loop.call_later(timeout_s, self._check_progress)
-        self.task = self._loop.create_task(self._read(send))
+        self.task = self._loop.create_task(self._read(send, check))
         self.task.add_done_callback(self._end)
 
     @property
@@ -84,10 +101,8 @@ class ServerStream(TokenStream):
     def _usage(self) -> Usage:
         arrived, sent = self._arrivals, self.transcript
         tokens = sum(count for _, count in arrived)
-        if all(piece.tokens is not None for piece in sent.pieces if piece.text):
-            is_exact = not self.is_complete or tokens == self._reported_tokens(tokens)
-        else:
-            is_exact = sent.usage.completion_tokens is not None or tokens == self.max_tokens
+        miscount = self._disagreement or self._miscount(tokens)
+        why_untimed = miscount or (_BUFFERED if was_buffered(arrived) else None)
         reason = (
             sent.finish_reason if self.is_complete else "error" if self.failure else "cancelled"
         )
@@ -99,12 +114,22 @@ class ServerStream(TokenStream):
             else tokens,
             finish_reason=str(reason),
             ttft_s=timed[0][0] if timed else None,
-            decode_tok_s=decode_rate(timed) if is_exact else None,
+            decode_tok_s=None if why_untimed else decode_rate(timed),
             ttfr_s=None if self.failure else sent.first_response_s,
             round_trip_s=self._round_trip_s or 0.0,
             cached_tokens=details.cached_tokens if details else None,
-            count_is_exact=is_exact,
+            count_is_exact=not miscount,
+            why_untimed=why_untimed,
         )
+
+    def _miscount(self, tokens: int) -> str | None:
+        """Return why the number of tokens that arrived is not certain, or None."""
+        claimed = self.transcript.usage.completion_tokens
+        if any(piece.tokens is None for piece in self.transcript.pieces if piece.text):
+            return _NO_COUNT if claimed is None and tokens != self.max_tokens else None
+        if self.is_complete and claimed not in (None, tokens):
+            return f"The server counted {claimed} tokens, but its chunks have {tokens}."
+        return None
 
     async def __aexit__(self, *_: object) -> None:
         if not self.has_ended or self._make_events() > self._delivered:
@@ -145,7 +170,8 @@ class ServerStream(TokenStream):
 
     @property
     def _arrivals(self) -> list[Arrival]:
-        return arrivals(self.transcript.pieces, self.transcript.usage.completion_tokens)
+        total = None if self._disagreement else self.transcript.usage.completion_tokens
+        return arrivals(self.transcript.pieces, total)
 
     def _reported_tokens(self, default: int) -> int:
         reported = self.transcript.usage.completion_tokens
@@ -167,18 +193,21 @@ class ServerStream(TokenStream):
         self._pieces_taken = len(pieces)
         return len(events)
 
-    async def _read(self, send: Send) -> None:
+    async def _read(self, send: Send, check: Check) -> None:
         try:
             with closing(await send(self._restart_clock)) as response:
                 self._tap = Tap(response, self._take)
                 self._tap.is_urgent = self._arrival is not None
                 self._tap.flush()
                 await self._tap.ended
-            self._transcript.end(time.perf_counter() - self.submitted_at)
+            self._received_s = time.perf_counter() - self.submitted_at
+            self._transcript.end(self._received_s)
+            self._watchdog.cancel()
+            self._disagreement = await check(self._transcript)
         except BrokenStream as error:
             self.failure, self.was_rejected = str(error), isinstance(error, RejectedRequest)
         except NETWORK_ERRORS as error:
-            self.failure = describe_failure(error)
+            self.failure, self._is_out_of_files = describe_failure(error), is_out_of_files(error)
 
     def _take(self, data: bytes, at: float) -> bool:
         self._transcript.feed(data, at - self.submitted_at)
@@ -198,7 +227,7 @@ class ServerStream(TokenStream):
             self.task.cancel()
 
     def _end(self, task: "asyncio.Task[None]") -> None:
-        self._round_trip_s = time.perf_counter() - self.submitted_at
+        self._round_trip_s = self._received_s or time.perf_counter() - self.submitted_at
         self._watchdog.cancel()
         self._tap = None
         if not task.cancelled() and task.exception():
@@ -211,5 +240,7 @@ class ServerStream(TokenStream):
             self._arrival = None
 
     def _raise_if_failed(self) -> None:
+        if self._is_out_of_files:
+            raise TooManyFiles(f"A request could not be sent: {self.failure}")
         if self.failure:
             raise ServerError(f"{self._name}: the request failed: {self.failure}")

@@ -9,6 +9,10 @@ from .events import Piece
 Arrival = tuple[float, int]
 """A time, and the number of tokens that arrived at that time."""
 
+_BURST_CHUNKS, _BURST_TOKENS, _BURST_PER_S = 8, 16, 1000
+_BURST_WAIT_S, _BURST_SHARE = 0.1, 0.05
+_BURST_SPEEDUP, _HELD_S, _STEP_S = 4, 0.05, 0.005
+
 
 def arrivals(pieces: Sequence[Piece], total: int | None) -> list[Arrival]:
     """Return when the tokens arrived. `total` is the token count in the server's final usage."""
@@ -29,6 +33,31 @@ def decode_rate(arrived: Sequence[Arrival]) -> float | None:
     """
     span_s = arrived[-1][0] - arrived[0][0] if arrived else 0
     return sum(tokens for _, tokens in arrived[1:]) / span_s if span_s > 0 else None
+
+
+def was_buffered(arrived: Sequence[Arrival]) -> bool:
+    """Return whether the answer, or its start, arrived at once after a wait.
+
+    A buffering proxy causes this. The times then show the proxy's speed, not the server's.
+    """
+    if not arrived or (first_s := arrived[0][0]) < _BURST_WAIT_S:
+        return False
+    tokens, last_s = sum(count for _, count in arrived), arrived[-1][0]
+    is_sudden = last_s - first_s < min(tokens / _BURST_PER_S, first_s * _BURST_SHARE)
+    if is_sudden and tokens >= _BURST_TOKENS:
+        return True
+    # Speculative decoding also sends bursts, but one decode step after a single first token.
+    if len(arrived) > 1 and arrived[1][0] - first_s > _STEP_S:
+        return False
+    # A burst can take several reads. Compare each possible burst with the chunks after it.
+    for chunks in range(_BURST_CHUNKS, len(arrived)):
+        burst_s = arrived[chunks - 1][0] - first_s
+        if burst_s >= chunks / _BURST_PER_S:
+            continue
+        expected_s = chunks * (last_s - first_s - burst_s) / (len(arrived) - chunks)
+        if expected_s > max(_BURST_SPEEDUP * burst_s, _HELD_S):
+            return True
+    return False
 
 
 def spread(since_s: float, until_s: float, tokens: int) -> list[float]:
