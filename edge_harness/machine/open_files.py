@@ -4,7 +4,7 @@ import sys
 
 import psutil
 
-from ..errors import BadInput
+from ..errors import Unverified
 
 if sys.platform != "win32":
     import resource
@@ -18,11 +18,11 @@ def describe_limit() -> str:
 
 
 def require_connections(count: int) -> None:
-    """Raise BadInput unless this process may open `count` more connections."""
+    """Raise Unverified unless this process may open `count` more connections."""
     if sys.platform != "win32" and (limit := _limit()):
         needed = psutil.Process().num_fds() + count + _SPARE_FILES
         if needed > limit:
-            raise BadInput(
+            raise Unverified(
                 f"{count} requests at once need about {needed} open files, but `ulimit -n` is "
                 f"{limit}. Run `ulimit -n {2 * needed}` first, or lower --concurrency."
             )

@@ -139,5 +139,6 @@ def test_a_low_limit_on_open_files_is_named_and_smaller_cells_still_run():
         command = [*limited, "bench", "--url", server.url, *SMALL, *sizes]
         ran = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
 
-    assert (ran.returncode, len(server.requests)) == (2, 8)
+    assert (ran.returncode, len(server.requests)) == (3, 8)
+    assert "benchmarks: INCOMPLETE" in ran.stdout
     assert "`ulimit -n` is 128" in " ".join(ran.stdout.split())

@@ -11,7 +11,7 @@ import aiohttp
 from yarl import URL
 
 from ...config.secrets import HIDDEN
-from ...errors import BadInput, WorkerError
+from ...errors import BadInput, Unverified, WorkerError
 from ...machine.open_files import describe_limit
 from ..threads import in_daemon_thread
 
@@ -27,7 +27,7 @@ class ServerError(WorkerError):
     code = "server_failed"
 
 
-class TooManyFiles(BadInput):
+class TooManyFiles(Unverified):
     """This process cannot open another connection. The server is not at fault."""
 
 

@@ -3,7 +3,7 @@ from contextlib import asynccontextmanager
 
 import pytest
 
-from edge_harness import BadInput, Refused, WorkerError, open_engine
+from edge_harness import BadInput, Refused, Unverified, WorkerError, open_engine
 from edge_harness.backends.server.metrics import MetricsPage
 from edge_harness.sessions.activity import ActivityUnreadable
 
@@ -152,7 +152,7 @@ async def test_running_out_of_files_is_not_blamed_on_the_server():
             (outcome,) = await asyncio.gather(answer(engine), return_exceptions=True)
         finally:
             resource.setrlimit(resource.RLIMIT_NOFILE, limits)
-    assert isinstance(outcome, BadInput)
+    assert isinstance(outcome, Unverified)
     assert "`ulimit -n` is 3" in str(outcome)
 
 
