@@ -17,12 +17,13 @@ def windows_workers(wine, monkeypatch):
         monkeypatch.setenv(f"EDGE_HARNESS_PYTHON_{route}", str(wine))
 
 
-@pytest.mark.parametrize("named", [True, False])
-async def test_a_graph_under_a_non_ascii_path_gives_the_right_outputs(named):
+@pytest.mark.parametrize(
+    ("path", "named"),
+    [("模型 é/グラフ 1.onnx", True), ("模型 é/m.onnx", True), ("模型 é/m.onnx", False)],
+)
+async def test_a_graph_under_a_non_ascii_path_gives_the_right_outputs(path, named):
     external = {"save_as_external_data": True, "location": "weights", "size_threshold": 0}
-    async with open_graph(
-        dense("模型 é/m.onnx", named=named, **external), route="ort-cpu"
-    ) as graph:
+    async with open_graph(dense(path, named=named, **external), route="ort-cpu") as graph:
         worker, outputs = graph.link.worker, graph.run()
         assert (graph.placement.fraction, graph.link.transport) == (1, "shared memory")
         assert (await worker.memory()).reported_peak_bytes > 10 << 20

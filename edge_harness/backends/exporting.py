@@ -80,7 +80,7 @@ async def checkpoint_worker(
     purpose, python = f"The {service} of {files.name}", route.python
     reservation = LEDGER.reserve(purpose, {HOST_RAM: needed_bytes}, route.settings.memory_limit)
     try:
-        folder = python.path_to(await fetch_checkpoint(files))
+        folder = python.path_to(python.model_folder(await fetch_checkpoint(files)))
     except BaseException:
         reservation.release()
         raise

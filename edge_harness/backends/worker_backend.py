@@ -58,7 +58,9 @@ class WorkerBackend(Backend):
         from .exporting import fetch_checkpoint
 
         model, dtype, _, _ = plan.admission()
-        folder = route.python.path_to(await fetch_checkpoint(model.files))
+        folder = route.python.path_to(
+            route.python.model_folder(await fetch_checkpoint(model.files))
+        )
         call = LoadCheckpoint(
             *text_arguments(plan, route), folder, dtype if dtype in VALUE_BYTES else "auto"
         )

@@ -28,6 +28,8 @@ class ExportedDecoder:
     """Whether a vendor prepared the model for a device, so only onnxruntime-genai can run it."""
     prepared_for: frozenset[tuple[str, str]] = frozenset()
     """The (provider, device) pairs that the config names. A device is "cpu", "gpu" or "npu"."""
+    is_precompiled: bool = False
+    """Whether a graph holds a provider's own compiled format, in an EPContext node."""
 
     @property
     def stored_bytes(self) -> int:

@@ -1,9 +1,8 @@
 """Read a decoder that onnxruntime-genai's builder or Optimum exported to ONNX."""
 
 import re
-from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -16,41 +15,18 @@ from .decoder import GENAI_CONFIG, UNKNOWN_DTYPE, USUAL_GRAPHS, ExportedDecoder
 from .files import Folder, unreadable
 from .graphs.onnx_file import data_files, declared_shape, type_name, weight_format
 from .graphs.outline import read_outline
+from .vendor_folder import DecoderConfig
 
-_BUILDER_TARGETS = {"cpu", "cuda", "dml", "webgpu"}
 _ROPE_TEST = re.compile(r"/model/(rope_caches_subgraph|rotemb_caches_subgraph|pos_ids_reformat)/Gr")
-
-
-class _ProviderOptions(msgspec.Struct):
-    device_type: str = ""
-    backend_path: str = ""
-    backend_type: str = ""
-    device_filtering_options: dict[str, Any] = {}
-
-
-class _SessionOptions(msgspec.Struct):
-    provider_options: list[dict[str, _ProviderOptions]] = []
-    custom_ops_library: str | None = None
-
-
-class _Stage(msgspec.Struct):
-    filename: str = ""
-    session_options: _SessionOptions = msgspec.field(default_factory=_SessionOptions)
-
-
-class _DecoderConfig(_Stage):
-    inputs: dict[str, Any] = {}
-    outputs: dict[str, Any] = {}
-    pipeline: list[dict[str, _Stage]] = []
 
 
 def read_exported(folder: Folder) -> ExportedDecoder:
     if folder.has(GENAI_CONFIG):
         names, architecture, shares_cache = _read_genai_config(folder)
-        if _is_vendor_prepared(names):
+        if names.is_vendor_prepared:
             return _read_vendor_folder(folder, names, architecture)
     else:
-        names = _DecoderConfig(next(filter(folder.has, USUAL_GRAPHS)))
+        names = DecoderConfig(next(filter(folder.has, USUAL_GRAPHS)))
         architecture = read_architecture(folder.json("config.json"), f"{folder.name}/config.json")
         shares_cache = False
     path = folder.path(names.filename)
@@ -70,49 +46,27 @@ def read_exported(folder: Folder) -> ExportedDecoder:
     )
 
 
-def _is_vendor_prepared(decoder: _DecoderConfig) -> bool:
-    options = decoder.session_options
-    providers = {name.lower() for each in options.provider_options for name in each}
-    return bool(decoder.pipeline or options.custom_ops_library or providers - _BUILDER_TARGETS)
-
-
 def _read_vendor_folder(
-    folder: Folder, decoder: _DecoderConfig, sizes: Architecture
+    folder: Folder, decoder: DecoderConfig, sizes: Architecture
 ) -> ExportedDecoder:
     """Read a vendor-prepared folder. Its graphs use custom operators, so few details are known."""
-    stages = [stage.filename for each in decoder.pipeline for stage in each.values()]
+    stages = [stage.filename for stage in decoder.stages]
     graphs = [folder.path(name) for name in stages or [decoder.filename]]
     ops = {node.op_type: model for model in map(read_outline, graphs) for node in model.graph.node}
+    limit = min(sizes.context_limit, decoder.token_limit(folder) or sizes.context_limit)
     return ExportedDecoder(
         graph=graphs[0],
         folder=folder.folder,
-        architecture=sizes,
+        architecture=replace(sizes, context_limit=limit),
         layout=DecoderLayout(True, sizes.kv_heads, sizes.head_dim),
         dtype=weight_format(ops["MatMulNBits"]) if "MatMulNBits" in ops else UNKNOWN_DTYPE,
         files=tuple(sorted(it for it in folder.folder.rglob("*") if it.is_file())),
         kv_value_bytes=4,
         logits_for_every_token=True,
         needs_genai=True,
-        prepared_for=frozenset(_devices_named(decoder)),
+        prepared_for=frozenset(decoder.devices()),
+        is_precompiled="EPContext" in ops,
     )
-
-
-def _devices_named(decoder: _DecoderConfig) -> Iterator[tuple[str, str]]:
-    """Yield the (provider, device) pairs that the config names for OpenVINO and QNN.
-
-    Both providers run on several kinds of device, and profiler output does not name the device.
-    """
-    stages = (stage for each in decoder.pipeline for stage in each.values())
-    for session in (decoder.session_options, *(stage.session_options for stage in stages)):
-        for provider, options in (it for each in session.provider_options for it in each.items()):
-            filtered = options.device_filtering_options.get("hardware_device_type")
-            if provider.lower().startswith("openvino"):
-                device = options.device_type or filtered or "cpu"
-                yield "OpenVINOExecutionProvider", str(device).lower().partition(".")[0]
-            elif provider.lower().startswith("qnn"):
-                backend = PureWindowsPath(options.backend_path or options.backend_type).name.lower()
-                device = next((it for it in ("cpu", "gpu") if it in backend), filtered or "npu")
-                yield "QNNExecutionProvider", str(device).lower()
 
 
 def _rope_switch(model: onnx.ModelProto) -> int | None:
@@ -130,18 +84,18 @@ def _rearranges_weights(model: onnx.ModelProto) -> bool:
     return any(weights.intersection(node.input[:1]) for node in nodes)
 
 
-def _read_genai_config(folder: Folder) -> tuple[_DecoderConfig, Architecture, bool]:
+def _read_genai_config(folder: Folder) -> tuple[DecoderConfig, Architecture, bool]:
     config, source = folder.json(GENAI_CONFIG), str(folder.path(GENAI_CONFIG))
     try:
         decoder = config["model"]["decoder"]
-        names = msgspec.convert(decoder, _DecoderConfig)
+        names = msgspec.convert(decoder, DecoderConfig)
         shares_cache = bool(config.get("search", {}).get("past_present_share_buffer"))
     except (KeyError, TypeError, AttributeError, UnicodeError, msgspec.ValidationError) as error:
         raise unreadable(f"{source} does not describe a decoder ({error}).") from None
     return names, read_architecture({**config["model"], **decoder}, source), shares_cache
 
 
-def _layout(names: _DecoderConfig, sizes: Architecture, shares_cache: bool) -> DecoderLayout:
+def _layout(names: DecoderConfig, sizes: Architecture, shares_cache: bool) -> DecoderLayout:
     cache = {}
     for layer in map(str, range(sizes.layers)):
         for part in ("key", "value"):

@@ -142,6 +142,8 @@ def _workload(route: ResolvedRoute, model: Model, target: Target, sequences: int
     context, chunk = settings.max_model_len or min(DEFAULT_CONTEXT, limit), 0
     if (switch := model.rope_switch()) and switch < context:
         chunk = switch + 1  # At LongRoPE's switch, one step computes the whole KV cache again.
+    if not route.spec.chunks_prefill:
+        chunk = context
     return Workload(
         max_model_len=context,
         max_num_seqs=settings.max_num_seqs or sequences,

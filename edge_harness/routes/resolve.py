@@ -1,6 +1,7 @@
 """Find out whether a route can run on this host and on which device, or why it cannot."""
 
 import os
+import sys
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Self
@@ -11,7 +12,7 @@ from ..machine.hardware import NVIDIA
 from ..worker.wire.device import Device, ProviderChoice
 from .interpreters.inspections import inspect
 from .interpreters.interpreter import WORKER_SCRIPT, Interpreter
-from .interpreters.locate import interpreter_problem, locate, system_problem, usual_interpreters
+from .interpreters.locate import interpreter_problem, locate, system_problem, vendor_interpreters
 from .route import Route
 from .setup import built_interpreter
 from .table import Config
@@ -87,6 +88,14 @@ class ResolvedRoute:
         provider = self.spec.provider
         return provider.float32_runs_as if provider and is_accelerator else "fp32"
 
+    @property
+    def probe_format(self) -> str | None:
+        """The format of the probe for the chosen device. None if the device needs no probe."""
+        provider = self.spec.provider
+        if provider and provider.float_compiler_option in provider.options:
+            return "fp32"
+        return self.spec.devices[self.device.kind]
+
     def as_reference(self, on_cpu: bool) -> Self:
         """Return this route with the built-in worker, since a custom worker is under test."""
         route = replace(self, worker_script=WORKER_SCRIPT)
@@ -144,7 +153,10 @@ def _with_interpreter(route: ResolvedRoute, quick: bool) -> tuple[ResolvedRoute,
     named = os.environ.get(variable) or spec.python
     built = built_interpreter(spec)
     tried = []
-    for candidate in [named] if named else [*filter(None, [built]), *usual_interpreters(spec)]:
+    # The vendor's interpreter comes first, because only the vendor's builds have every feature.
+    for candidate in filter(
+        None, [named] if named else [*vendor_interpreters(spec), built, sys.executable]
+    ):
         interpreter = Interpreter(locate(candidate))
         route = replace(route, tried_interpreters=(*route.tried_interpreters, interpreter))
         if not (problem := interpreter_problem(interpreter, spec)):

@@ -42,6 +42,8 @@ class ProviderSpec:
     """Whether the provider can accept a node and run it on the CPU without telling ONNX Runtime."""
     float32_runs_as: str = "fp32"
     """The precision in which the real accelerator computes a float32 graph."""
+    float_compiler_option: str | None = None
+    """The option that selects the provider's compiler for float graphs, and so a float32 probe."""
     opsets: range = range(1, 1000)
     is_always_present: bool = False
     """Whether the device exists wherever the runtime is installed, so planning can skip a check."""
@@ -62,6 +64,8 @@ class Route:
     """The supported device kinds, the preferred kind first, each with the format of its probe."""
     requirements: tuple[str, ...] = ()
     """The packages that `setup` installs."""
+    requirements_without_deps: tuple[str, ...] = ()
+    """More packages that `setup` installs, whose own dependencies would replace the runtime."""
     beyond_setup: str | None = None
     """The other things that the route needs and `setup` cannot install, such as a driver."""
     provider: ProviderSpec | None = None
@@ -77,8 +81,10 @@ class Route:
     """The vendor, if the route supports only one vendor's accelerators."""
     hidden_in_wsl: bool = False
     """Whether the device is visible only to Windows, so that WSL needs a Windows worker."""
-    vendor_pythons: tuple[str, ...] = ()
-    """Glob patterns, under the user's home, for interpreters that the vendor's installer adds."""
+    vendor_pythons: tuple[tuple[str, str], ...] = ()
+    """Where the vendor installs Python: an environment variable, and a glob under its folder."""
+    chunks_prefill: bool = True
+    """Whether the runtime can take a prompt in several chunks."""
     dtypes: tuple[str, ...] = ("float32",)
     """The data types in which the route runs a checkpoint. On a CPU, `auto` means the first."""
     quantisations: Mapping[str, float | str] = field(default_factory=dict)

@@ -34,7 +34,7 @@ def built_interpreter(spec: Route) -> str | None:
     """Return the interpreter built for this route, or for a route with the same requirements."""
     for marker in (_marker_path(spec.name), *sorted(_marker_path("*").parent.glob("*.json"))):
         built = _read_marker(marker)
-        if built and (marker.stem == spec.name or built[1] == pinned_requirements(spec)):
+        if built and (marker.stem == spec.name or built[1] == _contents(spec)):
             return built[0]
     return None
 
@@ -51,15 +51,14 @@ def build_environment(spec: Route, base: str | None) -> str:
         marker.parent.mkdir(parents=True, exist_ok=True)
         with filelock.FileLock(marker.with_suffix(".lock")):
             built = _read_marker(marker)
-            if built and built[1] == pinned_requirements(spec) and base is None:
+            if built and built[1] == _contents(spec) and base is None:
                 log.info("%s is already set up", spec.name)
                 return built[0]
             base_python = _base_interpreter(spec, base)
             _check_wheels(spec, base_python)
             marker.unlink(missing_ok=True)  # Only a complete environment has a marker.
             python = _build(spec, base_python)
-            installed = pinned_requirements(spec)
-            marker.write_text(json.dumps({"python": python, "requirements": installed}))
+            marker.write_text(json.dumps({"python": python, "requirements": _contents(spec)}))
             return python
     except OSError as error:
         raise HarnessError(
@@ -109,6 +108,10 @@ def _check_wheels(spec: Route, base_python: Interpreter) -> None:
         )
 
 
+def _contents(spec: Route) -> list[str]:
+    return [*pinned_requirements(spec), *spec.requirements_without_deps]
+
+
 def _marker_path(route: str) -> Path:
     return cache_folder() / "envs" / f"{route}.json"
 
@@ -155,6 +158,8 @@ def _build(spec: Route, base_python: Interpreter) -> str:
         _run(spec, python, "uv", "pip", "install", *spec.uv_options, *pinned_requirements(spec))
     else:
         _run(spec, python, "pip", "install", "--only-binary=:all:", *pinned_requirements(spec))
+    if alone := spec.requirements_without_deps:
+        _run(spec, python, "pip", "install", "--only-binary=:all:", "--no-deps", *alone)
     if spec.patch:
         _run(spec, python, spec.patch)
     return python.executable

@@ -10,7 +10,7 @@ import pytest
 
 from edge_harness.machine import windows
 from edge_harness.routes import setup as environments
-from edge_harness.routes.interpreters.locate import usual_interpreters
+from edge_harness.routes.interpreters.locate import vendor_interpreters
 from edge_harness.routes.registry import installed_routes
 from edge_harness.worker.describe import DESCRIPTION_PREFIX
 
@@ -65,12 +65,18 @@ def test_what_cannot_be_built_is_refused(monkeypatch, tmp_path, arguments, said)
 
 
 def test_the_vendors_newest_interpreter_is_tried_first(monkeypatch, tmp_path):
-    monkeypatch.setattr(windows, "user_folder", lambda _: tmp_path)
-    pythons = [tmp_path / f"miniforge3/envs/ryzen-ai-{it}/python.exe" for it in ("1.10.0", "1.9.1")]
+    monkeypatch.setattr(windows, "user_folder", lambda variable: tmp_path / variable)
+    for variable in ("USERPROFILE", "LOCALAPPDATA", "ProgramData", "RYZEN_AI_INSTALLATION_PATH"):
+        monkeypatch.delenv(variable, raising=False)
+    pythons = [
+        tmp_path / "ProgramData/miniforge3/envs/ryzen-ai-1.10.0/python.exe",
+        tmp_path / "USERPROFILE/.conda/envs/ryzen-ai-1.9.1/python.exe",
+        tmp_path / "LOCALAPPDATA/miniconda3/envs/ryzen-ai-1.7.1/python.exe",
+    ]
     for python in pythons:
         python.parent.mkdir(parents=True)
         python.touch()
-    assert usual_interpreters(installed_routes()["ort-vitisai"])[:2] == list(map(str, pythons))
+    assert vendor_interpreters(installed_routes()["ort-vitisai"]) == list(map(str, pythons))
 
 
 def python_that_says(version, system, machine):

@@ -42,6 +42,9 @@ class OrtBackend(WorkerBackend):
         own, kind = route.spec.provider and route.spec.provider.name, route.device.kind
         named = model.weights.prepared_for if isinstance(model.weights, ExportedDecoder) else ()
         for provider, device in sorted(named):
+            if provider != own and not route.uses_cpu_provider:
+                remedy = "Choose that provider's --route, or give a folder prepared for this one."
+                return f"{model.files.name} was prepared for {provider}, not for {own}.", remedy
             if provider == own and device != kind.partition("_")[0]:
                 problem = f"sets {provider} to run on {device.upper()}, not on {kind}."
                 remedy = f"Choose that device with --device, or give a folder prepared for {kind}."

@@ -26,6 +26,7 @@ from .placement import measure_placement
 from .routes import export_target
 
 _PRECISIONS = {"float32": "fp32", "float16": "fp16", "int4": "int4"}
+_INTEL_NPU = ("OpenVINOExecutionProvider", "npu")
 
 
 async def prepare_decoder(plan: Plan, route: ResolvedRoute, with_genai: bool) -> Loading:
@@ -35,16 +36,24 @@ async def prepare_decoder(plan: Plan, route: ResolvedRoute, with_genai: bool) ->
 
     def measure(evidence: Evidence) -> Placement:
         work = [] if with_genai else weigh_nodes(read_graph(decoder.graph), evidence.input_shapes)
-        return measure_placement(route, evidence, work)
+        placement = measure_placement(route, evidence, work)
+        if placement.fraction and _INTEL_NPU in decoder.prepared_for and not decoder.is_precompiled:
+            return placement.unmeasured(
+                "OpenVINO silently uses the CPU if this graph does not compile for the NPU; "
+                "give a folder whose graph is an EPContext node"
+            )
+        return placement
 
-    common, path_to = text_arguments(plan, route), route.python.path_to
+    common, folder = text_arguments(plan, route), route.python.model_folder(decoder.folder)
+    path_to = route.python.path_to
     plain_job = Job(route, decoder, dtype, replace(workload, max_num_seqs=1), target_of(route))
     rest = measure, decoder.layout.shares_cache, decoder_budget(plain_job, growing_cache=True)
     if with_genai:
-        folder, switch = path_to(decoder.folder), decoder.layout.rope_switch
-        genai_call = LoadGenai(*common, folder, route.uses_cpu_provider, switch)
+        switch = decoder.layout.rope_switch
+        genai_call = LoadGenai(*common, path_to(folder), route.uses_cpu_provider, switch)
         return Loading(("genai-text", "genai-plain"), genai_call, *rest)
-    call = LoadDecoder(*common, path_to(decoder.graph), decoder.layout)
+    graph = folder / decoder.graph.relative_to(decoder.folder)
+    call = LoadDecoder(*common, path_to(graph), decoder.layout)
     return Loading(("ort-text", "ort-plain"), call, *rest)
 
 

@@ -8,8 +8,10 @@ from ...models.graphs.work import NodeWork, may_be_heavy
 from ...sessions.placement import Split
 from ...worker.wire.evidence import AssignedNode
 
-# VITIS_EP_CPU is left out: it is the CPU, though ONNX Runtime counts it as the provider.
-_NPU_NAMES = ("NPU", "DPU")
+# VAIML is the NPU in a BF16 graph. DPU and IPU are the NPU's names in older releases.
+_NPU_NAMES = ("NPU", "VAIML", "DPU", "IPU")
+# VITIS_EP_CPU is the CPU, though ONNX Runtime counts it as the provider.
+_CPU_NAMES = ("CPU", "VITIS_EP_CPU")
 _RENAMED = re.compile(r"(_token_\d+|/[^/]*/?)$")
 
 
@@ -34,6 +36,12 @@ class VendorReport(msgspec.Struct, rename="camel"):
         counts = {each.name: each.node_num for each in self.device_stat if each.name != "all"}
         total = sum(counts.values())
         return sum(counts.get(name, 0) for name in _NPU_NAMES) / total if total else None
+
+    def unknown_devices(self) -> list[str]:
+        """Return the devices that run nodes and are not known to be the NPU or the CPU."""
+        names = {each.name for each in self.device_stat if each.node_num}
+        names.update(node.device for node in self.node_stat)
+        return sorted(names - {"all", *_NPU_NAMES, *_CPU_NAMES})
 
 
 def read_vendor_report(document: object) -> VendorReport | None:

@@ -29,9 +29,14 @@ def measure_placement(
     taken = sum(node.provider in names for node in nodes or ())
     if taken and not executed:
         return blank.unmeasured(f"the provider took {taken} nodes, but ran none of them")
+    if evidence.submissions and not (executed or nodes):
+        # The profile lists the operators of a custom operator library under the CPU provider.
+        return blank.unmeasured("the NPU received commands, but the profile does not show for what")
 
     # A report may be left from an earlier session, so use it only if the provider ran in this one.
     if report and executed:
+        if unknown := report.unknown_devices():
+            return blank.unmeasured(f"VitisAI's report names an unknown device, {unknown[0]!r:.40}")
         split = split_by_report(work, report)
         if not (split.on_device or split.on_cpu):
             share = report.npu_share()
@@ -43,7 +48,12 @@ def measure_placement(
             split = Split(work, []) if everywhere else Split([], work)
     else:
         split = None
-    if split:
+    if split and _may_have_fallen_back(evidence, split):
+        return blank.unmeasured(
+            "the graph is split with the CPU and has dynamic shapes, so the provider compiles it "
+            "during the run and can silently use the CPU; export it with static shapes"
+        )
+    if split and not _is_precompiled_and_split(split):
         placement = weigh_split(blank, split, route, opset)
     else:
         placement = _by_time(blank, evidence.kernels, names)
@@ -53,6 +63,17 @@ def measure_placement(
             "which can also use the CPU, and neither its report nor xrt-smi confirms the NPU"
         )
     return placement
+
+
+def _may_have_fallen_back(evidence: Evidence, split: Split) -> bool:
+    is_dynamic = any(evidence.has_free_inputs or not node.is_static for node in split.on_device)
+    return evidence.allows_late_fallback and is_dynamic
+
+
+def _is_precompiled_and_split(split: Split) -> bool:
+    """Return whether the CPU did heavy work beside a precompiled part, whose size is hidden."""
+    is_precompiled = any(node.op == "EPContext" for node in split.on_device)
+    return is_precompiled and any(node.multiply_adds != 0 for node in split.on_cpu)
 
 
 def _by_time(blank: Placement, kernels: list[Kernel], names: set[str]) -> Placement:

@@ -33,21 +33,29 @@ _provider = partial(ProviderSpec, lister="ort.vendors:list_devices")
 CPU_PROVIDER = _provider("CPUExecutionProvider", is_always_present=True)
 _ONNXRUNTIME = "onnxruntime==1.32.0"
 _RYZEN_AI_PROVIDERS = ("RyzenAIExecutionProvider", "RyzenAILightExecutionProvider")
-_CONDA_FOLDERS = ("miniforge3", "miniconda3", "anaconda3", ".conda")
+_GENAI = "onnxruntime-genai==0.18.0"
+_RYZEN_AI_PYTHONS = (
+    # On Windows, AMD's installer adds a conda environment. On Linux, it builds a virtual one.
+    *(
+        (root, "*/envs/ryzen-ai*/python.exe")
+        for root in ("USERPROFILE", "LOCALAPPDATA", "ProgramData")
+    ),
+    ("RYZEN_AI_INSTALLATION_PATH", "bin/python"),
+)
 
 ROUTES = (
     OrtRoute(
         "ort-cpu",
         {"cpu": None},
-        (_ONNXRUNTIME, "onnxruntime-genai==0.18.0"),
+        (_ONNXRUNTIME, _GENAI),
         provider=CPU_PROVIDER,
         export_target="cpu",
         runtime_reserve=100 * MIB,
     ),
     OrtRoute(
         "ort-vitisai",
-        {"npu": "a16w8"},
-        (_ONNXRUNTIME, "windowsml==2.5.96; sys_platform == 'win32'"),
+        {"npu": "a16w8-matmul"},
+        (_ONNXRUNTIME, _GENAI, "windowsml==2.5.96; sys_platform == 'win32'"),
         beyond_setup="AMD's NPU driver, and the VitisAI provider (from Ryzen AI Software, from "
         "the Windows ML catalogue, or in a folder given as --provider-dir)",
         provider=_provider(
@@ -55,13 +63,14 @@ ROUTES = (
             aliases=("vitisai", "RyzenAI", *_RYZEN_AI_PROVIDERS),
             needs_confirmation=True,
             float32_runs_as="bf16",
+            float_compiler_option="config_file",
             opsets=range(17, 1000),
         ),
         systems=("Windows", "Linux"),
         vendor=AMD,
         wheels=Wheels((LINUX_X64, WINDOWS_X64)),
         hidden_in_wsl=True,
-        vendor_pythons=tuple(f"{conda}/envs/ryzen-ai*/python.exe" for conda in _CONDA_FOLDERS),
+        vendor_pythons=_RYZEN_AI_PYTHONS,
     ),
     OrtRoute(
         "ort-dml",
@@ -72,12 +81,13 @@ ROUTES = (
         systems=("Windows",),
         export_target="dml",
         wheels=Wheels((WINDOWS_X64,)),
+        chunks_prefill=False,  # Its attention ignores the KV cache when it gets several tokens.
         dtypes=("float16", "int4"),
     ),
     OrtRoute(
         "ort-qnn",
         {"npu": "a16w8"},
-        (_ONNXRUNTIME, "onnxruntime-qnn==2.7.0"),
+        (_ONNXRUNTIME, _GENAI, "onnxruntime-qnn==2.7.0"),
         beyond_setup="a Snapdragon's NPU driver and an Arm64 Python; other hosts emulate the NPU",
         provider=_provider("QNNExecutionProvider", aliases=("QNN",), float32_runs_as="fp16"),
         systems=("Windows", "Linux"),
@@ -88,6 +98,8 @@ ROUTES = (
         "ort-openvino",
         {"npu": "a16w8", "gpu_integrated": "fp16", "gpu_discrete": "fp16", "cpu": "fp32"},
         ("onnxruntime-openvino==1.24.1", "openvino==2025.4.1; sys_platform == 'win32'"),
+        # genai depends on onnxruntime, whose files would overwrite those of onnxruntime-openvino.
+        requirements_without_deps=("onnxruntime-genai==0.12.2",),
         beyond_setup="Intel's GPU or NPU driver, for any device but the CPU",
         provider=_provider("OpenVINOExecutionProvider", float32_runs_as="fp16"),
         systems=("Windows", "Linux"),

@@ -1,7 +1,9 @@
 """A worker's Python interpreter: how to start it, and whether it has what a route needs."""
 
+import hashlib
 import os
 import platform
+import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
@@ -9,10 +11,12 @@ from pathlib import Path, PureWindowsPath
 
 import msgspec
 
+from ...config.cache import CACHE_VARIABLE, cache_folder
 from ...config.secrets import scrub, secret_values
 from ...errors import HarnessError
 from ...machine import windows
 from ...worker.inspection import ANSWER_PREFIX
+from ...worker.linking import copy_with_links
 from ...worker.wire.device import Inspection, InspectionRequest, ProviderChoice
 from ...worker.wire.protocol import to_json
 from ..route import ProviderSpec, Route
@@ -47,6 +51,16 @@ class Interpreter:
         Symbolic links are not resolved, because the files beside a link and its target may differ.
         """
         return windows.to_windows_path(path) if self.is_foreign else str(path.absolute())
+
+    def model_folder(self, folder: Path) -> Path:
+        """Return a local folder with the files of `folder` that this interpreter can read.
+
+        Windows cannot follow WSL's symbolic links, and the hub's cache is made of them.
+        """
+        if not (self.is_foreign and windows.in_wsl()):
+            return folder
+        files = sorted(path for path in folder.rglob("*") if path.is_file())
+        return _without_links(folder, files) if any(map(Path.is_symlink, files)) else folder
 
     def reference_to(self, reference: str) -> str:
         """Return `file.py:name` with the path as this interpreter sees it. Other names stay."""
@@ -89,6 +103,24 @@ class Interpreter:
         if folder is None or PureWindowsPath(folder).drive:
             return folder
         return self.path_to(Path(folder))
+
+
+def _without_links(folder: Path, files: list[Path]) -> Path:
+    contents = [(str(it), str(it.resolve()), it.stat().st_mtime_ns) for it in files]
+    copy = cache_folder() / "linked" / hashlib.sha256(repr(contents).encode()).hexdigest()[:16]
+    try:
+        if not copy.exists():
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=copy.parent) as staging:
+                copy_with_links(folder, Path(staging, "copy"))
+                Path(staging, "copy").rename(copy)
+    except OSError as error:
+        if not copy.exists():  # Another run may have made the copy first.
+            raise HarnessError(
+                f"Cannot copy {folder} for the Windows worker ({error}). "
+                f"Free some disk space in {copy.parent}, or set {CACHE_VARIABLE}."
+            ) from None
+    return copy
 
 
 @cache  # Device selection repeats the same request for each device.

@@ -4,7 +4,6 @@ import os
 import platform
 import re
 import shutil
-import sys
 from pathlib import Path, PureWindowsPath
 
 from ...errors import HarnessError
@@ -28,14 +27,13 @@ def system_problem(spec: Route) -> tuple[str, str] | None:
     return f"it needs {systems}, and this host runs {platform.system()}.", f"Run it on {systems}."
 
 
-def usual_interpreters(spec: Route) -> list[str]:
-    """Return the vendor's interpreters, newest first, followed by the current interpreter."""
-    home = windows.user_folder("USERPROFILE") if spec.vendor_pythons else None
+def vendor_interpreters(spec: Route) -> list[str]:
+    """Return the interpreters that the vendor's installer added, newest first."""
     found: list[Path] = []
-    for pattern in spec.vendor_pythons:
-        if home:  # If nothing matches, keep the pattern to show the user what was tried.
-            found += sorted(home.glob(pattern), key=_version_in, reverse=True) or [home / pattern]
-    return [*map(str, found), sys.executable]
+    for variable, pattern in spec.vendor_pythons:
+        if root := os.environ.get(variable) or windows.user_folder(variable):
+            found += Path(root).glob(pattern)
+    return list(map(str, sorted(found, key=_version_in, reverse=True)))
 
 
 def _version_in(path: Path) -> list[int]:

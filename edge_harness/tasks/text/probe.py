@@ -40,7 +40,7 @@ async def run_probe(route: ResolvedRoute, runs_text: bool) -> list[ProbePart]:
 
     Raise Unverified if no probe can be cut from the model.
     """
-    precision, settings = route.spec.devices[route.device.kind], route.settings
+    precision, settings = route.probe_format, route.settings
     if precision is None:
         return []
     if refusal := masked(route):

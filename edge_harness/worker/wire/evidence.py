@@ -27,6 +27,10 @@ class Evidence:
     """The vendor's own report, as JSON."""
     submissions: int | None = None
     """The number of commands that the worker sent to the NPU, according to the driver."""
+    allows_late_fallback: bool = False
+    """Whether the provider may silently use the CPU for a part that it compiles during a run."""
+    has_free_inputs: bool = False
+    """Whether the session still has an input with a free dimension."""
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """The measurement itself, on evidence that is written out."""
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -11,6 +12,7 @@ from edge_harness.models.graphs.work import NodeWork, weigh_nodes
 from edge_harness.routes.registry import installed_routes
 from edge_harness.routes.resolve import ResolvedRoute
 from edge_harness.sessions.placement import CpuOp
+from edge_harness.worker.runtimes.ort.profile import read_kernels
 from edge_harness.worker.wire.device import Device
 from edge_harness.worker.wire.evidence import AssignedNode, Evidence, Kernel
 
@@ -108,6 +110,7 @@ def test_a_profile_of_vitisai_counts_only_once_the_driver_confirms_the_npu():
         ({"CPU": 713, "VITIS_EP_CPU": 1664}, 0),
         ({"CPU": 8, "NPU": 2356, "VITIS_EP_CPU": 13}, 0.991),
         ({"CPU": 1, "DPU": 3}, 0.75),
+        ({"CPU": 24, "VAIML": 341}, 0.934),
     ],
 )
 def test_vitisais_own_cpu_is_the_cpu(counts, share):
@@ -120,6 +123,43 @@ def test_a_report_that_lists_its_nodes_is_weighed_too():
     said = report(nodes, NPU=1, VITIS_EP_CPU=1)
     seen = measure_placement(VITISAI, Evidence(None, AMD_PROFILE, report=said), WORK)
     assert (seen.fraction, seen.basis) == (pytest.approx(0.1), "compute")
+
+
+def test_an_unknown_device_in_a_report_is_neither_the_npu_nor_the_cpu():
+    def share(said):
+        return measure_placement(VITISAI, Evidence(None, AMD_PROFILE, report=said), WORK).fraction
+
+    assert share(report(NPU=99, XDNA9=1)) is None
+    assert share(report([("MatMul", "product", "XDNA9")], NPU=1)) is None
+    assert share(report(NPU=99, XDNA9=0)) == 1
+
+
+def test_custom_operators_that_use_the_npu_are_not_counted_as_the_cpu():
+    for submissions, share in ((4, None), (0, 0)):
+        evidence = Evidence(None, AMD_PROFILE[1:], submissions=submissions)
+        assert measure_placement(VITISAI, evidence, []).fraction == share
+
+
+def test_a_precompiled_graph_that_is_split_with_the_cpu_gives_a_share_of_time():
+    work = [*WORK, NodeWork("compiled", "EPContext", None)]
+    split, whole = placed({"compiled"}, work=work), placed({"compiled", "big", "small"}, work=work)
+    assert (split.fraction, split.basis) == (0.75, "time")
+    assert (whole.fraction, whole.basis) == (1, "compute")
+
+
+def test_an_if_node_does_not_count_the_time_of_its_branch_again(tmp_path):
+    def event(op, provider, start, duration):
+        timing = {"cat": "Node", "name": f"{op}_kernel_time", "ts": start, "dur": duration}
+        return {**timing, "args": {"op_name": op, "provider": provider}}
+
+    events = [
+        event("Fused", NPU, 105, 90),
+        event("If", "CPU", 100, 96),
+        event("Add", "CPU", 200, 4),
+    ]
+    (profile := tmp_path / "profile.json").write_text(json.dumps(events))
+    seen = measure_placement(QNN, Evidence(None, read_kernels(profile)), [])
+    assert seen.fraction == pytest.approx(0.9)
 
 
 def test_a_report_left_by_another_session_proves_nothing():

@@ -1,6 +1,7 @@
 """The base execution provider, which lists devices and opens a session on a device."""
 
 import importlib.util
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
@@ -52,6 +53,9 @@ class ExecutionProvider(ProviderChoice):
         if self.plugin and importlib.util.find_spec(self.plugin):
             return str(importlib.import_module(self.plugin).get_library_path())
         return None
+
+    def prepare_genai(self) -> None:
+        """Set what onnxruntime-genai needs to find the provider, before it loads a model."""
 
     def defaults(self) -> dict[str, str]:
         """Return the provider's default options. The user's options override them."""
@@ -105,8 +109,10 @@ class ExecutionProvider(ProviderChoice):
 def _model(graph: GraphSource, options: ort.SessionOptions) -> str | bytes:
     for name, size in graph.dims.items():  # NPUs do not accept free dimensions.
         options.add_free_dimension_override_by_name(name, size)
-    if graph.stand_in is None:
+    path = Path(graph.path)
+    # On Windows, ONNX Runtime crashes on a file name that the system's code page cannot encode.
+    if graph.stand_in is None and (path.name.isascii() or sys.platform != "win32"):
         return graph.path
     key = "session.model_external_initializers_file_folder_path"
-    options.add_session_config_entry(key, graph.data_folder)
-    return Path(graph.stand_in).read_bytes()
+    options.add_session_config_entry(key, graph.data_folder or str(path.parent))
+    return Path(graph.stand_in or path).read_bytes()

@@ -59,6 +59,8 @@ class ObservedSession:
         with self._scratch:
             kernels = read_kernels(Path(self.session.end_profiling()))
         evidence = Evidence(self._assignment(), kernels)
+        sizes = (size for each in self.session.get_inputs() for size in each.shape)
+        evidence.has_free_inputs = not all(isinstance(size, int) for size in sizes)
         self._provider.add_vendor_evidence(evidence)
         return evidence
 

@@ -10,6 +10,7 @@ import onnxruntime as ort
 
 from ...wire.calls import GraphSource
 from ...wire.device import Device, InspectionRequest, ProviderChoice
+from ...wire.evidence import Evidence
 from ...wire.tensors import Array
 from .provider import BUILT_IN, ExecutionProvider, MakeOptions
 from .vitisai import VitisAI
@@ -73,6 +74,8 @@ class Qnn(ExecutionProvider):
 
 
 class OpenVino(ExecutionProvider):
+    _allows_fallback = False
+
     def register(self) -> None:
         super().register()
         if sys.platform == "win32":  # On Windows, OpenVINO's libraries are in a separate package.
@@ -114,7 +117,12 @@ class OpenVino(ExecutionProvider):
                 # graph.
                 if "assigned to the default CPU EP" not in str(error):
                     raise
+            self._allows_fallback = True
         return super().open(graph, make_options)
+
+    def add_vendor_evidence(self, evidence: Evidence) -> None:
+        # A part with dynamic shapes is compiled at its first run, after the check in `open`.
+        evidence.allows_late_fallback = self._allows_fallback
 
 
 class WebGpu(ExecutionProvider):
@@ -189,6 +197,13 @@ def _cuda_devices() -> list[Device]:
         return []
     driver.cuDriverGetVersion(ctypes.byref(version))
     release = f"CUDA {version.value // 1000}.{version.value % 1000 // 10}"
+    # The provider would fail to load, and ONNX Runtime would only warn and use the CPU.
+    built_for = str(getattr(ort, "cuda_version", "")).partition(".")[0]
+    if built_for.isdigit() and int(built_for) > version.value // 1000:
+        raise LookupError(
+            f"onnxruntime-gpu {ort.__version__} needs a driver for CUDA {built_for}, but the "
+            f"driver supports only {release}; update NVIDIA's driver"
+        )
     devices, name = [], ctypes.create_string_buffer(256)
     for index in range(count.value):
         driver.cuDeviceGet(ctypes.byref(handle), index)

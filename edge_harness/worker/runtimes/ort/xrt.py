@@ -17,6 +17,12 @@ def driver_version() -> str | None:
     return found[1] if found else None
 
 
+def device_name() -> str | None:
+    """Return the NPU's name, such as "NPU Strix", from the table of devices."""
+    found = re.search(r"^\s*\|\[[0-9a-fA-F:.]+\]\s*\|([^|]+)\|", _examine(), re.MULTILINE)
+    return found[1].strip() if found else None
+
+
 def submissions(pid: int) -> int | None:
     """Return the number of commands that process `pid` has sent to the NPU, or None if unknown."""
     with tempfile.TemporaryDirectory() as folder:

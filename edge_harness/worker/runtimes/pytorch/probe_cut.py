@@ -21,6 +21,10 @@ _ROWS = 32
 _HEAD_COLUMNS = 4096  # The complete head would take minutes to compile for an NPU or an emulator.
 # DirectML supports opsets up to 20, and 16-bit QDQ needs opset 21.
 _FLOAT_OPSET, _QDQ_OPSET = 20, 21
+_RECIPES: dict[str, dict[str, Any]] = {
+    "a16w8": {"per_channel": True},
+    "a16w8-matmul": {"per_channel": False, "op_types_to_quantize": ["MatMul"]},
+}
 
 
 class ProbeCut(Service):
@@ -42,10 +46,11 @@ class ProbeCut(Service):
             windows = [inputs[:, start : start + _ROWS].astype(graph.dtype) for start in starts]
             expected = outputs[:, 1 : 1 + _ROWS, : _HEAD_COLUMNS if name == "head" else None]
             path = Path(call.output, f"{name}.onnx")
-            opset = _QDQ_OPSET if call.precision == "a16w8" else _FLOAT_OPSET
+            is_quantised = call.precision in _RECIPES
+            opset = _QDQ_OPSET if is_quantised else _FLOAT_OPSET
             onnx.save(graph.finish(name, windows[0].shape, expected.shape, opset), path)
-            if call.precision == "a16w8":
-                _quantise(path, windows)
+            if is_quantised:
+                _quantise(path, windows, _RECIPES[call.precision])
             np.savez(path.with_name(f"{name}-inputs.npz"), x=windows[0])
             np.savez(path.with_name(f"{name}-source.npz"), allow_pickle=False, **{name: expected})
 
@@ -117,7 +122,7 @@ class _Graph:
         return name
 
 
-def _quantise(path: Path, windows: list[Array]) -> None:
+def _quantise(path: Path, windows: list[Array], recipe: dict[str, Any]) -> None:
     feeds = ({"x": window} for window in windows)
     quantization.quantize_static(
         path,
@@ -126,5 +131,5 @@ def _quantise(path: Path, windows: list[Array]) -> None:
         quant_format=quantization.QuantFormat.QDQ,
         activation_type=quantization.QuantType.QUInt16,
         weight_type=quantization.QuantType.QInt8,
-        per_channel=True,
+        **recipe,
     )
