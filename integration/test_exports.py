@@ -50,7 +50,7 @@ def test_an_unwritable_cache_names_the_variable(tiny_checkpoint, tmp_path):
 
 
 async def test_a_failed_export_is_a_refusal_and_leaves_nothing(tmp_path):
-    model = write_checkpoint(tmp_path / "model", architectures=["UnheardOfForCausalLM"])
+    model = write_checkpoint(tmp_path / "model", hidden_act="unheard_of")
     with pytest.raises(Refused, match="could not be exported") as raised:
         async with open_engine(route="ort-cpu", model=model):
             pass

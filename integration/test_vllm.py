@@ -41,3 +41,20 @@ def test_without_the_abort_cancellation_fails(model, monkeypatch):
 
     assert (ran.json["verdicts"], ran.status) == ({"vllm-cpu": "FAIL"}, 3), ran.stderr
     assert "still held its slot" in ran.records["cancellation"]["reason"]
+
+
+@pytest.mark.parametrize(
+    ("family", "name", "more", "supported"),
+    [
+        ("llama", "LlamaForCausalLM", {}, True),
+        ("chatglm", "ChatGLMModel", {"auto_map": {"AutoModelForCausalLM": "a.B"}}, True),
+        ("internlm2", "InternLM2ForCausalLM", {"auto_map": {"AutoConfig": "a.B"}}, False),
+        ("helium", "HeliumForCausalLM", {}, None),
+        ("unheard_of", "UnheardOfForCausalLM", {}, False),
+    ],
+)
+def test_plan_reads_support_from_vllm_s_registry(model, family, name, more, supported):
+    write_checkpoint(model, model_type=family, architectures=[name], **more)
+    ran = harness("plan", "--route", "vllm-cpu", "--model", model)
+    assert ran.json["architecture_supported"] is supported
+    assert ran.json["admitted"] == (supported is not False)

@@ -15,6 +15,7 @@ from ..models.files import ModelFiles
 from ..models.model import Model
 from ..planning.budget import Budget, Job, model_budget, with_overheads
 from ..planning.plan import Plan
+from ..planning.support import UNCHECKED, Support
 from ..routes.diagnosis import Finding, check_device
 from ..routes.resolve import ResolvedRoute
 from ..routes.route import ProviderSpec, Route
@@ -78,6 +79,10 @@ class Backend(ABC):
             return None
         message = f"{model.files.name} is an ONNX export, which {route.name} cannot load."
         return message, "Give the model's checkpoint as --model."
+
+    def checkpoint_support(self, route: ResolvedRoute, checkpoint: Checkpoint) -> Support:
+        """Return whether the runtime or its exporter supports the checkpoint's architecture."""
+        return UNCHECKED
 
     def budget(self, job: Job) -> Budget:
         """Return the job's memory budget. A refused model also gets a budget, to show its size."""

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import Refusal, Refused
-from .architecture import Architecture, read_architecture, text_config
+from .architecture import Architecture, read_architecture
+from .architecture.config import text_config
 from .files import Folder, ModelFiles, unreadable
+from .generative import ModelKind, read_kind
 
 VALUE_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 
@@ -17,6 +19,7 @@ _FLOATS = {"F16": "float16", "BF16": "bfloat16", "F32": "float32"}
 @dataclass(frozen=True)
 class Checkpoint:
     architecture: Architecture
+    kind: ModelKind
     parameters: int
     """The number of unquantised float values. A runtime may convert them to another type."""
     quantisation: str | None
@@ -43,6 +46,7 @@ def read_checkpoint(files: ModelFiles) -> Checkpoint:
         raise Refused(Refusal("weight_format_unsupported", message, remedy))
     config = files.json("config.json")
     sizes = read_architecture(config, f"config.json of {files.name}")
+    kind = read_kind(config)
     quantisation, config = _quantisation(files, config), text_config(config)
     declared = str(config.get("dtype") or config.get("torch_dtype")).removeprefix("torch.")
     if not (names := files.weight_files()):
@@ -53,7 +57,7 @@ def read_checkpoint(files: ModelFiles) -> Checkpoint:
         lengths = list(map(files.size, names))
         values = sum(lengths) // VALUE_BYTES[dtype]
         return Checkpoint(
-            sizes, values, quantisation, dtype, sum(lengths), max(lengths), is_pickled=True
+            sizes, kind, values, quantisation, dtype, sum(lengths), max(lengths), is_pickled=True
         )
 
     with ThreadPoolExecutor(1 if isinstance(files, Folder) else 8) as pool:
@@ -67,6 +71,7 @@ def read_checkpoint(files: ModelFiles) -> Checkpoint:
     widened = sum(size for code, size in others.items() if "F8" in code and not quantisation)
     return Checkpoint(
         sizes,
+        kind,
         parameters=floats.total() + widened,
         quantisation=quantisation,
         dtype=declared if declared in VALUE_BYTES else floats.most_common(1)[0][0],

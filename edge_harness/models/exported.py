@@ -27,7 +27,9 @@ def read_exported(folder: Folder) -> ExportedDecoder:
             return _read_vendor_folder(folder, names, architecture)
     else:
         names = DecoderConfig(next(filter(folder.has, USUAL_GRAPHS)))
-        architecture = read_architecture(folder.json("config.json"), f"{folder.name}/config.json")
+        architecture = read_architecture(
+            folder.json("config.json"), f"{folder.name}/config.json", is_export=True
+        )
         shares_cache = False
     path = folder.path(names.filename)
     model = read_outline(path)
@@ -92,7 +94,8 @@ def _read_genai_config(folder: Folder) -> tuple[DecoderConfig, Architecture, boo
         shares_cache = bool(config.get("search", {}).get("past_present_share_buffer"))
     except (KeyError, TypeError, AttributeError, UnicodeError, msgspec.ValidationError) as error:
         raise unreadable(f"{source} does not describe a decoder ({error}).") from None
-    return names, read_architecture({**config["model"], **decoder}, source), shares_cache
+    sizes = read_architecture({**config["model"], **decoder}, source, is_export=True)
+    return names, sizes, shares_cache
 
 
 def _layout(names: DecoderConfig, sizes: Architecture, shares_cache: bool) -> DecoderLayout:
@@ -120,6 +123,6 @@ def _check_interface(
     problems += [f"it needs {it.name}" for it in model.graph.input if it.name not in known]
     if problems:
         message = f"{path} is not a decoder that takes token ids and a KV cache: {problems[0]}."
-        remedy = "Pass the model's checkpoint as --model, and the harness will export it."
+        remedy = "Pass the model's checkpoint as --model. If it cannot be exported, use torch-cpu."
         raise Refused(Refusal("no_exported_graph", message, remedy))
     return values

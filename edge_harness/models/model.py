@@ -5,7 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
-from .architecture import Architecture, text_config
+from .architecture import Architecture
+from .architecture.config import text_config
 from .checkpoint import Checkpoint, read_checkpoint
 from .decoder import ExportedDecoder, is_exported
 from .files import Folder, ModelFiles, unreadable

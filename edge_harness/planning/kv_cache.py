@@ -1,6 +1,7 @@
 """The size of one sequence's KV cache."""
 
-from ..models.architecture import Architecture, Attention
+from ..models.architecture import Architecture
+from ..models.architecture.cache import Attention
 
 
 def trimmed_cache(sizes: Architecture, value_bytes: int, context: int, chunk: int) -> int:

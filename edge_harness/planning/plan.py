@@ -7,6 +7,7 @@ from ..errors import Refusal, Refused
 from ..models.model import Model
 from ..routes.resolve import ResolvedRoute
 from .budget import Budget, Workload
+from .support import Support
 from .target import Target
 
 
@@ -38,6 +39,8 @@ class Plan:
     demands: tuple[Demand, ...] = ()
     digests: dict[str, str] | None = None
     """Each weight file's SHA-256, with --digest-weights."""
+    support: Support | None = None
+    """None for an exported model, and if the route or the weight format is refused."""
 
     def admission(self) -> tuple[Model, str, Workload, Budget]:
         """Return the model, dtype, workload and budget. Raises Refused if not admitted."""
@@ -61,6 +64,8 @@ class Plan:
             **(asdict(self.workload) if self.workload else {}),
             "refusals": [asdict(refusal) for refusal in self.refusals],
             "budget": self.budget and asdict(self.budget),
+            "kv_is_upper_bound": self.model and not self.model.architecture.is_cache_known,
+            "architecture_supported": self.support and self.support.is_supported,
             "pools": list(map(asdict, self.demands)),
             **({"weights_sha256": self.digests} if self.digests else {}),
         }

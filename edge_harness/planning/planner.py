@@ -6,6 +6,7 @@ from functools import cache
 
 from ..config.settings import dashed
 from ..errors import BadInput, Refusal, Refused
+from ..models.checkpoint import Checkpoint
 from ..models.model import Model, read_model
 from ..routes.inventory import read_inventory
 from ..routes.registry import installed_routes
@@ -18,6 +19,7 @@ from .device_lock import DEVICE_LOCKS
 from .fit import Fit
 from .plan import Plan
 from .precision import choose_dtype, format_refusal
+from .support import tokenizer_refusal
 from .target import Target, target_of
 
 DEFAULT_CONTEXT = 4096
@@ -112,7 +114,12 @@ def _plan(route: ResolvedRoute, target: Target, read: _Reader, sequences: int = 
     workload = _workload(route, model, target, sequences)
     fit = Fit(route, model.weights, dtype, workload, target, model)
     refusals += filter(None, [format_refusal(route, model, target.device)])
+    support = None
+    if isinstance(model.weights, Checkpoint) and not refusals:
+        support = route.spec.backend.checkpoint_support(route, model.weights)
+        refusals += filter(None, [support.refusal])
     refusals = refusals or list(fit.refusals())
+    refusals = refusals or list(filter(None, [tokenizer_refusal(route, model)]))
     return replace(
         plan,
         refusals=_with_device(route, refusals),
@@ -122,6 +129,7 @@ def _plan(route: ResolvedRoute, target: Target, read: _Reader, sequences: int = 
         workload=fit.workload,
         budget=fit.budget,
         demands=() if route.refusal else fit.demands,
+        support=support,
     )
 
 

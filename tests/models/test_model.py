@@ -25,6 +25,10 @@ HYBRID = sizes(32, 16, 4, head_dim=256, **DELTA_NET)
 LINEAR = HYBRID | {"layer_types": (["linear_attention"] * 3 + ["full_attention"]) * 8}
 SLIDING = sizes(36, 64, 8, head_dim=64, sliding_window=128)
 LATENT = sizes(61, 128, 128, kv_lora_rank=512, qk_rope_head_dim=64, qk_nope_head_dim=128)
+GEMMA4 = sizes(2, 4, 2, 64, model_type="gemma4_text", head_dim=32, global_head_dim=48) | {
+    "layer_types": ["sliding_attention", "full_attention"],
+    "num_global_key_value_heads": 1,
+}
 
 
 @pytest.fixture
@@ -43,6 +47,13 @@ def checkpoint(tmp_path):
         (LATENT, 70_272),
         (sizes(4, 8, None, 512, multi_query=True), 1024),
         (sizes(4, 8, 2, 512, hybrid_override_pattern="M*-E", ssm_state_size=16), 512),
+        # Published configs use older keys than the ones that transformers saves today.
+        (sizes(8, 6, 3, 96, model_type="lfm2", full_attn_idxs=[1, 4, 7]), 576),
+        (sizes(15, 6, 3, 96, model_type="gemma3n_text", head_dim=24, num_kv_shared_layers=5), 2880),
+        (LATENT | {"model_type": "deepseek_v32", "index_head_dim": 128}, 70_272 + 61 * 128 * 2),
+        (GEMMA4, 2 * 2 * (2 * 32 + 2 * 48)),
+        (GEMMA4 | {"attention_k_eq_v": True}, 2 * 2 * (2 * 32 + 1 * 48)),
+        (sizes(2, 4, 2, 64, model_type="qwen3"), 2 * 2 * 2 * 2 * 128),
     ],
 )
 def test_kv_bytes_per_token(config, expected):

@@ -17,7 +17,7 @@ from edge_harness.worker.wire.device import Device, Inspection
 
 from ..support.commands import harness
 from ..support.hosts import GIB, Host
-from ..support.models import CONFIG
+from ..support.models import CONFIG, write_tokenizer
 
 SIZES = {"hidden_size": 2048, "num_hidden_layers": 24, "num_attention_heads": 16, "head_dim": 128}
 NVFP4 = {"quantization_config": {"quant_method": "modelopt", "quant_algo": "NVFP4"}}
@@ -37,6 +37,7 @@ def sparse_checkpoint(folder, gib, **config):
         file.truncate(8 + len(header) + length)
     config = CONFIG | SIZES | {"max_position_embeddings": 1 << 17} | config
     Path(folder, "config.json").write_text(json.dumps(config))
+    write_tokenizer(Path(folder))
     return folder
 
 

@@ -12,11 +12,14 @@ from ...models.files import ModelFiles
 from ...models.model import Model
 from ...planning.budget import Budget, Job
 from ...planning.plan import Plan
-from ...routes.resolve import ResolvedRoute
+from ...planning.support import Support
+from ...routes.resolve import ResolvedRoute, resolve_helper
+from ...routes.route import EXPORTER
 from ...sessions.loading import Loading
 from ..worker_backend import WorkerBackend
 from .memory import decoder_budget, export_bytes
 from .routes import CPU_PROVIDER, ROUTES, export_target
+from .support import export_support
 
 if TYPE_CHECKING:
     from ..samples import SampleGraph
@@ -50,6 +53,10 @@ class OrtBackend(WorkerBackend):
                 remedy = f"Choose that device with --device, or give a folder prepared for {kind}."
                 return f"{model.files.name} {problem}", remedy
         return None
+
+    def checkpoint_support(self, route: ResolvedRoute, checkpoint: Checkpoint) -> Support:
+        exporter = resolve_helper(EXPORTER, route.settings, quick=True)
+        return export_support(exporter.interpreter, checkpoint)
 
     def budget(self, job: Job) -> Budget:
         if isinstance(job.weights, Checkpoint) and job.weights.quantisation:

@@ -4,6 +4,9 @@ from typing import TYPE_CHECKING
 
 from ...models.checkpoint import Checkpoint
 from ...planning.budget import Budget, Job
+from ...planning.support import Support
+from ...routes.resolve import ResolvedRoute
+from ..support import transformers_support
 from ..worker_backend import WorkerBackend
 from .memory import transformers_budget
 from .routes import CPU, ROUTES
@@ -16,6 +19,9 @@ class PyTorchBackend(WorkerBackend):
     routes, priority = ROUTES, 1
     services = "torch-text", "torch-plain"
     cpu_provider, graph_family = CPU, "pt"
+
+    def checkpoint_support(self, route: ResolvedRoute, checkpoint: Checkpoint) -> Support:
+        return transformers_support(route.interpreter, checkpoint)
 
     def budget(self, job: Job) -> Budget:
         if isinstance(job.weights, Checkpoint):

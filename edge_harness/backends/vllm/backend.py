@@ -5,6 +5,7 @@ from dataclasses import replace
 from ...models.checkpoint import Checkpoint
 from ...planning.budget import Budget, Job
 from ...planning.plan import Plan
+from ...planning.support import Support
 from ...routes.resolve import ResolvedRoute
 from ...sessions.loading import Loading
 from ...worker.wire.calls import LoadVllm
@@ -12,6 +13,7 @@ from ..pytorch.routes import CPU
 from ..worker_backend import WorkerBackend
 from .memory import vllm_budget
 from .routes import ROUTES
+from .support import vllm_support
 
 
 class VllmBackend(WorkerBackend):
@@ -19,6 +21,9 @@ class VllmBackend(WorkerBackend):
     services = "vllm-text", "vllm-plain"
     cpu_provider = CPU
     may_cache_prefixes = batches_requests = True
+
+    def checkpoint_support(self, route: ResolvedRoute, checkpoint: Checkpoint) -> Support:
+        return vllm_support(route.interpreter, checkpoint)
 
     def budget(self, job: Job) -> Budget:
         if isinstance(job.weights, Checkpoint):

@@ -18,6 +18,8 @@ def plan(config: Config, _: argparse.Namespace) -> Result:
     for refusal in chosen.refusals:
         print(f"{refusal.device}: {refusal}" if refusal.device else refusal)
     _show_budget(chosen)
+    if chosen.support and not chosen.support.refusal:
+        print(chosen.support.message)
     for file, digest in (chosen.digests or {}).items():
         print(f"sha256 {digest}  {file}")
     device = chosen.target and chosen.target.device
@@ -37,6 +39,8 @@ def _show_budget(chosen: Plan) -> None:
         if term.endswith("_bytes") and term != "host_bytes"
     ]
     print_table(terms, indent=2, right=[1])
+    if chosen.model and not chosen.model.architecture.is_cache_known:
+        print("The KV cache of this model family is not known, so kv is an upper bound.")
     for demand in chosen.demands:
         free = "whose free memory is unknown and was not checked"
         if demand.free_bytes is not None:

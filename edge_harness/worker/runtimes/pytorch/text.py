@@ -1,5 +1,6 @@
 """The text engine and the plain runtime for transformers."""
 
+import inspect
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -21,6 +22,9 @@ class TorchSlot:
     def __init__(self, model: Any, device: Any) -> None:
         self._model, self._device = model, device
         self._interruption: Any = None
+        # transformers renamed this argument, and its newest models silently ignore the old name.
+        is_renamed = "cache" in inspect.signature(model.forward).parameters
+        self._cache_name = "cache" if is_renamed else "past_key_values"
         self.reset()
 
     def reset(self) -> None:
@@ -33,8 +37,9 @@ class TorchSlot:
     def feed(self, tokens: list[int]) -> Logits:
         with torch.no_grad():  # DirectML does not accept the tensors of inference_mode.
             ids = torch.tensor([tokens]).to(self._device)
-            output = self._model(ids, past_key_values=self.cache, use_cache=True, logits_to_keep=1)
-        self.cache = output.past_key_values
+            cache = {self._cache_name: self.cache}
+            output = self._model(ids, **cache, use_cache=True, logits_to_keep=1)
+        self.cache = output[self._cache_name]
         self.position += len(tokens)
         logits: Logits = output.logits[0, -1].cpu().float().numpy()
         return logits
