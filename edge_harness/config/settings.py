@@ -75,11 +75,20 @@ def _models(value: object) -> tuple[str, ...]:
     return tuple(map(text, value if isinstance(value, list | tuple) and value else [value]))
 
 
-def _sizes_by_name(value: object) -> dict[str, int]:
+def _sizes_by_name(value: object) -> dict[str, int | tuple[int, ...]]:
+    """Parse NAME=SIZE,... items or a table. A name with several sizes keeps all of them."""
+    if isinstance(value, dict):
+        given = list(value.items())
+    else:
+        items = value if isinstance(value, list | tuple) else [value]
+        given = [pair for item in items for pair in values.pairs(item).items()]
+    sizes: dict[str, dict[int, None]] = {}
     try:
-        return {name: whole_number(0)(size) for name, size in values.pairs(value).items()}
+        for name, each in given:
+            sizes.setdefault(name, {}).update(dict.fromkeys(some_of(whole_number(0))(each)))
     except ValueError:
-        raise ValueError("NAME=SIZE, such as batch=1") from None
+        raise ValueError("NAME=SIZE, such as batch=1 or batch=1,4") from None
+    return {name: tuple(it) if len(it) > 1 else next(iter(it)) for name, it in sizes.items()}
 
 
 # fmt: off
@@ -182,9 +191,10 @@ class Settings:
 
     inputs: Path | None = _setting(
         None, "graph", "FILE.npz", values.path, "the graph's inputs (default: generated values)")
-    dim: Mapping[str, int] = _setting(
+    dim: Mapping[str, int | tuple[int, ...]] = _setting(
         {}, "graph", "NAME=SIZE", _sizes_by_name,
-        "set the size of a free (dynamic) dimension; can be repeated", repeats=True)
+        "set the size of a free (dynamic) dimension; several sizes (batch=1,4) each run",
+        repeats=True)
     runs: int | None = _setting(
         None, "graph", "N", whole_number(1, 1_000_000),
         "the number of timed runs (default: 10 when placing a graph, 6 in a benchmark)")

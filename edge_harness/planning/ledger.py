@@ -9,6 +9,7 @@ from ..errors import Refusal, Refused
 from ..machine.devices.survey import read_pool
 from ..machine.hardware import HOST_RAM, RAM_POOLS, WINDOWS_RAM, Pool
 
+_SETTLED_MARGIN = 1.1
 _INSIDE = {WINDOWS_RAM: HOST_RAM}
 """Pools that contain another pool: RAM that a WSL worker uses is also taken from Windows."""
 
@@ -28,6 +29,11 @@ class Reservation:
         if pool in self.pools:
             self.reported[pool] = peak_bytes
             self.pools[pool] = max(self.pools[pool], peak_bytes)
+
+    def settle(self) -> None:
+        """Shrink to the measured peak, for a worker that has already done its largest job."""
+        for pool, peak_bytes in self.reported.items():
+            self.pools[pool] = min(self.pools[pool], int(peak_bytes * _SETTLED_MARGIN))
 
     def release(self) -> None:
         """Release the memory. Call this only when nothing can be using the memory any more."""

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from ...config.cache import cache_folder
 from ...errors import BadInput, Refused, WorkerError
-from ...models.graphs.rewrite import follow_data_links, read_rewritten
+from ...models.graphs.rewrite import follow_data_links
 from ...models.graphs.work import NodeWork, weigh_nodes
 from ...routes.resolve import ResolvedRoute
 from ...sessions.graph import GraphSession
@@ -27,10 +27,10 @@ class OrtGraphSession(GraphSession):
     def _load_call(self, threads: int, optimise: bool) -> Iterator[calls.LoadGraph]:
         route, graph, path_to = self.route, self.graph, self.route.python.path_to
         # A provider compiles for one set of shapes, so the shapes are part of the cache key.
-        shapes_key = zlib.crc32(repr(sorted(graph.shapes.items())).encode())
+        shapes_key = zlib.crc32(repr(sorted(graph.shapes.items())).encode(), graph.variant_key)
         compiled = cache_folder() / "compiled" / f"{graph.identity.digest[-16:]}-{shapes_key:08x}"
         source = calls.GraphSource(path_to(graph.path), graph.dims)
-        model, differs = read_rewritten(graph.path, graph.shapes)
+        model, differs = graph.read_rewritten()
         with ExitStack() as stack:
             if differs:
                 source.data_folder = path_to(follow_data_links(model, graph.path.parent))
@@ -58,7 +58,7 @@ class OrtGraphSession(GraphSession):
         return placement
 
     def _weigh(self, evidence: Evidence) -> list[NodeWork]:
-        model, _ = read_rewritten(self.graph.path, self.graph.shapes)
+        model, _ = self.graph.read_rewritten()
         kernels = evidence.kernels or []
         shapes = {kernel.name: kernel.output_shapes for kernel in kernels}
         return weigh_nodes(model, self.graph.shapes, shapes, Counter(it.name for it in kernels))

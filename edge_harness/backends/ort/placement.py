@@ -22,6 +22,9 @@ def measure_placement(
     provider = route.spec.provider
     assert provider
     names, blank = {provider.name, *provider.aliases}, Placement(provider.name, route.emulated)
+    if not evidence.kernels and evidence.assignment == []:
+        reason = "the runtime folded the graph to constants, so there is nothing to run"
+        return replace(blank, nodes=0).unmeasured(reason)
     if not evidence.kernels:
         return blank.unmeasured("the runtime gave no profile of a real run")
     executed = any(kernel.provider in names for kernel in evidence.kernels)

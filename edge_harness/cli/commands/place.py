@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from ...errors import BadInput, ExitStatus
-from ...models.graphs.graph_file import GraphFile
-from ...models.graphs.options import GraphOptions
 from ...results.record import to_plain
 from ...routes.table import Config
 from ...tables import print_table
@@ -20,23 +18,32 @@ def place(config: Config, arguments: argparse.Namespace) -> Result:
         raise BadInput('Name one graph, as in "edge-harness place model.onnx".')
     named = config.settings.route
     settings = config.route_settings.get(named[0] if len(named) == 1 else "", config.settings)
-    graph = GraphFile(Path(arguments.path or arguments.graph), GraphOptions.of(settings))
     other = arguments.reference_graph
-    reference = placing.read_reference(Path(other), graph) if other else None
+    path = Path(arguments.path or arguments.graph)
+    shapes = placing.read_shapes(path, Path(other) if other else None, settings)
+    reports = []
     with asyncio.Runner() as runner:
-        # Avoid `runner.run`: it turns Ctrl-C into a cancellation, which a blocked graph ignores.
-        report = runner.get_loop().run_until_complete(placing.place(config, graph, reference))
-    _show(report)
+        for graph, reference in shapes:
+            # `runner.run` turns Ctrl-C into a cancellation, which a blocked graph ignores.
+            running = placing.place(config, graph, reference)
+            reports.append(runner.get_loop().run_until_complete(running))
+            _show(reports[-1])
+    # The top-level keys describe the worst shape, so that a script that reads them misses nothing.
+    worst = max(reports, key=lambda report: (_status(report), bool(report.wrong_outputs())))
+    return _status(worst), {**to_plain(worst), "shapes": to_plain(reports)}
+
+
+def _status(report: placing.GraphReport) -> ExitStatus:
     if not report.admitted:
-        return ExitStatus.REFUSED, to_plain(report)
-    passed = all(output.ok for output in report.outputs)
-    return ExitStatus.PASSED if passed else ExitStatus.FAILED, to_plain(report)
+        return ExitStatus.REFUSED
+    return ExitStatus.PASSED if all(it.ok for it in report.outputs) else ExitStatus.FAILED
 
 
 def _show(report: placing.GraphReport) -> None:
     for refusal in report.refusals:
         print(refusal)
-    print(f"\n{report.graph.path}: {report.graph.format}, opset {report.graph.opset}")
+    dims = "".join(f", {name}={size}" for name, size in report.dims.items())
+    print(f"\n{report.graph.path}: {report.graph.format}, opset {report.graph.opset}{dims}")
     print_table(_rows(report), indent=2)
     emulated = ", emulated" if report.placement and report.placement.emulated else ""
     admitted = f"{report.route}: admitted on {report.device}{emulated}"

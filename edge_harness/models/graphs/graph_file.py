@@ -1,21 +1,27 @@
 """A graph file under test, with its identity and the inputs to run it on."""
 
+import copy
 import hashlib
 import os
+import zlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Self
 
 import onnx
+import onnx.inliner
 
 from ...errors import BadInput, Refused
 from ...worker.wire.tensors import Array
-from .formats import graph_format
+from .formats import QUANTISED_OP, graph_format
 from .inputs import check_types, choose_inputs, fed_inputs, read_npz, undeclared_inputs
-from .onnx_file import data_files, named_sizes, read_graph
+from .onnx_file import data_files, declared_shape, named_sizes, nodes_within, read_graph
 from .options import GraphOptions
+from .rewrite import follow_data_links, rewrite
 from .torch_file import is_torch_file, read_torch_file
+from .variants import RANDOM_OPS, fix_noise, ranked_outputs
 
 
 @dataclass(frozen=True)
@@ -31,24 +37,36 @@ class GraphIdentity:
 
 
 class GraphFile:
+    is_quantised = False
+    """Whether any node rounds values to integers."""
+    is_random = False
+    _variant = b""
+
     def __init__(
-        self, path: Path, options: GraphOptions, inputs: Mapping[str, Array] | None = None
+        self,
+        path: Path,
+        options: GraphOptions,
+        inputs: Mapping[str, Array] | str | Path | None = None,
     ) -> None:
         """Read the graph. Raise BadInput if it is damaged or does not match options or inputs."""
         self.path, self._options = path.absolute(), options
         if not os.path.isfile(path):
             raise BadInput(f"There is no file {path}. Give the path of an .onnx or .pt2 graph.")
         self.family = "pt" if is_torch_file(path) else "onnx"
+        self.ranked_outputs: dict[str, tuple[str, int]] = {}
         try:
             model = self._read_torch() if self.family == "pt" else self._read_onnx()
         except Refused as refused:
             raise BadInput(f"{refused.refusals[0].message} Export or download it again.") from None
         self.is_script = model is None
+        values = (*model.graph.input, *model.graph.output) if model else ()
+        self.declared_shapes = {value.name: declared_shape(value) for value in values}
         self._check_format_and_opset()
         if model is not None:
             check_types(model)
-        if inputs is None and options.inputs:
-            inputs = read_npz(options.inputs)
+        inputs = options.inputs if inputs is None else inputs
+        if isinstance(inputs, str | Path):
+            inputs = read_npz(Path(inputs).expanduser())
         if model is None:
             self.inputs, self.dims = undeclared_inputs(inputs), {}
         else:
@@ -59,6 +77,11 @@ class GraphFile:
         model = read_graph(self.path)
         self._files = [self.path, *data_files(self.path, model)]
         self.format = graph_format(model)
+        bodies = [onnx.GraphProto(node=function.node) for function in model.functions]
+        ops = {node.op_type for graph in (model.graph, *bodies) for node in nodes_within(graph)}
+        self.is_quantised = any(map(QUANTISED_OP.search, ops))
+        self.is_random = not RANDOM_OPS.isdisjoint(ops)
+        self.ranked_outputs = dict(ranked_outputs(model))
         opsets = (each.version for each in model.opset_import if each.domain in ("", "ai.onnx"))
         self.opset = next(opsets, None)
         self._producer = f"{model.producer_name} {model.producer_version}".strip() or None
@@ -70,6 +93,46 @@ class GraphFile:
         self.opset, self._producer = None, described.producer
         return described.interface
 
+    def read(self) -> onnx.ModelProto:
+        """Return the ONNX model, without its external data."""
+        return onnx.ModelProto.FromString(self._variant) if self._variant else read_graph(self.path)
+
+    def read_with_weights(self) -> onnx.ModelProto:
+        model = self.read_rewritten()[0]
+        onnx.load_external_data_for_model(model, str(follow_data_links(model, self.path.parent)))
+        return model
+
+    def read_rewritten(self) -> tuple[onnx.ModelProto, bool]:
+        """Return the model to give to a runtime, and whether it differs from the file."""
+        model, differs = rewrite(self.read(), self.shapes)
+        return model, differs or bool(self._variant)
+
+    def with_model(self, model: onnx.ModelProto) -> Self:
+        """Return a graph with the same inputs that runs `model` in place of the file."""
+        variant = copy.copy(self)
+        variant._variant = model.SerializeToString()
+        return variant
+
+    def with_fixed_noise(self) -> Self:
+        model = onnx.inliner.inline_local_functions(self.read())
+        fix_noise(model)
+        return self.with_model(model)
+
+    @property
+    def variant_key(self) -> int:
+        """A checksum of the model that replaces the file, or 0 for the file itself."""
+        return zlib.crc32(self._variant)
+
+    @property
+    def precisions(self) -> tuple[str, ...]:
+        """The formats that limit how closely two runs of the graph can agree."""
+        return (self.format, "partly quantised") if self.is_quantised else (self.format,)
+
+    @property
+    def free_sizes(self) -> dict[str, int]:
+        """The size of each free dimension, under the name that --dim takes."""
+        return {**self.dims, **self._options.dim}
+
     @property
     def shapes(self) -> dict[str, tuple[int, ...]]:
         return {name: array.shape for name, array in self.inputs.items()}
@@ -80,7 +143,7 @@ class GraphFile:
 
     @property
     def stored_bytes(self) -> int:
-        return sum(file.stat().st_size for file in self._files)
+        return max(len(self._variant), sum(file.stat().st_size for file in self._files))
 
     @cached_property
     def identity(self) -> GraphIdentity:

@@ -1,6 +1,7 @@
 """Inspect an ONNX file without a runtime and without loading its external weights."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -28,20 +29,20 @@ def read_graph(path: Path) -> onnx.ModelProto:
 
 def nodes_within(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """Return the graph's nodes, including the nodes in If, Loop and Scan subgraphs."""
-    return [node for each in _graphs_within(graph) for node in each.node]
+    return [node for each in graphs_within(graph) for node in each.node]
 
 
 def weights_within(graph: onnx.GraphProto) -> list[onnx.TensorProto]:
     """Return the initializers of the graph and its subgraphs."""
-    return [tensor for each in _graphs_within(graph) for tensor in each.initializer]
+    return [tensor for each in graphs_within(graph) for tensor in each.initializer]
 
 
-def _graphs_within(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+def graphs_within(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     yield graph
     for node in graph.node:
         for attribute in node.attribute:
             if attribute.HasField("g"):
-                yield from _graphs_within(attribute.g)
+                yield from graphs_within(attribute.g)
 
 
 def int_attribute(node: onnx.NodeProto, name: str, default: int = 0) -> int:
@@ -58,7 +59,20 @@ def data_files(path: Path, model: onnx.ModelProto) -> list[Path]:
             ends[file] = max(end, ends.get(file, 0))
     for file, end in ends.items():
         check_real_file(path.parent / file, at_least=end)
-    return [path.parent / name for name in sorted(ends)]
+    return [path.parent / name for name in sorted(ends)] + _compiled_files(path, model)
+
+
+def _compiled_files(path: Path, model: onnx.ModelProto) -> list[Path]:
+    """Return the files that hold the compiled code of the graph's EPContext nodes."""
+    names = {
+        attribute.s.decode(errors="replace")
+        for node in nodes_within(model.graph)
+        if node.op_type == "EPContext" and not int_attribute(node, "embed_mode", 1)
+        for attribute in node.attribute
+        if attribute.name == "ep_cache_context"
+    }
+    # The provider reports a missing file, and knows where else it may be.
+    return [path.parent / name for name in sorted(names) if os.path.isfile(path.parent / name)]
 
 
 def weight_format(model: onnx.ModelProto) -> str:

@@ -1,11 +1,13 @@
 """The settings that are needed to read a graph and to choose its inputs."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
+from itertools import product
 from pathlib import Path
 from typing import Self
 
 from ...config.settings import Settings
+from ...errors import BadInput
 
 
 @dataclass(frozen=True)
@@ -22,4 +24,19 @@ class GraphOptions:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        return cls(**{each.name: getattr(settings, each.name) for each in fields(cls)})
+        """Return the options for one shape. Raise BadInput if --dim asks for several."""
+        first, *others = cls.for_each_shape(settings)
+        if others:
+            raise BadInput(
+                "--dim gives a dimension several sizes, and only place and accept run several "
+                "shapes. Give one size at a time here."
+            )
+        return first
+
+    @classmethod
+    def for_each_shape(cls, settings: Settings) -> list[Self]:
+        """Return the options for every combination of the sizes in --dim."""
+        given = {each.name: getattr(settings, each.name) for each in fields(cls)}
+        sizes = ([it] if isinstance(it, int) else it for it in settings.dim.values())
+        shapes = (dict(zip(settings.dim, each, strict=True)) for each in product(*sizes))
+        return [replace(cls(**given), dim=shape) for shape in shapes]

@@ -6,12 +6,13 @@ from pathlib import Path
 import onnx
 import onnx.inliner
 
-from .onnx_file import nodes_within, read_graph, weights_within
+from .onnx_file import nodes_within, weights_within
 
 
-def read_rewritten(path: Path, shapes: Mapping[str, Sequence[int]]) -> tuple[onnx.ModelProto, bool]:
+def rewrite(
+    model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]
+) -> tuple[onnx.ModelProto, bool]:
     """Return the graph rewritten for these input shapes, and whether anything was changed."""
-    model = read_graph(path)
     if has_functions := bool(model.functions):  # A runtime reports a function's inner nodes.
         model = onnx.inliner.inline_local_functions(model)
     return model, any([has_functions, _name_nodes(model), _fix_unnamed_dimensions(model, shapes)])

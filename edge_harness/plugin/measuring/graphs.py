@@ -27,7 +27,7 @@ class GraphLoader:
     async def __call__(
         self,
         path: str | Path,
-        inputs: Mapping[str, Array] | None = None,
+        inputs: Mapping[str, Array] | str | Path | None = None,
         reference: str | Path | None = None,
         **settings: object,
     ) -> GraphSession:
@@ -40,7 +40,7 @@ class GraphLoader:
         self.notes.graph = self.notes.graph or Path(path).name
         graph = GraphFile(Path(path), GraphOptions.of(route.settings), inputs)
         other = read_reference(Path(reference), graph) if reference else None
-        report = GraphReport(graph.identity)
+        report = GraphReport(graph.identity, graph.free_sizes)
         if session := await admit(route, graph, report):
             await time_and_compare(await self.sessions.enter_async_context(session), other, report)
         summary = f"{graph.path.name}: {report.placement}" if report.placement else None

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ...config.settings import Settings
 from ...errors import BadInput, Refusal, Refused, WorkerError
 from ...models.graphs.graph_file import GraphFile, GraphIdentity
 from ...models.graphs.inputs import input_types
@@ -20,7 +21,8 @@ from ...routes.table import Config, load_config
 from ...sessions.graph import GraphSession
 from ...sessions.placement import Placement
 from ...worker.wire.tensors import Array
-from ..outputs import OutputCheck, check_outputs, least_snr_db
+from ..outputs import OutputCheck
+from .comparison import compare
 
 _ACCELERATORS = ("npu", "gpu_integrated", "gpu_discrete")
 _DEFAULT_RUNS = 10
@@ -46,6 +48,7 @@ class GraphReport:
     """The results for one graph. Each step of `place` fills in its own fields."""
 
     graph: GraphIdentity
+    dims: dict[str, int] = field(default_factory=dict)
     admitted: bool = False
     route: str | None = None
     device: str | None = None
@@ -69,7 +72,7 @@ class GraphReport:
 
 async def place(config: Config, graph: GraphFile, reference: GraphFile | None) -> GraphReport:
     """Run the graph on the first route and device that accept it, and record each refusal."""
-    report = GraphReport(graph.identity)
+    report = GraphReport(graph.identity, graph.free_sizes)
     if session := await _first_admitted(config, graph, report):
         async with session:
             await time_and_compare(session, reference, report, then_close=True)
@@ -78,7 +81,7 @@ async def place(config: Config, graph: GraphFile, reference: GraphFile | None) -
 
 @asynccontextmanager
 async def open_graph(
-    path: str | Path, inputs: Mapping[str, Array] | None = None, **settings: object
+    path: str | Path, inputs: Mapping[str, Array] | str | Path | None = None, **settings: object
 ) -> AsyncIterator[GraphSession]:
     """Load a graph where `edge-harness place` would. Raise Refused if no device accepts it."""
     config = load_config(settings)
@@ -88,6 +91,14 @@ async def open_graph(
         raise Refused(*report.refusals)
     async with session:
         yield session
+
+
+def read_shapes(
+    path: Path, reference: Path | None, settings: Settings
+) -> list[tuple[GraphFile, GraphFile | None]]:
+    """Read the graph and its reference, once for each shape that --dim asks for."""
+    graphs = [GraphFile(path, options) for options in GraphOptions.for_each_shape(settings)]
+    return [(graph, read_reference(reference, graph) if reference else None) for graph in graphs]
 
 
 def read_reference(path: Path, graph: GraphFile) -> GraphFile:
@@ -158,6 +169,8 @@ def _placement_refusal(route: ResolvedRoute, seen: Placement) -> Refusal | None:
     least = route.settings.min_placement
     if seen.fraction is None:
         remedy = "Update the runtime, and put the vendor's tools on the PATH."
+        if seen.nodes == 0:
+            remedy = "Export the graph again, so that its outputs depend on its inputs."
         return route.refusing("placement_unverified", f"placement was {seen}.", remedy)
     if not seen.is_at_least(least):
         remedy = f"Change the operators that stayed on the CPU; --min-placement is {least:g}."
@@ -181,28 +194,11 @@ async def time_and_compare(
     outputs = [session.outputs, session.run()]
     if then_close:
         await session.close()
-    cpu = route.as_reference(on_cpu=True)
-    cpu = replace(cpu, settings=replace(cpu.settings, mask=(), profile_dir=None))
-    expected, cpu_s, why_not = None, timing.device_s if route.uses_cpu_provider else None, ""
-    try:
-        if not (route.uses_cpu_provider and reference):
-            # On the CPU itself, the optimised graph is compared with the unoptimised graph.
-            async with await GraphSession.open(cpu, graph, not route.uses_cpu_provider) as same:
-                expected, cpu_s = same.outputs, cpu_s or _time(same).device_s
-    except (Refused, WorkerError) as error:
-        why_not = f"the CPU cannot run the graph; give --reference ({str(error).splitlines()[0]})"
-    unoptimised = route.uses_cpu_provider and session.has_optimiser
-    report.compared_with = "the CPU provider" + (", unoptimised" if unoptimised else "")
-    if reference:
-        async with await GraphSession.open(cpu, reference) as other:
-            expected, report.compared_with = other.outputs, str(reference.path)
-    report.timing = replace(timing, cpu_s=cpu_s)
-    if expected is None:
-        report.outputs = [OutputCheck(name, None, reason=why_not) for name in session.outputs]
-        return
-    least_db = least_snr_db(route, graph.format, (reference or graph).format)
-    first, last = (check_outputs(each, expected, least_db) for each in outputs)
-    report.outputs = [a if a.ok is False else b for a, b in zip(first, last, strict=True)]
+    seen = await compare(route, graph, reference, outputs, lambda cpu: _time(cpu).device_s)
+    report.compared_with, report.outputs = seen.compared_with, seen.outputs
+    report.timing = replace(
+        timing, cpu_s=timing.device_s if route.uses_cpu_provider else seen.cpu_s
+    )
 
 
 def _time(session: GraphSession) -> Timing:

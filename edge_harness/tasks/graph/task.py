@@ -1,19 +1,18 @@
 """A bare graph: an ONNX or PyTorch file that takes tensors and returns tensors."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 
 from ...errors import Refused
 from ...models.graphs.graph_file import GraphFile
-from ...models.graphs.options import GraphOptions
 from ...routes.resolve import ResolvedRoute
 from ...sessions.session import Observable
 from ..checks import ParityCheck, PlacementCheck
 from ..outputs import OutputCheck
 from ..task import Case, Task
-from .place import GraphReport, admit, read_reference, time_and_compare
+from .place import GraphReport, admit, read_shapes, time_and_compare
 
 
 class GraphTask(Task):
@@ -48,46 +47,56 @@ class GraphParity(ParityCheck):
 class GraphCase(Case):
     """A graph on one route. It is run once, as by `edge-harness place`, for all the criteria."""
 
-    _report: GraphReport | None = None
+    _reports: dict[str, GraphReport] | None = None
 
     @cached_property
-    def _files(self) -> tuple[GraphFile, GraphFile | None]:
+    def _shapes(self) -> list[tuple[GraphFile, GraphFile | None]]:
         settings = self.route.settings
-        graph = GraphFile(Path(settings.model).expanduser(), GraphOptions.of(settings))
-        reference = read_reference(Path(settings.reference), graph) if settings.reference else None
-        return graph, reference
+        reference = Path(settings.reference) if settings.reference else None
+        return read_shapes(Path(settings.model).expanduser(), reference, settings)
 
     def check_settings(self) -> None:
-        self.loaded_dtype = self._files[0].format
+        self.loaded_dtype = self._shapes[0][0].format
 
     async def load(self) -> None:
-        if not (report := await self._placed()).placement:
-            raise Refused(*report.refusals)
+        for report in (await self._placed()).values():
+            if not report.placement:
+                raise Refused(*report.refusals)
 
     async def check_parity(self) -> GraphParity:
-        report = await self._placed()
-        reasons = report.unchecked_outputs() if report.admitted else report.refusals
-        return GraphParity(report.compared_with, report.outputs, list(map(str, reasons)))
+        parity = GraphParity(None, [], [])
+        for shape, report in (await self._placed()).items():
+            parity.compared_with = parity.compared_with or report.compared_with
+            parity.outputs += [replace(it, name=it.name + shape) for it in report.outputs]
+            parity.unverified += [] if report.admitted else map(str, report.refusals)
+        parity.unverified += [str(output) for output in parity.outputs if output.ok is None]
+        return parity
 
     async def check_placement(self) -> PlacementCheck:
-        report = await self._placed()
-        if not report.placement:
-            return PlacementCheck(not_run={"the graph": report.refusal_text})
-        return PlacementCheck({"the graph": report.placement}, evidence=vars(report.placement))
+        reports = {f"the graph{shape}": it for shape, it in (await self._placed()).items()}
+        seen = {name: it.placement for name, it in reports.items() if it.placement}
+        not_run = {name: it.refusal_text for name, it in reports.items() if not it.placement}
+        lowest = min(seen.values(), key=lambda it: it.fraction or 0, default=None)
+        return PlacementCheck(seen, not_run=not_run, evidence=vars(lowest) if lowest else {})
 
     def has_graph_for(self, family: str | None) -> bool:
         return True  # A route that cannot run the graph refuses it and says why.
 
     async def graph_to_time(self) -> tuple[Path, None]:
-        return self._files[0].path, None
+        return self._shapes[0][0].path, None
 
-    async def _placed(self) -> GraphReport:
-        if self._report is None:
-            graph, reference = self._files
-            report = GraphReport(graph.identity)
-            if session := await admit(self.route, graph, report):
-                async with session:
-                    await time_and_compare(session, reference, report, then_close=True)
-            self._report, self.versions = report, report.versions
-            self._record_device([report.placement])
-        return self._report
+    async def _placed(self) -> dict[str, GraphReport]:
+        """Return each shape's report, under a suffix that names the shape if there are several."""
+        if self._reports is None:
+            reports = {}
+            for graph, reference in self._shapes:
+                report = GraphReport(graph.identity, graph.free_sizes)
+                if session := await admit(self.route, graph, report):
+                    async with session:
+                        await time_and_compare(session, reference, report, then_close=True)
+                sizes = ", ".join(f"{name}={size}" for name, size in report.dims.items())
+                reports[f" at {sizes}" if self._shapes[1:] else ""] = report
+                self.versions = report.versions or self.versions
+            self._reports = reports
+            self._record_device([report.placement for report in reports.values()])
+        return self._reports

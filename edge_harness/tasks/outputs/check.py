@@ -22,11 +22,17 @@ class OutputCheck:
     reason: str | None = None
     worst_part: OutputPart | None = None
     """The row, channel or range of values with the lowest SNR."""
+    unrounded_snr_db: float | None = None
+    """The SNR of a quantised graph when it is run without its rounding."""
 
     def __str__(self) -> str:
+        return f"{self.name}: {self.outcome}"
+
+    @property
+    def outcome(self) -> str:
         least = "" if self.least_snr_db is None else f" (min {self.least_snr_db:.3g})"
         snr = "" if self.snr_db is None else f"{self.snr_db:.1f} dB{least}"
-        return f"{self.name}: {', '.join(filter(None, [snr, self.reason])) or 'equal'}"
+        return ", ".join(filter(None, [snr, self.reason])) or "equal"
 
     @property
     def highest_bound_db(self) -> float:

@@ -64,7 +64,7 @@ async def run_probe(route: ResolvedRoute, runs_text: bool) -> list[ProbePart]:
             async with session:
                 await time_and_compare(session, None, report, then_close=True)
             with np.load(source_folder / f"{part}-source.npz") as expected:
-                least_db = least_snr_db(route, graph.format)
+                least_db = least_snr_db(route, *graph.precisions)
                 against_source = check_outputs(session.outputs, dict(expected), least_db)
         parts.append(ProbePart(part, report, against_source))
     return parts
