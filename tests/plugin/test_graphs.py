@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import numpy as np
+
 from ..support.commands import read_history, run_pytest
 from ..support.graphs import dense, two_outputs
 
@@ -11,7 +13,7 @@ async def test_right(edge_graph):
     assert graph.run()["t4"].shape == (3, 16)
 
 async def test_wrong(edge_graph):
-    await edge_graph("wrong.onnx", reference="two-outputs.onnx", runs=1)
+    await edge_graph("wrong.onnx", inputs="x.npz", reference="two-outputs.onnx", runs=1)
 
 async def test_elsewhere(edge_graph):
     await edge_graph("two-outputs.onnx", device="npu")
@@ -21,6 +23,7 @@ async def test_elsewhere(edge_graph):
 def test_a_graph_is_placed_checked_and_recorded():
     dense(batch="batch")
     two_outputs()
+    np.savez("x.npz", x=np.ones((1, 16), np.float32))
     two_outputs("wrong.onnx", small=-1e-4)
     Path("test_mine.py").write_text(SOURCE)
     ran = run_pytest()

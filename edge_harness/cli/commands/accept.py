@@ -4,6 +4,7 @@ import argparse
 from dataclasses import replace
 from typing import Any
 
+from ...models.graphs.options import GraphOptions
 from ...plugin.suite import run_suite
 from ...results.record import Kind
 from ...results.verdict import Verdict
@@ -17,6 +18,7 @@ def accept(config: Config, _: argparse.Namespace) -> Result:
 
 
 def bench(config: Config, _: argparse.Namespace) -> Result:
+    GraphOptions.of(config.settings)  # Refuses several sizes for one dimension.
     return _run_and_report("benchmark", config)
 
 
