@@ -1,4 +1,4 @@
-"""Draw a table as text, for a command's output and for pytest's terminal."""
+"""Format tables and untrusted text for a command's output and for pytest's terminal."""
 
 import re
 from collections.abc import Container, Iterable, Sequence
@@ -9,6 +9,21 @@ _UNLIMITED_WIDTH = 1 << 20
 
 TableCell = str | tuple[str, str]
 """A text, or a text and its rich style, such as ("failed", "red"). It may have several lines."""
+
+
+def escape_controls(text: str) -> str:
+    """Show control characters as escapes, such as `\\x1b`. Line feeds and tabs are kept."""
+    return _UNPRINTABLE.sub(lambda it: ascii(it[0])[1:-1].replace("\\t", "\t"), text)
+
+
+def as_line(text: str) -> str:
+    """Escape control characters and line feeds, so that a name cannot start a line of its own."""
+    return escape_controls(text).replace("\n", "\\n")
+
+
+def as_message(text: str) -> str:
+    """Escape control characters, and mark each further line so that none looks like a verdict."""
+    return escape_controls(text).replace("\n", "\n  | ")
 
 
 def format_table(

@@ -44,6 +44,8 @@ class Backend(ABC):
     """What this backend's sessions can report, which decides the criteria that apply."""
     is_external = False
     """Whether the user runs the model in a server at --url, so the harness plans no memory."""
+    ignored_settings: frozenset[str] = frozenset()
+    """The settings that have no effect on this backend. The user is warned about each one given."""
     default_model = DEFAULT_MODEL
     keeps_dtype = True
     """Whether `--dtype auto` on an accelerator means the checkpoint's own type."""

@@ -36,6 +36,9 @@ class WorkerBackend(Backend):
     services: tuple[str, str]
     """The worker services of the engine and of the plain runtime, as `/path/file.py:Class`."""
     observes = frozenset(Observable)
+    ignored_settings = frozenset(
+        {"url", "metrics_url", "genai", "profile_dir", "cuda_graphs", "compile", "cpu_offload"}
+    )
     may_cache_prefixes = batches_requests = False
 
     def resolve(self, spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:

@@ -1,111 +1,110 @@
 """The entry point, which turns each result or error into output and an exit status."""
 
 import importlib
-import io
-import json
-import os
 import sys
 import traceback
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import ExitStack, redirect_stderr, redirect_stdout
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, cast
 
+from ..config.interrupts import stop_signals_as_ctrl_c
+from ..config.secrets import scrub_data, secret_values
 from ..config.settings import OPTIONS, dashed
 from ..errors import BadInput, ExitStatus, HarnessError, Refused
+from ..tables import as_message
+from .output_files import JsonTarget
 from .parser import COMMANDS, JsonTargetIsInput, build_parser, output_parser
 from .result import Result
+from .streams import EscapingStream, SafeStream
 
 _INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):  # A model's text may not fit a console's encoding.
-            stream.reconfigure(errors="replace")
+    stdout, stderr = SafeStream(sys.stdout), SafeStream(sys.stderr)
+    with ExitStack() as stack:
+        stack.callback(stdout.finish)
+        stack.callback(stderr.finish)
+        stack.enter_context(redirect_stdout(stdout))
+        stack.enter_context(redirect_stderr(stderr))
+        stack.enter_context(stop_signals_as_ctrl_c())
+        return _run(argv, stdout)
+
+
+def _run(argv: Sequence[str] | None, stdout: SafeStream) -> int:
     target = None
     status: int
     try:
-        target = _writable(output_parser().parse_known_args(argv)[0].json)
-        status, document = _dispatch(argv, quiet_stdout=target == "-")
-    except HarnessError as error:
-        print(f"edge-harness: {error}", file=sys.stderr)
-        status, document = error.exit_status, _error(error.code, error)
-        if isinstance(error, JsonTargetIsInput) and target and target != "-":
-            # Do not overwrite a file with content: the user probably meant it as the input.
-            target = None if Path(target).stat().st_size else target
-        if isinstance(error, Refused):
-            document["refusals"] = [asdict(refusal) for refusal in error.refusals]
-    except KeyboardInterrupt:
-        status, document = _INTERRUPTED, _error("interrupted", "The run was interrupted.")
-    except BrokenPipeError:  # For example, the output was piped to `head`.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        status, document = ExitStatus.REFUSED, _error("output_closed", "The output was closed.")
-    except Exception as error:
-        traceback.print_exc()
-        status, document = ExitStatus.BROKE, _error("harness_broke", repr(error))
-    if target and not _write(target, document):
-        return status or ExitStatus.REFUSED
-    return status
+        name = output_parser().parse_known_args(argv)[0].json
+        target = None if name is None else JsonTarget(name)
+        status, document = _dispatch(argv, target)
+        stdout.flush()
+    except (Exception, KeyboardInterrupt) as error:
+        status, document = _report(error)
+        if isinstance(error, JsonTargetIsInput) and target and target.has_content:
+            target = None  # The user probably meant this file as the input.
+    if stdout.error:
+        document = _report_lost_output(stdout.error) | document
+    was_lost = bool(stdout.error)
+    try:
+        if target:
+            target.write(document)
+    except (Exception, KeyboardInterrupt) as error:
+        failure, _ = _report(error)
+        return status or failure
+    if stdout.error and not was_lost:
+        _report_lost_output(stdout.error)
+    return status or (ExitStatus.REFUSED if stdout.error else status)
 
 
-def _dispatch(argv: Sequence[str] | None, quiet_stdout: bool) -> Result:
+def _dispatch(argv: Sequence[str] | None, target: JsonTarget | None) -> Result:
     arguments = build_parser().parse_args(argv)
     from ..routes.table import load_config
 
     given = {name: value for name, value in vars(arguments).items() if name in OPTIONS}
     config = load_config(given, lambda name: f"--{dashed(name)}")
-    if arguments.json and Path(arguments.json).resolve() == config.settings.history.resolve():
-        raise JsonTargetIsInput("--json would overwrite the history. Name another file.")
-    module, _, function = COMMANDS[arguments.command].handler.partition(".")
+    if target:
+        named = [it for name, it in vars(arguments).items() if name not in ("json", "command")]
+        paths = [each for it in named for each in (it if isinstance(it, list) else [it])]
+        if target.is_among([config.settings.history, config.settings.hardware, *paths]):
+            raise JsonTargetIsInput(
+                f"--json would overwrite {target.name}, which the command uses. Name another file."
+            )
+        target.mark_unfinished()
+    command = COMMANDS[arguments.command]
+    module, _, function = command.handler.partition(".")
     handler = getattr(importlib.import_module(f".commands.{module}", __package__), function)
-    with redirect_stdout(sys.stderr if quiet_stdout else sys.stdout):
+    output = sys.stderr if arguments.json == "-" else sys.stdout
+    with redirect_stdout(output if command.prints_colour else EscapingStream(output)):
         return cast(Result, handler(config, arguments))
 
 
-def _error(code: str, message: object) -> dict[str, Any]:
-    return {"error": {"code": code, "message": str(message)}}
+def _report(error: BaseException) -> tuple[int, dict[str, Any]]:
+    """Print the error. Return its exit status and its JSON document."""
+    if isinstance(error, KeyboardInterrupt):
+        return _INTERRUPTED, _error("interrupted", "The run was interrupted.")
+    if isinstance(error, RecursionError):
+        error = BadInput("An input is nested too deeply. Check the files that the command reads.")
+    if not isinstance(error, HarnessError):
+        _print("".join(traceback.format_exception(error)).rstrip())
+        return ExitStatus.BROKE, _error("harness_broke", repr(error))
+    _print(f"edge-harness: {error}")
+    document = _error(error.code, str(error))
+    if isinstance(error, Refused):
+        document["refusals"] = [asdict(refusal) for refusal in error.refusals]
+    return error.exit_status, document
 
 
-def _writable(target: str | None) -> str | None:
-    """Check that the --json file can be written, before a long run starts. Return `target`."""
-    if target is not None and target != "-":
-        try:
-            if _contains_other_data(Path(target)):
-                raise BadInput(
-                    f"--json takes the file to write, and {target} contains other data. "
-                    'Name another file, or pass "--json -".'
-                )
-            Path(target).parent.mkdir(parents=True, exist_ok=True)
-            Path(target).open("ab").close()
-        except (OSError, ValueError) as error:
-            raise BadInput(f"Cannot write --json {target} ({error}). Name another file.") from None
-    return target
+def _report_lost_output(error: OSError) -> dict[str, Any]:
+    message = f"Cannot write to standard output ({error.strerror}). The command ran without it."
+    _print(f"edge-harness: {message}")
+    return _error("output_closed", message)
 
 
-def _contains_other_data(path: Path) -> bool:
-    """Return whether the file contains something other than a result, such as a graph."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        start = file.readline(16).strip()
-    is_history = start.startswith(b'{"schema"')
-    return is_history or (path.suffix.lower() != ".json" and start not in (b"", b"{"))
+def _error(code: str, message: str) -> dict[str, Any]:
+    return {"error": {"code": code, "message": scrub_data(message, secret_values())}}
 
 
-def _write(target: str, document: dict[str, Any]) -> bool:
-    """Write the --json document. Return whether the write succeeded."""
-    from ..results.record import to_json
-
-    # ASCII output can be printed in any console encoding.
-    text = json.dumps(json.loads(to_json(document)), indent=2)
-    try:
-        if target == "-":
-            print(text, flush=True)
-        else:
-            Path(target).write_text(text + "\n")
-    except OSError as error:
-        print(f"edge-harness: cannot write --json {target} ({error.strerror}).", file=sys.stderr)
-        return False
-    return True
+def _print(message: str) -> None:
+    print(as_message(scrub_data(message, secret_values())), file=sys.stderr)

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NoReturn
 
+from ..config.secrets import scrub
 from ..config.settings import OPTIONS, Group, Settings, dashed
 from ..errors import BadInput
 from .history_arguments import add_history_arguments
@@ -19,6 +20,8 @@ class Command:
     groups: tuple[Group, ...] = ()
     extras: tuple[str, ...] = ()
     """Individual settings from other option groups."""
+    prints_colour: bool = False
+    """Whether the command escapes untrusted text itself. Otherwise all of its output is escaped."""
 
 
 _ACCEPT = Command(
@@ -26,6 +29,7 @@ _ACCEPT = Command(
     "run the acceptance criteria and record the results",
     ("model", "generation", "criteria", "worker", "record"),
     ("metrics_url", "inputs", "dim"),
+    prints_colour=True,
 )
 
 _PLACE = Command(
@@ -71,6 +75,7 @@ COMMANDS = {
         "run the benchmarks and record the results",
         ("model", "worker", "window", "sweep", "record"),
         ("runs", "inputs", "dim"),
+        prints_colour=True,
     ),
     "history list": Command("history.list_records", "list records", extras=("history",)),
     "history merge": Command(
@@ -107,7 +112,7 @@ class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         reads_a_file = _OPERANDS.get(self.get_default("command"), "").startswith("FILE")
         kind = JsonTargetIsInput if reads_a_file else BadInput
-        raise kind(f'{message}. See "{self.prog} --help".')
+        raise kind(f'{scrub(message, [])}. See "{self.prog} --help".')
 
 
 def output_parser() -> _Parser:

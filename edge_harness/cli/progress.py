@@ -11,6 +11,12 @@ from rich.table import Table
 from rich.text import Text
 
 from ..results.wording import one_line
+from ..tables import as_message
+
+
+class _EscapingFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return as_message(super().format(record))
 
 
 @contextmanager
@@ -34,6 +40,7 @@ def showing_progress() -> Iterator[None]:
         live.start(refresh=True)
         return False
 
+    handler.setFormatter(_EscapingFormatter())
     handler.addFilter(needs_a_line)
     logger.setLevel(logging.INFO)
     logger.addHandler(handler)

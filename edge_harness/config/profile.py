@@ -28,7 +28,7 @@ _ROUTE_KEYS: Parsers = {
     "env": values.pairs,
     "runtime_reserve": values.size,
 }
-_PATHS = {"history", "inputs", "profile_dir"}
+_PATHS = {"history", "inputs", "profile_dir", "graph", "hardware"}
 _PATHS_OR_NAMES = {"model", "tokenizer", "reference", "python", "provider_dir"}
 _BACKSLASH_HINT = (
     "In double quotes a backslash starts an escape, so write a Windows path in single quotes: "

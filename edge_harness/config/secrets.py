@@ -10,19 +10,29 @@ from typing import Any
 HIDDEN = "[hidden]"
 
 _SECRET_NAME = re.compile(
-    r"secret|passw|credential|(?:token|(?:^|[_.-]|api|access|private)key|^auth|authorization)$",
-    re.IGNORECASE,
+    r"""secret | passw | passphrase | credential
+    | (?: token | (?:^|[_.-]|api|access|private)key | ^auth | authorization
+        | (?:^|[_.-])pass | (?-i:[a-z]Pass) | [_.-]pwd ) (?:[_.-]?\d+)? $
+    # A name such as API_KEYS or HF_TOKEN_READ, but not HF_TOKEN_PATH.
+    | (?:api|access|private|auth|hf) [_.-]? (?:key|token) s? (?:$|[_.-](?!path|file|ids?$))""",
+    re.IGNORECASE | re.VERBOSE,
 )
 _CERTAIN_SECRET_NAME = re.compile(
-    r"(?:password|authorization|(?:api|access|private|auth|hf|client)[_.-]?(?:key|token|secret))$",
-    re.IGNORECASE,
+    r"""(?: password | passphrase | authorization | db[_.-]?pass
+    | (?:api|access|private|auth|hf|client) [_.-]? (?:keys?|token|secret) ) (?:[_.-]?\d+)? $""",
+    re.IGNORECASE | re.VERBOSE,
 )
 _QUERY = re.compile(r"(?<=[?&])([\w.-]+)=([^\s&#]+)")
 _ASSIGNMENT = re.compile(r"(?<![\w.-])([\w.-]+)=([^\s&=]+=*)(?=[\s&]|$)")
 _OPTION = re.compile(r"(?<!\S)--([\w-]+)( +)([^\s-]\S{7,})")
 _KEYED = re.compile(r"""(?<![\w.-])([\w.-]+)(["']?: *["']?(?:Bearer |Basic )?)([^\s"',}]{8,})""")
 _CREDENTIAL = re.compile(r"\S{16,}")
-_URL_USER = re.compile(r"(?<=://)[^/\s@]+(?=@)")
+_URL_USER = re.compile(r"(?<=://)[^/\s\"]{1,4096}(?=@)")
+# The user:password of an address without a scheme. An image's name:tag@sha256:... is kept.
+_BARE_USER = r"""(?<![^\s="'(,])[\w.%+-]{1,256}:[^/\s"]{1,256}(?=@(?!sha\d+:)[\w.\[\]:-]{1,256}"""
+_USER_OF_HOST = re.compile(_BARE_USER + ")")
+_USER_OF_HOST_AND_PORT = re.compile(_BARE_USER + r":\d)")
+_URL_OPTION = re.compile(r"^(--[\w-]*url=(?:\w+://)?)(.+)(?=@)", re.DOTALL)
 _SHORTEST_SECRET = 8  # Hiding every "1" or "true" would make the text unreadable.
 
 
@@ -41,7 +51,7 @@ def secret_values(*variables: Mapping[str, str]) -> list[str]:
 
 def scrub(message: str, secrets: list[str]) -> str:
     """Hide `secrets`, and anything that looks like TOKEN=..., in a message or a command line."""
-    text = scrub_data(message, secrets)
+    text = _USER_OF_HOST.sub(HIDDEN, scrub_data(message, secrets))
     text = _ASSIGNMENT.sub(lambda it: f"{it[1]}={_hide_if_secret(it[1], it[2])}", text)
     text = _KEYED.sub(lambda it: f"{it[1]}{it[2]}{_hide_if_secret(it[1], it[3])}", text)
     return _OPTION.sub(lambda it: f"--{it[1]}{it[2]}{_hide_if_secret(it[1], it[3])}", text)
@@ -49,10 +59,7 @@ def scrub(message: str, secrets: list[str]) -> str:
 
 def scrub_command(arguments: Sequence[str]) -> list[str]:
     """Return the command's arguments with the values of secret options hidden."""
-    return [
-        HIDDEN if _is_secret_option(before) and each[:1] != "-" else scrub(each, [])
-        for before, each in zip(["", *arguments], arguments, strict=False)
-    ]
+    return [_scrub_argument(before, each) for before, each in pairwise(["", *arguments])]
 
 
 def scrub_record(record: dict[str, Any], secrets: list[str]) -> dict[str, Any]:
@@ -96,7 +103,18 @@ def scrub_data(data: Any, secrets: list[str], from_user: bool = False) -> Any:
     for secret in secrets:
         data = data.replace(secret, HIDDEN)
     data = _QUERY.sub(lambda it: f"{it[1]}={_hide_if_secret(it[1], it[2])}", data)
-    return _URL_USER.sub(HIDDEN, data)
+    if "@" not in data:
+        return data
+    # Without a port, generated text such as "Email:ann@example.org" would be hidden too.
+    return _USER_OF_HOST_AND_PORT.sub(HIDDEN, _URL_USER.sub(HIDDEN, data))
+
+
+def _scrub_argument(before: str, argument: str) -> str:
+    if _is_secret_option(before) and argument[:1] != "-":
+        return HIDDEN
+    # In a URL option, everything before the last @ is a credential, whatever it contains.
+    option = f"{before}=" if before.startswith("--") and before.endswith("url") else ""
+    return scrub(_URL_OPTION.sub(rf"\1{HIDDEN}", option + argument).removeprefix(option), [])
 
 
 def _is_secret(name: str, value: object, from_user: bool) -> bool:

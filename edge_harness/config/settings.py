@@ -8,6 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from ..errors import BadInput
 from . import values
+from .secrets import scrub
 from .values import list_of, number, one_of, seconds, size, some_of, switch, text, whole_number
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -278,7 +279,7 @@ def parse_value(parse: Callable[[object], T], value: object, where: str) -> T:
         return parse(value)
     except ValueError as error:
         shown = value[0] if isinstance(value, list) and len(value) == 1 else value
-        raise BadInput(f"{where} must be {error}, not {shown!r:.80}.") from None
+        raise BadInput(f"{where} must be {error}, not {scrub(repr(shown), []):.80}.") from None
 
 
 def parse_given(given: Mapping[str, object], spell: Callable[[str], str]) -> dict[str, Any]:

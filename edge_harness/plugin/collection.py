@@ -9,11 +9,24 @@ from pathlib import Path
 
 import pytest
 
+from ..config.secrets import scrub_data, secret_values
+from ..tables import as_message
+
 UNCOLLECTED = pytest.StashKey[list[str]]()
-"""The files that failed to load, or that use an `edge_` fixture and skipped themselves."""
+"""The files whose tests are unknown: they failed to load, or were skipped, as by --lf."""
+COLLECTED = pytest.StashKey[dict[str, pytest.Item]]()
+"""Every test that was found, by id. --lf and a test id drop tests without calling any hook."""
 
 _CRITERIA_PACKAGE = "edge_harness_criteria"
 _FIXTURE = rb"\bedge_(?:cell|engine|graph|plan|record|route|settings|trial|window)\b"
+
+
+class RunAborted(pytest.exit.Exception):  # type: ignore[misc,name-defined]
+    """Ends the pytest session because of bad input."""
+
+    def __init__(self, error: Exception) -> None:
+        message = as_message(scrub_data(str(error), secret_values()))
+        super().__init__(message, pytest.ExitCode.USAGE_ERROR)
 
 
 def suite_folder(name: str) -> Path:
@@ -28,8 +41,18 @@ def pytest_make_collect_report(
     collector: pytest.Collector,
 ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
     report = yield
-    if report.failed or (report.skipped and _mentions_edge_fixture(collector.path)):
-        collector.config.stash.setdefault(UNCOLLECTED, []).append(collector.nodeid)
+    config, excinfo = collector.config, getattr(getattr(report, "call", None), "excinfo", None)
+    if excinfo and excinfo.errisinstance(RunAborted) and not hasattr(config, "workerinput"):
+        raise excinfo.value  # pytest would report it as a broken test file, with exit status 2.
+    tests = {each.nodeid: each for each in report.result if isinstance(each, pytest.Item)}
+    config.stash.setdefault(COLLECTED, {}).update(tests)
+    is_empty_file = isinstance(collector, pytest.File) and report.passed and not report.result
+    if (
+        report.failed
+        or (report.skipped and _mentions_edge_fixture(collector.path))
+        or (is_empty_file and config.getoption("lf", False))
+    ):
+        config.stash.setdefault(UNCOLLECTED, []).append(collector.nodeid)
     return report
 
 

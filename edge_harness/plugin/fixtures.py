@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, cast
 import pytest
 import pytest_asyncio
 
-from ..errors import BadInput
 from .hooks import current_run
 
 if TYPE_CHECKING:
@@ -46,12 +45,7 @@ async def edge_trial(
     """The case, which holds what its tests share: the plan, the engine and generated tokens."""
     run = current_run(request.config)
     case = next(each for each in run.cases.values() if each.route is edge_route)
-    try:
-        case.check_settings()
-    except BadInput as error:
-        if any(record.outcome != "skipped" for record in run.recorder.records):
-            raise  # Aborting the run would lose the verdicts of earlier cases.
-        run.abort(error)
+    run.check_settings(case)
     yield case
     await case.close()
 

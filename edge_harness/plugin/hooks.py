@@ -9,6 +9,7 @@ import pytest
 
 from ..config.settings import OPTIONS, Settings, pytest_flag
 from ..errors import HarnessError
+from .collection import RunAborted
 
 if TYPE_CHECKING:
     from .run import PytestRun
@@ -96,6 +97,6 @@ def current_run(config: pytest.Config) -> "PytestRun":
         try:
             run = PytestRun(load_config(given, pytest_flag))
         except HarnessError as error:
-            pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
+            raise RunAborted(error) from None
         config.pluginmanager.register(run, RUN_PLUGIN)
     return run

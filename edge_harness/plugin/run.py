@@ -3,7 +3,8 @@
 import logging
 import re
 from collections import defaultdict
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
@@ -12,6 +13,7 @@ from typing import Any, NoReturn
 
 import pytest
 
+from ..config.interrupts import stop_signals_as_ctrl_c
 from ..config.settings import CRITERIA
 from ..errors import BadInput, ExitStatus, HarnessError, Unverified
 from ..results.history import writing as history
@@ -19,13 +21,14 @@ from ..results.record import NOT_APPLICABLE, Kind
 from ..results.verdict import CaseResults, Verdict, worst
 from ..routes.resolve import resolve
 from ..routes.table import Config
+from ..tables import as_line
 from ..tasks.task import Case, case_on
 from . import terminal
-from .collection import UNCOLLECTED
+from .collection import UNCOLLECTED, RunAborted
 from .measuring.benchmarks import Benchmarks
 from .recording.items import CaseKey, case_of, kind_of, markers_of, name_of, params_of, uses
 from .recording.notes import Notes, record_phase
-from .recording.recorder import Recorder
+from .recording.recorder import Recorder, secrets_of
 from .recording.selection import Selection
 
 _NO_XDIST = (
@@ -49,6 +52,7 @@ class PytestRun:
         self.was_interrupted = False
         self.cases: dict[CaseKey, Case] = {}
         self._open: set[tuple[CaseKey, Kind]] = set()
+        self._recorded: set[pytest.Item] = set()
         self._selection = Selection(config, self.case, self.abort)
         self._finish_case_fixtures: Callable[[], None] = lambda: None
 
@@ -69,7 +73,16 @@ class PytestRun:
 
     def abort(self, error: HarnessError) -> NoReturn:
         self.error = error
-        pytest.exit(str(error), pytest.ExitCode.USAGE_ERROR)
+        raise RunAborted(error)
+
+    def check_settings(self, case: Case) -> None:
+        """Raise BadInput if the case's settings are wrong. Abort the run if no case can run."""
+        if error := _settings_error(case):
+            others = (it for it in self.cases.values() if it is not case and it.route.available)
+            has_run = any(record.outcome != "skipped" for record in self.recorder.records)
+            if not has_run and all(map(_settings_error, others)):
+                self.abort(error)
+            raise error
 
     def counted_results(self) -> list[tuple[CaseKey, CaseResults]]:
         """Return the results that decide the exit status.
@@ -93,8 +106,18 @@ class PytestRun:
     ) -> None:
         self._selection.arrange(config, items, self.case_keys)
 
-    def pytest_deselected(self, items: Sequence[pytest.Item]) -> None:
-        self._selection.add_deselected(items)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        handling = ExitStack()
+        handling.enter_context(stop_signals_as_ctrl_c())
+        config.add_cleanup(handling.close)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_runtest_protocol(self, item: pytest.Item, nextitem: pytest.Item | None) -> object:
+        """Keep pytest-rerunfailures away from harness tests, so that no rerun hides a failure."""
+        if not (case_of(item) and hasattr(item.config.option, "reruns")):
+            return None
+        runner: Any = item.config.pluginmanager.get_plugin("runner")
+        return runner.pytest_runtest_protocol(item, nextitem)
 
     def pytest_fixture_setup(self, fixturedef: "pytest.FixtureDef[Any]", request: Any) -> None:
         if fixturedef.argname == "edge_route":
@@ -123,6 +146,7 @@ class PytestRun:
         logger = logging.getLogger("edge_harness")
         logger.setLevel(min(logging.INFO, logger.getEffectiveLevel()))
         logger.addHandler(progress := terminal.ProgressHandler(session.config))
+        self.config.warn_of_ignored(*(self._ignored_by(*each) for each in self.case_results))
         try:
             return (yield)
         finally:
@@ -159,6 +183,7 @@ class PytestRun:
         elif isinstance(error, HarnessError) and report.failed:
             report.longrepr = str(error)
         record_phase(self.notes[item], report, error)
+        terminal.escape_report(report, secrets_of(self.case(key)))
         if call.when == "teardown":
             self._record(item, key)
         return report
@@ -209,9 +234,18 @@ class PytestRun:
             results.left_out += session.config.stash.get(UNCOLLECTED, [])
             if kind == "criterion":
                 results.scope = route.settings.only
-                results.left_out += self._selection.dropped_criteria(key)
+                results.left_out += self._selection.dropped_criteria(session, key)
             self.case_results[key, kind] = results
         self._open = set(self.case_results)
+
+    def _ignored_by(self, key: CaseKey, kind: Kind) -> dict[str, str]:
+        """Return the settings that have no effect on the case, each with the reason."""
+        case = self.case(key)
+        ignored = dict.fromkeys(case.task.ignored_settings, f"on a {case.task.name} model")
+        if kind == "benchmark":
+            ignored["only"] = "on benchmarks"
+        ignored["hardware"] = 'outside "edge-harness plan"'
+        return {**ignored, **self.config.ignored_on(key.route)}
 
     def _record(self, item: pytest.Item, key: CaseKey) -> None:
         notes, results = self.notes.pop(item), self.case_results[key, kind_of(item)]
@@ -234,7 +268,9 @@ class PytestRun:
             evidence=notes.evidence,
         )
         results.records.append(record)
-        results.pending.remove(name_of(item))
+        if item not in self._recorded:  # Another plugin may run a test twice.
+            self._recorded.add(item)
+            results.pending.remove(name_of(item))
         results.route_is_missing = not case.route.available
         if not results.pending:
             self._close(key, results.kind)
@@ -244,10 +280,15 @@ class PytestRun:
         self.recorder.close(self.case(key), self.case_results[key, kind])
 
     def _finish(self, session: pytest.Session) -> None:
+        for item, notes in list(self.notes.items()):
+            # An interrupt during a test's teardown must not lose the test's failure.
+            key = case_of(item)
+            if key and notes.outcome in ("failed", "error") and (key, kind_of(item)) in self._open:
+                self._record(item, key)
         passing = (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
         if session.exitstatus in (*passing, pytest.ExitCode.TESTS_FAILED):
-            for key in [key for key in self.case_results if key in self._open]:
-                self._close(*key)
+            for unfinished in [each for each in self.case_results if each in self._open]:
+                self._close(*unfinished)
         problems = [str(self.recorder.failure)] if self.recorder.failure else []
         problems += [
             f"--require-route: {results.title} is {results.verdict}, so this run fails."
@@ -255,6 +296,8 @@ class PytestRun:
             if self.config.route_settings[key.route].require_route and not results.scope_passed
         ]
         failed = any(results.verdict is Verdict.FAIL for results in self.case_results.values())
+        if failed and getattr(session.config.option, "reruns", None):
+            problems.append("Tests that use the harness are never rerun: one failure is a FAIL.")
         if (problems or failed) and session.exitstatus in passing:
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
         if reporter := session.config.pluginmanager.get_plugin("terminalreporter"):
@@ -267,6 +310,14 @@ class PytestRun:
             terminal.show_pytest_option_names(reporter, self.recorder.records)
         reporter.write_line("")
         for problem in problems:
-            reporter.write_line(problem, red=True)
+            reporter.write_line(as_line(problem), red=True)
         for (key, _), results in self.case_results.items():
             terminal.show_verdict(reporter, self.case(key), results)
+
+
+def _settings_error(case: Case) -> BadInput | None:
+    try:
+        case.check_settings()
+    except BadInput as error:
+        return error
+    return None

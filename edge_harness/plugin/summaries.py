@@ -50,10 +50,10 @@ def sweep_table(records: Sequence[Record]) -> list[str]:
 
 def describe_time(record: Record) -> str | None:
     """Summarise the timings from pytest-benchmark. Return None if there are none."""
-    if not (timings := record.evidence.get("statistics", {}).get("time_s")):
-        return None
-    median, p95 = (_duration(timings[statistic]) for statistic in ("median", "p95"))
-    return f"median {median}, p95 {p95}, {timings['count']:,} rounds"
+    match record.evidence.get("statistics"):  # A test can also store its own "statistics".
+        case {"time_s": {"median": float(median), "p95": float(p95), "count": int(count)}}:
+            return f"median {_duration(median)}, p95 {_duration(p95)}, {count:,} rounds"
+    return None
 
 
 def describe_windows(records: Sequence[Record]) -> str:

@@ -6,14 +6,17 @@ import re
 
 import pytest
 
+from ..config.secrets import scrub_data
 from ..config.settings import CRITERIA, OPTIONS, dashed, pytest_flag
 from ..results.record import Record
 from ..results.verdict import CaseResults
-from ..tables import format_table
+from ..tables import as_line, as_message, escape_controls, format_table
 from ..tasks.task import Case
 from .summaries import describe_time, describe_windows, label_of, sweep_table
 
 _COLOURS = {"passed": "green", "PASS": "green", "failed": "red", "error": "red", "FAIL": "red"}
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_VERDICT = re.compile(r"\bPASS\b")
 
 
 class ProgressHandler(logging.Handler):
@@ -26,18 +29,41 @@ class ProgressHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         capture, terminal = map(self._plugins.get_plugin, ("capturemanager", "terminalreporter"))
         if terminal:
-            with capture.global_and_fixture_disabled() if capture else contextlib.nullcontext():
+            with (
+                capture.global_and_fixture_disabled() if capture else contextlib.nullcontext(),
+                contextlib.suppress(OSError),  # A closed pipe must not fail the test that logs.
+            ):
                 terminal.ensure_newline()
                 if self._config.get_terminal_writer().width_of_current_line:  # After -q's dots.
                     terminal.line("")
-                terminal.write_line(record.getMessage())
+                terminal.write_line(as_message(record.getMessage()))
                 terminal.flush()
+
+
+def escape_report(report: pytest.TestReport, secrets: list[str]) -> None:
+    """Escape the text that pytest prints about a test, and hide the secrets in that text."""
+
+    def cleaned(text: str) -> str:
+        return escape_controls(scrub_data(text, secrets))
+
+    if isinstance(report.longrepr, tuple):
+        path, line, reason = report.longrepr
+        report.longrepr = path, line, as_message(cleaned(reason))
+    elif isinstance(report.longrepr, str):
+        report.longrepr = as_message(cleaned(report.longrepr))
+    elif report.longrepr and cleaned(text := str(report.longrepr)) != text:
+        report.longrepr = cleaned(text)  # Only when needed, because plain text has no colours.
+    report.sections = [
+        (title, cleaned(_COLOUR_CODE.sub("", text))) for title, text in report.sections
+    ]
 
 
 def show_table(terminal: pytest.TerminalReporter, case: Case, results: CaseResults) -> None:
     dtype = f" in {case.loaded_dtype}" if case.loaded_dtype else ""
     terminal.write_line("")
-    terminal.write_line(f"{case.route.name}: {case.route.settings.model}{dtype}", bold=True)
+    terminal.write_line(
+        as_line(f"{case.route.name}: {case.route.settings.model}{dtype}"), bold=True
+    )
     for line in sweep_table(results.records):
         terminal.write_line(line)
     rows: list[tuple[str, str, str]]
@@ -51,7 +77,7 @@ def show_table(terminal: pytest.TerminalReporter, case: Case, results: CaseResul
     if results.kind == "benchmark" and not results.route_is_missing:
         terminal.write_line(f"  {describe_windows(results.records)}")
     if case.route.reason:
-        terminal.write_line(f"  {case.route.reason}")
+        terminal.write_line(f"  {as_message(case.route.reason)}")
 
 
 def show_pytest_option_names(terminal: pytest.TerminalReporter, records: list[Record]) -> None:
@@ -72,10 +98,12 @@ def show_verdict(terminal: pytest.TerminalReporter, case: Case, results: CaseRes
     if results.scope:
         outcome = "passed" if results.scope_passed else "did not pass"
         line += f"; only {', '.join(results.scope)}: {outcome}"
-    terminal.write_line(line, bold=True, **{_COLOURS.get(results.verdict, "yellow"): True})
+    terminal.write_line(as_line(line), bold=True, **{_COLOURS.get(results.verdict, "yellow"): True})
 
 
 def _details(record: Record, results: CaseResults) -> str:
     reason = None if results.route_is_missing else record.reason
     texts = (describe_time(record), record.evidence.get("summary"), reason)
-    return "\n".join(str(text) for text in texts if text)
+    lines = "\n".join(str(text) for text in texts if text).split("\n")
+    # A server's text may be in a reason. No line of that text may read as a verdict line.
+    return "\n".join(f"| {line}" if _VERDICT.search(line) else line for line in lines)

@@ -10,6 +10,9 @@ import msgspec
 SCHEMA = 1
 NOT_APPLICABLE = "not_applicable"
 """The `skip_code` in the evidence of a criterion that does not apply to the route."""
+MAX_DEPTH = 100
+"""The nesting that is kept. Deeper data would exceed Python's recursion limit in later steps."""
+_TOO_DEEP = "[nested too deeply]"
 
 Kind = Literal["criterion", "benchmark", "run"]
 Outcome = Literal["passed", "failed", "skipped", "error"]
@@ -74,7 +77,15 @@ def to_plain(data: object) -> Any:
 
 def to_json(data: object) -> bytes:
     """Encode as strict JSON, in which NaN and infinity become null."""
-    return msgspec.json.encode(_valid_text(to_plain(data)))
+    return msgspec.json.encode(within_limits(to_plain(data)))
+
+
+def to_storable(data: object) -> Any:
+    """Convert a test's value to plain data that a record can hold, however deeply it is nested."""
+    try:
+        return within_limits(to_plain(data))
+    except RecursionError:
+        return _TOO_DEEP
 
 
 def canonical(text: str | bytes) -> bytes:
@@ -96,10 +107,12 @@ def _convert(value: Any) -> object:
     return str(value) if isinstance(value, Path) else repr(value)
 
 
-def _valid_text(data: Any) -> Any:
-    """Replace characters that JSON cannot encode, such as those of a non-UTF-8 file name."""
+def within_limits(data: Any, depth: int = MAX_DEPTH) -> Any:
+    """Cut plain data below `depth` levels, and replace characters that JSON cannot encode."""
+    if not isinstance(data, dict | list | tuple):
+        return data.encode(errors="replace").decode() if isinstance(data, str) else data
+    if not depth:
+        return _TOO_DEEP
     if isinstance(data, dict):
-        return {_valid_text(key): _valid_text(value) for key, value in data.items()}
-    if isinstance(data, list | tuple):
-        return list(map(_valid_text, data))
-    return data.encode(errors="replace").decode() if isinstance(data, str) else data
+        return {within_limits(key): within_limits(it, depth - 1) for key, it in data.items()}
+    return [within_limits(item, depth - 1) for item in data]

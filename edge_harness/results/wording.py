@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
@@ -41,7 +42,9 @@ def number(value: float) -> str:
 
 
 def when(time: datetime) -> str:
-    return f"{time.astimezone(UTC):%d %b %Y, %H:%M}".lstrip("0")
+    with suppress(OverflowError):  # In year 1 or 9999, the time in UTC may be out of range.
+        time = time.astimezone(UTC)
+    return f"{time:%d %b %Y, %H:%M}".lstrip("0")
 
 
 def counted(count: int, noun: str) -> str:

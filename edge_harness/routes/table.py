@@ -12,6 +12,7 @@ from ..config.profile import Profile, load_profile
 from ..config.settings import DEFAULT_MODEL, Settings, parse_given
 from ..config.values import suggest
 from ..errors import BadInput
+from .ignored import why_ignored
 from .registry import installed_routes
 from .route import DEFAULT_ROUTE, SERVER_ROUTE, Route
 
@@ -26,6 +27,8 @@ class Config:
     route_settings: dict[str, Settings]
     models: dict[str, tuple[str, ...]]
     """The models of each route. `route_settings` has only the last model given."""
+    given: Mapping[str, str]
+    """The settings that the user gave for this run, outside the profile, with their spelling."""
 
     @property
     def all_routes_selected(self) -> bool:
@@ -40,8 +43,20 @@ class Config:
         """Return False if only `all` selected the route. Such a route may be unavailable."""
         return not self.all_routes_selected or route in self.settings.route
 
-    def warn_of_unused_models(self, route: str) -> None:
-        """Log a warning if the route has several models, for a caller that uses only one."""
+    def ignored_on(self, route: str) -> Mapping[str, str]:
+        """Return the settings that have no effect on the route, each with the reason."""
+        return why_ignored(self.routes[route], self.route_settings[route])
+
+    def warn_of_ignored(self, *cases: Mapping[str, str]) -> None:
+        """Log a warning for each given option that all the cases ignore."""
+        for name, option in self.given.items():
+            if cases and all(name in ignored for ignored in cases):
+                reasons = " or ".join(dict.fromkeys(ignored[name] for ignored in cases))
+                logging.getLogger(__name__).warning("%s has no effect %s.", option, reasons)
+
+    def warn_of_unused(self, route: str) -> None:
+        """Log a warning for each option and model that a run of one model on the route ignores."""
+        self.warn_of_ignored(self.ignored_on(route))
         if len(self.models[route]) > 1:
             logging.getLogger(__name__).warning(
                 "Several models were given, and only the last is used: %s. "
@@ -69,7 +84,7 @@ def load_config(given: Mapping[str, object], spell: Callable[[str], str] = str) 
     for name in settings.route:
         if name != "all" and name not in routes:
             raise BadInput(f'There is no route "{name}". {suggest(name, routes)}')
-    return Config(settings, routes, route_settings, models)
+    return Config(settings, routes, route_settings, models, {it: spell(it) for it in overrides})
 
 
 def _is_for_workers(settings: dict[str, Any], routes: dict[str, Route]) -> bool:

@@ -128,6 +128,6 @@ async def open_engine(**settings: object) -> AsyncIterator[TextEngine]:
     for name in settings.keys() & {"temperature", "seed"}:
         raise BadInput(f'"{name}" belongs to a request. Give it to submit().')
     plan = choose_plan(config := load_config(settings))
-    config.warn_of_unused_models(plan.route.name)
+    config.warn_of_unused(plan.route.name)
     async with await load_engine(plan) as engine:
         yield engine

@@ -23,6 +23,8 @@ class Task(ABC):
     criteria: Mapping[str, Observable | None]
     """The task's criteria, each with what a session must observe for that criterion to apply."""
     benchmarks: tuple[str, ...]
+    ignored_settings: frozenset[str] = frozenset()
+    """The settings that have no effect on this kind of model."""
     priority = 0
     """The order in which tasks are offered a model, lowest first."""
 

@@ -13,7 +13,13 @@ from edge_harness.config.secrets import (
 )
 
 
-@pytest.mark.parametrize("name", ["apiKey", "accessToken", "clientSecret", "HF_TOKEN", "api-key"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        *("apiKey", "accessToken", "clientSecret", "HF_TOKEN", "api-key"),
+        *("API_KEYS", "DB_PASS", "HF_TOKEN_2", "HF_TOKEN_READ", "dbPass", "DB_PWD"),
+    ],
+)
 def test_a_secret_is_recognised_by_its_name_in_any_position(name):
     assert scrub(f"--label {name}=c2VjcmV0== next", []) == f"--label {name}={HIDDEN} next"
     assert scrub_data({"nested": [{name: "abc"}]}, []) == {"nested": [{name: HIDDEN}]}
@@ -24,6 +30,33 @@ def test_a_secret_is_recognised_by_its_name_in_any_position(name):
 def test_what_only_looks_like_a_secret_stays():
     evidence = {"text": "sorted(words, key=len)", "max_tokens": "128", "tokenizer": "gpt2"}
     assert scrub_data(evidence, []) == evidence
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["BYPASS", "compass", "PWD", "OLDPWD", "max_tokens", "HF_TOKEN_PATH", "passes", "MONKEY"],
+)
+def test_a_similar_name_is_not_a_secret(name):
+    assert scrub_data({name: "/some/value"}, secret_values({name: "/some/value"})) == {
+        name: "/some/value"
+    }
+
+
+@pytest.mark.parametrize("user", ["ann:hunter2", "http://ann:hunter2", "ann:h@unter/2", "hunter2"])
+@pytest.mark.parametrize("host", ["lab:8000", "lab", "[::1]:80/v1"])
+def test_a_url_option_keeps_only_its_address(user, host):
+    kept = f"{user.rpartition('//')[0] and 'http://'}{HIDDEN}@{host}"
+    assert scrub_command(["--url", f"{user}@{host}"]) == ["--url", kept]
+    assert scrub_command([f"--edge-metrics-url={user}@{host}"]) == [f"--edge-metrics-url={kept}"]
+
+
+def test_an_address_in_a_text_loses_its_password_and_other_uses_of_at_stay():
+    assert scrub_data("no answer at ann:pw@lab:80", []) == f"no answer at {HIDDEN}@lab:80"
+    assert scrub_data("http://ann:p@ss@lab/", []) == f"http://{HIDDEN}@lab/"
+    assert scrub_labels({"db": "ann:pw@lab"}) == {"db": f"{HIDDEN}@lab"}
+    assert scrub_data("Email:ann@example.org", []) == "Email:ann@example.org"
+    labels = {"image": "vllm:0.9@sha256:1234", "owner": "ann@example.org"}
+    assert scrub_labels(labels) == labels
 
 
 def test_a_label_keeps_all_but_its_secrets():

@@ -156,12 +156,31 @@ def test_noise_does_not_clear_a_proven_slowdown():
     assert verdict([*sweeps(*STEADY, 80), noisy]) == "regressed"
 
 
-@pytest.mark.parametrize("values", [[0, 0], [None], [], [-1, -2], [1e308] * 6])
+@pytest.mark.parametrize("values", [[None], [], [1e308] * 6])
 def test_metrics_that_give_no_ratio_break_nothing(values):
     odd = [record(day, window=CLEAN, metrics={"decode_tok_s": rate(values)}) for day in (1, 3)]
     for runs in ([sweep(0, 1), *odd], [*odd, sweep(4, 1)]):
         write(runs)
         assert harness("compare").status == harness("report").status == 0
+
+
+@pytest.mark.parametrize("values", [[0] * 6, [0], [-1, -2]])
+def test_a_speed_that_falls_to_zero_stays_regressed_until_it_recovers_or_is_accepted(values):
+    zero = record(1, window=CLEAN, metrics={"decode_tok_s": rate(values)})
+    comparison, status = compare_runs([sweep(0, 100), zero])
+    assert (comparison["verdict"], comparison["ratio"], status) == ("regressed", 0, 3)
+    assert "-100.0%" in harness("compare").stderr
+    assert harness("report").json["headline"].endswith("1 regression")
+
+    write([sweep(0, 100), zero, sweep(2, 100, name="other")])
+    assert (harness("compare").status, harness("compare", "--baseline=run-1").status) == (3, 0)
+    assert verdict([sweep(0, 100), zero, sweep(2, 100)]) == "unchanged"
+    assert verdict([zero, sweep(2, 100)]) == "inconclusive"
+
+
+def test_a_cost_that_falls_to_zero_is_not_a_regression():
+    errors = [{"errors": {"unit": "", "better": "lower", "values": [it] * 6}} for it in (3, 0)]
+    assert verdict([record(day, metrics=it) for day, it in enumerate(errors)]) == "inconclusive"
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,7 @@ class OrtBackend(WorkerBackend):
     routes, priority = ROUTES, 0
     cpu_provider, graph_family = CPU_PROVIDER, "onnx"
     keeps_dtype = False
+    ignored_settings = WorkerBackend.ignored_settings - {"genai", "profile_dir"}
 
     def text_refusal(self, route: ResolvedRoute) -> Refusal | None:
         genai_config = Path(os.path.expanduser(route.settings.model), GENAI_CONFIG)

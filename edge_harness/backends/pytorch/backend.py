@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 class PyTorchBackend(WorkerBackend):
     routes, priority = ROUTES, 1
     services = "torch-text", "torch-plain"
+    ignored_settings = WorkerBackend.ignored_settings | {"provider_dir"}
     cpu_provider, graph_family = CPU, "pt"
 
     def checkpoint_support(self, route: ResolvedRoute, checkpoint: Checkpoint) -> Support:

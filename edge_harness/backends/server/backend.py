@@ -20,6 +20,11 @@ class ServerBackend(Backend):
     routes = (Route(SERVER_ROUTE, {"server": None}, dtypes=("unknown",)),)
     priority = 3
     is_external = True
+    ignored_settings = frozenset({
+        "device", "prefer", "mask", "allow_emulated", "emulated_text", "min_placement", "threads",
+        "memory_limit", "max_num_seqs", "max_num_batched_tokens", "digest_weights", "genai",
+        "provider_dir", "profile_dir", "cuda_graphs", "compile", "cpu_offload",
+    })  # fmt: skip
     default_model = UNNAMED_MODEL
 
     def resolve(self, spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:

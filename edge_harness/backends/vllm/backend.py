@@ -19,6 +19,7 @@ from .support import vllm_support
 class VllmBackend(WorkerBackend):
     routes, priority = ROUTES, 2
     services = "vllm-text", "vllm-plain"
+    ignored_settings = frozenset({"url", "metrics_url", "genai", "profile_dir", "provider_dir"})
     cpu_provider = CPU
     may_cache_prefixes = batches_requests = True
 

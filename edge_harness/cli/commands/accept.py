@@ -37,6 +37,7 @@ def _run_and_report(kind: Kind, config: Config) -> Result:
 
 
 def parity(config: Config, arguments: argparse.Namespace) -> Result:
+    config.warn_of_ignored(dict.fromkeys(("only", "min_placement"), "on the parity command"))
     scoped = {name: replace(each, only=("parity",)) for name, each in config.route_settings.items()}
     return accept(replace(config, route_settings=scoped), arguments)
 

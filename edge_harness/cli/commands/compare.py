@@ -13,7 +13,7 @@ from pathlib import Path
 from ...errors import BadInput, ExitStatus
 from ...results.compare.comparison import MetricComparison, by_severity, wording_of
 from ...results.compare.continuity import continue_series
-from ...results.compare.runs import CaseRun, gather, latest
+from ...results.compare.runs import CaseRun, clock_warnings, gather, latest
 from ...results.compare.sides import Side, compare_sides, find_run, side_of
 from ...results.history.importers import Origin, import_file
 from ...results.history.reading import Entry, decode_entry, read_history
@@ -92,6 +92,8 @@ class Sources:
     def _gather(self, path: Path, also: Path | None = None) -> list[CaseRun]:
         records = chain(read_history(path), read_history(also) if also else ())
         runs = continue_series(gather(entry for entry, _ in records if self._is_chosen(entry)))
+        for warning in clock_warnings(runs) if path != self._arguments.sent else ():
+            _log.warning(one_line(warning, 600))
         if not runs and not self._matrix:
             is_filtered = self._arguments.only_hosts or self._arguments.only_routes
             chosen = " for that host and route" if is_filtered else ""

@@ -4,17 +4,22 @@ import argparse
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from typing import Any
+
+import psutil
 
 from ...bench.sweep import describe_speculation
 from ...errors import BadInput, ExitStatus
 from ...gate.gate import Gate
 from ...gate.window import NoWindow
 from ...routes.table import Config
+from ...tables import as_message
 from ..progress import showing_progress
 from ..result import Result
 
 _STANDARD_ERROR = 2
+_STOP_TIMEOUT_S = 2
 
 
 def gate(config: Config, arguments: argparse.Namespace) -> Result:
@@ -55,11 +60,28 @@ def gate(config: Config, arguments: argparse.Namespace) -> Result:
 
 def _run(command: list[str], keep_stdout_free: bool) -> int:
     try:
-        return subprocess.call(command, stdout=_STANDARD_ERROR if keep_stdout_free else None)
+        child = subprocess.Popen(command, stdout=_STANDARD_ERROR if keep_stdout_free else None)
     except OSError as error:
         raise BadInput(f"Cannot run {command[0]} ({error.strerror}). Check the file.") from None
+    try:
+        return child.wait()
+    except BaseException:
+        _stop_with_descendants(child.pid)
+        raise
+
+
+def _stop_with_descendants(pid: int) -> None:
+    """Stop the command and what it started. Unlike Ctrl-C, SIGTERM reaches only this process."""
+    with suppress(psutil.NoSuchProcess):
+        root = psutil.Process(pid)
+        running = [root, *root.children(recursive=True)]
+        for stop in (psutil.Process.terminate, psutil.Process.kill):
+            for process in running:
+                with suppress(psutil.Error):
+                    stop(process)
+            _, running = psutil.wait_procs(running, _STOP_TIMEOUT_S)
 
 
 def _print_status(line: str) -> None:
     """Print to standard error, because the user's command owns standard output."""
-    print(line, file=sys.stderr)
+    print(as_message(line), file=sys.stderr)

@@ -30,6 +30,8 @@ def place(config: Config, arguments: argparse.Namespace) -> Result:
             _show(reports[-1])
     # The top-level keys describe the worst shape, so that a script that reads them misses nothing.
     worst = max(reports, key=lambda report: (_status(report), bool(report.wrong_outputs())))
+    if worst.route:
+        config.warn_of_ignored(config.ignored_on(worst.route))
     return _status(worst), {**to_plain(worst), "shapes": to_plain(reports)}
 
 

@@ -14,7 +14,7 @@ from ..result import Result
 
 def plan(config: Config, _: argparse.Namespace) -> Result:
     chosen = choose_plan(config, to_run=False)
-    config.warn_of_unused_models(chosen.route.name)
+    config.warn_of_unused(chosen.route.name)
     for refusal in chosen.refusals:
         print(f"{refusal.device}: {refusal}" if refusal.device else refusal)
     _show_budget(chosen)

@@ -6,6 +6,7 @@ from pathlib import Path
 from ...errors import BadInput, ExitStatus
 from ...results.report.render import FleetReport, to_html, to_markdown
 from ...routes.table import Config
+from ..output_files import replace_file
 from ..progress import showing_progress
 from ..result import Result
 from .compare import Sources
@@ -26,8 +27,7 @@ def report(config: Config, arguments: argparse.Namespace) -> Result:
     for output in outputs:
         text = _RENDERERS[output.suffix.lower()](fleet)
         try:
-            output.parent.mkdir(parents=True, exist_ok=True)
-            output.write_text(text, encoding="utf-8", newline="\n")
+            replace_file(output, text)
         except OSError as error:
             raise BadInput(f"Cannot write {output} ({error.strerror}). Change --output.") from None
         print(f"Wrote {output}")

@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 @showing_progress()
 def run(config: Config, arguments: argparse.Namespace) -> Result:
     plan = choose_plan(config)
-    config.warn_of_unused_models(plan.route.name)
+    config.warn_of_unused(plan.route.name)
     for refusal in plan.refusals if plan.admitted else ():
         log.info("Skipped a device: %s", refusal.message)
     chat = [{"role": "user", "content": arguments.prompt}]

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from ...errors import ExitStatus, HarnessError, Unverified
-from ...results.record import Metric, Outcome, to_plain
+from ...results.record import Metric, Outcome, to_storable
 
 _MAX_SAMPLES = 10_000
 _SKIP_ERRORS = (Unverified, SkipTest, pytest.skip.Exception, pytest.xfail.Exception)
@@ -33,9 +33,9 @@ class Notes:
         """Add a dict, a dataclass or keywords as evidence. The closing table shows `summary`."""
         if observation is not None:
             data = observation.to_json() if hasattr(observation, "to_json") else observation
-            plain = to_plain(data)
+            plain = to_storable(data)
             self.evidence.update(plain if isinstance(plain, dict) else {"value": plain})
-        self.evidence.update(to_plain(evidence))
+        self.evidence.update({name: to_storable(value) for name, value in evidence.items()})
 
     def metric(
         self,

@@ -10,7 +10,7 @@ from ...config.settings import Settings
 from ...errors import HarnessError
 from ...machine.resources import usable_cores
 from ...results.history import writing as history
-from ...results.record import Outcome, Record, new_run_id, to_plain
+from ...results.record import Outcome, Record, new_run_id, to_storable
 from ...results.verdict import CaseResults, Verdict
 from ...routes.provenance import describe_environment
 from ...tasks.task import Case
@@ -38,13 +38,11 @@ class Recorder:
             run_id=self.run_id,
             host=settings.host or socket.gethostname(),
             route=route.name,
-            params={**_params(case, uses_model), **params},
+            params={**_params(case, uses_model), **{k: to_storable(v) for k, v in params.items()}},
             environment=describe_environment(route, case.versions),
             **fields,
         )
-        options = route.spec.provider.options if route.spec.provider else {}
-        secrets = secret_values(route.spec.env, options, settings.label)
-        record = msgspec.convert(scrub_record(to_plain(unscrubbed), secrets), Record)
+        record = msgspec.convert(scrub_record(to_storable(unscrubbed), secrets_of(case)), Record)
         self.records.append(record)
         try:
             history.append(settings.history, record)
@@ -71,6 +69,13 @@ class Recorder:
                 "not_reached": results.pending,
             },
         )
+
+
+def secrets_of(case: Case) -> list[str]:
+    """Return the secret values that the case's records and messages must not contain."""
+    spec = case.route.spec
+    options = spec.provider.options if spec.provider else {}
+    return secret_values(spec.env, options, case.route.settings.label)
 
 
 def _params(case: Case, uses_model: bool) -> dict[str, Any]:

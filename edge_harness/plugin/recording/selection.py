@@ -1,7 +1,7 @@
 """Select and order the collected tests, and track required tests that were deselected."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NoReturn
 
 import pytest
@@ -11,6 +11,7 @@ from ...config.values import suggest
 from ...errors import BadInput, HarnessError
 from ...routes.table import Config
 from ...tasks.task import Case
+from ..collection import COLLECTED
 from .items import CaseKey, applies, case_of, kind_of, markers_of, name_of, position_of
 
 
@@ -22,7 +23,6 @@ class Selection:
         abort: Callable[[HarnessError], NoReturn],
     ) -> None:
         self._config, self._case, self._abort = config, case, abort
-        self._deselected: list[pytest.Item] = []
         self._files: dict[tuple[str, str], set[str]] = defaultdict(set)
 
     def arrange(self, config: pytest.Config, items: list[pytest.Item], keys: list[CaseKey]) -> None:
@@ -48,14 +48,15 @@ class Selection:
         is_duplicate = len(self._files[kind_of(item), name_of(item)]) > 1
         return {"file": _file_of(item)} if is_duplicate else {}
 
-    def add_deselected(self, items: Sequence[pytest.Item]) -> None:
-        self._deselected += (it for it in items if case_of(it) and kind_of(it) == "criterion")
-
-    def dropped_criteria(self, key: CaseKey) -> list[str]:
-        """Return the names of the user's tests that have a required marker but were deselected."""
-        required = set(self._config.route_settings[key.route].only or ("m0",))
-        dropped = [it for it in self._deselected if case_of(it) == key]
-        names = [name_of(it) for it in dropped if required.intersection(markers_of(it))]
+    def dropped_criteria(self, session: pytest.Session, key: CaseKey) -> list[str]:
+        """Return the names of the user's criteria that the case needs, but that will not run."""
+        only = self._config.route_settings[key.route].only
+        ids = {item.nodeid for item in session.items}
+        found = session.config.stash.get(COLLECTED, {}).values()
+        dropped = [it for it in found if case_of(it) == key and it.nodeid not in ids]
+        if only or not _may_drop_any_test(session.config):
+            dropped = [it for it in dropped if {*(only or ("m0",))} & {*markers_of(it)}]
+        names = [name_of(it) for it in dropped if kind_of(it) == "criterion"]
         return [name for name in names if name not in CRITERIA]
 
     def _check_scopes(self, config: pytest.Config) -> None:
@@ -70,6 +71,15 @@ class Selection:
         if kind_of(item) == "benchmark":
             return applies(item, self._case(key))
         return not only or bool({*only} & {*markers_of(item)})
+
+
+def _may_drop_any_test(config: pytest.Config) -> bool:
+    """Return whether tests are chosen by name or by past result, which says nothing of their role.
+
+    With `-m m0`, the user has stated which tests make up the acceptance.
+    """
+    chooses = any(config.getoption(it, None) for it in ("lf", "stepwise", "keyword", "deselect"))
+    return chooses and config.getoption("markexpr").strip() != "m0"
 
 
 def _file_of(item: pytest.Item) -> str:

@@ -87,7 +87,7 @@ def wording_of(comparison: MetricComparison) -> Wording:
     return Wording(
         test=describe_test(comparison.name, workload),
         values=f"{values} {comparison.unit or ''}".strip(),
-        change=_change(comparison.ratio) if comparison.ratio else "",
+        change="" if comparison.ratio is None else _change(comparison.ratio),
         interval=f"({_change(interval[0])} to {_change(interval[1])})" if interval else "",
     )
 
@@ -140,7 +140,9 @@ class _Comparer:
 
     def _track(self, series: Series, result: RecordedResult, stats: Measurement) -> Track | None:
         base = self._pairing(series)
-        if not base or stats.mean <= 0 or result.outcome != "passed":
+        if not base or result.outcome != "passed":
+            return None
+        if stats.mean <= 0 and stats.metric.better == "lower":
             return None
         if base is not series and _is_emulated(base) != _is_emulated(series):
             return None
@@ -186,7 +188,7 @@ class _Comparer:
             stats, pool, self._metrics, self._past.threshold
         )
         comparison.base, comparison.base_runs = math.exp(track.baseline.level), track.baseline.runs
-        ratio = comparison.ratio = stats.mean / comparison.base
+        ratio = comparison.ratio = max(stats.mean, 0) / comparison.base
         if margin is not None and margin < _LARGEST_LOG:
             comparison.interval = ratio * math.exp(-margin), ratio * math.exp(margin)
         if comparison.verdict == "inconclusive":

@@ -12,6 +12,8 @@ import msgspec
 
 from ..history.reading import Entry, Samples, as_object
 from ..record import Kind, Outcome, canonical
+from ..wording import when
+from .clocks import BEGINNING, Clocks
 
 Gate = Literal["clean", "dirty", "ungated"]
 
@@ -87,11 +89,24 @@ class CaseRun:
     kind: Kind
     run_id: str
     ts: datetime
+    sort_time: datetime
+    """The time that orders the runs. It differs from `ts` only if the host's clock was wrong."""
+    position: int
+    """The run's place in the history."""
     results: dict[Series, RecordedResult] = field(default_factory=dict)
     repeats: dict[Series, RecordedResult] = field(default_factory=dict)
     """Graph tests that another case of this run also ran. They are compared in that case only."""
     closing: tuple[Series, RecordedResult] | None = None
     """The closing `run` record, or None if the run was interrupted."""
+
+    @property
+    def has_wrong_clock(self) -> bool:
+        return self.sort_time != self.ts or self.ts == BEGINNING
+
+    @property
+    def has_failure(self) -> bool:
+        results = [*self.results.values(), *(self.closing[1:] if self.closing else ())]
+        return any(result.outcome in ("failed", "error") for result in results)
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -103,7 +118,27 @@ def gather(entries: Iterable[Entry]) -> list[CaseRun]:
     gatherer = _Gatherer()
     for entry in entries:
         gatherer.add(entry)
-    return sorted(gatherer.runs.values(), key=lambda run: run.ts)
+    return sorted(gatherer.runs.values(), key=lambda run: run.sort_time)
+
+
+def clock_warnings(runs: Sequence[CaseRun]) -> list[str]:
+    """Return a warning for each host whose dates are impossible, or may hide a failure."""
+    warnings = {
+        run.host: f"The clock of {run.host} was wrong: run {run.run_id} is dated {when(run.ts)}. "
+        "Such runs are ordered by their place in the history. Set that host's clock."
+        for run in runs
+        if run.has_wrong_clock
+    }
+    newest = {(run.host, run.route, run.kind): run for run in runs}
+    added = {(it.host, it.route, it.kind): it for it in sorted(runs, key=lambda run: run.position)}
+    for key, run in added.items():
+        if run.run_id != newest[key].run_id and run.has_failure:
+            warnings[f"{run.host} {run.route}"] = (
+                f"The clock of {run.host} may be wrong: run {run.run_id} of {run.route} failed and "
+                f"was added last, but run {newest[key].run_id} has a later date and counts as the "
+                "latest. Check that host's clock, and run the route again."
+            )
+    return list(warnings.values())
 
 
 def latest(runs: Sequence[CaseRun]) -> list[CaseRun]:
@@ -130,6 +165,7 @@ class _Gatherer:
 
     def __init__(self) -> None:
         self.runs: dict[tuple[str, ...], CaseRun] = {}
+        self._clocks = Clocks()
         self._series: dict[tuple[object, ...], Series] = {}
         self._metric_keys: dict[tuple[object, ...], MetricKey] = {}
         self._environments: dict[bytes, bytes] = {}
@@ -142,7 +178,9 @@ class _Gatherer:
             kind = "benchmark" if entry.name == "benchmarks" else "criterion"
         case_model, model = _models_of(entry)
         key = (entry.host, entry.route, case_model, kind, entry.run_id)
-        run = self.runs.get(key) or self.runs.setdefault(key, CaseRun(*key, entry.ts))
+        if (run := self.runs.get(key)) is None:
+            sort_time = self._clocks.sort_time(entry.host, entry.ts)
+            run = self.runs[key] = CaseRun(*key, entry.ts, sort_time, len(self.runs))
         series, result = self._series_of(entry, model), self._result_of(entry)
         if entry.kind == "run":
             # A copy does not keep the entire line in memory.
@@ -155,9 +193,9 @@ class _Gatherer:
         if model != case_model:
             self._count_once(run, series)
         newest = self._newest.get((series, case_model))
-        if newest is None or newest[0] <= entry.ts:
+        if newest is None or newest[0] <= run.sort_time:
             result.evidence = entry.evidence
-            self._newest[series, case_model] = entry.ts, result
+            self._newest[series, case_model] = run.sort_time, result
             if newest:
                 newest[1].evidence = None
 

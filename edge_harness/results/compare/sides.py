@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 
 from ...errors import BadInput
@@ -45,11 +46,13 @@ def compare_sides(
     accepted.update(base.named or ())
     runs = base.runs
     if base.named:
-        ends = {(run.host, run.route, run.kind): run.ts for run in base.named}
+        ends = {(run.host, run.route, run.kind): _order(run) for run in base.named}
         runs = [
-            it for it in runs if (end := ends.get((it.host, it.route, it.kind))) and it.ts <= end
+            it
+            for it in runs
+            if (end := ends.get((it.host, it.route, it.kind))) and _order(it) <= end
         ]
-        runs.sort(key=lambda run: (run.ts, run in accepted))
+        runs.sort(key=lambda run: (_order(run), run in accepted))
     new_keys = {run.key for run in new}
     earlier = [run for run in runs if run in accepted or run.key not in new_keys]
     if not may_differ:
@@ -85,6 +88,11 @@ def find_run(runs: Sequence[CaseRun], run_id: str) -> list[CaseRun]:
         problem = f"could be {ids[0]} or {ids[1]}" if ids else "is not a run of this history"
         raise BadInput(f'"{run_id}" {problem}. "edge-harness history list" shows the ids.')
     return found
+
+
+def _order(run: CaseRun) -> tuple[datetime, int]:
+    """Return a sort key. Runs with a wrong clock share a `sort_time`, so their position decides."""
+    return run.sort_time, run.position + 1 if run.has_wrong_clock else 0
 
 
 def _has(run: CaseRun, key: str, value: str) -> bool:

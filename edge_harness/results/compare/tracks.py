@@ -33,6 +33,8 @@ class Track:
         self, new: Measurement, pool: VariancePool, metrics: int, threshold: float
     ) -> tuple[Change, float | None]:
         """Return the verdict for a new measurement, and the margin of the log ratio."""
+        if new.mean <= 0:  # A speed that fell to zero has no logarithm, and needs no statistics.
+            return "regressed", None
         min_drift = min(_MAX_ASSUMED_DRIFT, threshold / 5)
         margin = self.baseline.margin(new, pool, metrics, min_drift)
         shift = math.log(new.mean) - self.baseline.level
@@ -77,10 +79,14 @@ class Past:
                 continue
             known = self.tracks[series, result.gate]
             for stats in result.measurements:
-                if stats.mean <= 0:
-                    continue
                 track = known.get(stats.metric)
-                if track is None:
+                if stats.mean <= 0:
+                    if track and stats.metric.better == "higher":
+                        if is_accepted:
+                            del known[stats.metric]
+                        else:
+                            _update(track, stats, source, "regressed")
+                elif track is None:
                     track = known[stats.metric] = Track()
                     _add_to_baseline(track, stats, source)
                 elif is_accepted:

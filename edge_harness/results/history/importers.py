@@ -78,7 +78,7 @@ def import_file(path: Path, origin: Origin) -> list[Record]:
             try:
                 read = _read_mjolnir if "cells" in document else _read_benchy
                 records += _records(read(document), document, origin)
-            except (KeyError, TypeError, ValueError, AttributeError) as error:
+            except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
                 why = f"it has no {error}" if isinstance(error, KeyError) else error
                 raise BadInput(
                     f"{path}, line {number}: cannot import this run ({why}). "

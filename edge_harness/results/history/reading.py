@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from ...errors import BadInput
-from ..record import SCHEMA, Kind, Outcome, to_json
+from ..record import MAX_DEPTH, SCHEMA, Kind, Outcome, to_json, within_limits
 from .salvage import read_chunks, salvage
 
 logger = logging.getLogger(__name__)
@@ -91,9 +91,12 @@ def read_history(path: Path, require_records: bool = True) -> Iterator[tuple[Ent
 def as_object(raw: msgspec.Raw | bytes) -> dict[str, Any]:
     """Decode a JSON object. Return an empty dict for anything else."""
     try:
-        return msgspec.json.decode(raw, type=dict[str, Any])
+        decoded = msgspec.json.decode(raw, type=dict[str, Any])
     except (ValueError, RecursionError):
         return {}
+    text = bytes(raw)
+    may_be_deep = text.count(b"{") + text.count(b"[") > MAX_DEPTH
+    return within_limits(decoded) if may_be_deep else decoded
 
 
 def _recover(text: str) -> tuple[list[tuple[Entry, str]], str | None]:

@@ -126,7 +126,12 @@ def _current_setups(runs: list[CaseRun]) -> list[list[CaseRun]]:
     last = runs[-1]
     if _verdict(last) == "NOT RUN":  # The route is now unavailable, so earlier passes do not count.
         return [each for each in setups.values() if each[-1].run_id == last.run_id]
-    return [each for each in setups.values() if last.ts - each[-1].ts <= _SUPERSEDED_AFTER]
+    return [each for each in setups.values() if _is_current(each[-1], last)]
+
+
+def _is_current(run: CaseRun, last: CaseRun) -> bool:
+    has_unknown_age = run.has_wrong_clock and _verdict(run) != "PASS"
+    return has_unknown_age or last.sort_time - run.sort_time <= _SUPERSEDED_AFTER
 
 
 def _setup_key(series: Series) -> str:

@@ -14,7 +14,7 @@ from markupsafe import Markup, escape
 from ...config.settings import CRITERIA
 from ...config.values import format_size
 from ..compare.comparison import MetricComparison, by_severity, wording_of
-from ..compare.runs import CaseRun
+from ..compare.runs import CaseRun, clock_warnings
 from ..wording import clipped, counted, number, one_line, when
 from .evidence import footprint_of, outline, shares_of
 from .fleet import OWN_TESTS, benchmark_problems, rows_of
@@ -44,6 +44,7 @@ class FleetReport:
         threshold: float,
     ) -> None:
         self.runs, self.threshold = runs, threshold
+        self.warnings = clock_warnings(runs)[:_MAX_ROWS]
         self.comparisons = by_severity(comparisons)
         self.changes = Counter(each.verdict for each in self.comparisons)
         rows = rows_of(runs, set(sent), comparisons, missing)

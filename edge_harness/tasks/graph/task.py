@@ -22,6 +22,10 @@ class GraphTask(Task):
         {"startup": Observable.LOADING, "parity": None, "placement": Observable.PLACEMENT}
     )
     benchmarks = ("graph",)
+    ignored_settings = frozenset({
+        "tokenizer", "dtype", "genai", "max_tokens", "max_model_len", "max_num_seqs",
+        "max_num_batched_tokens", "prompt_tokens", "gen_tokens", "context_tokens", "concurrency",
+    })  # fmt: skip
 
     def recognises(self, route: ResolvedRoute) -> bool:
         is_graph = Path(route.settings.model).suffix.lower() in (".onnx", ".pt2", ".pt")
