@@ -95,6 +95,8 @@ def check(routes: list[Route], installs: list[Install]) -> bool:
                 print(f"unchecked  {route.name}: the build of PyTorch that uv picks for a driver")
             targets = list(product(route.platforms, route.wheels.pythons))
             installs.append(Install(route.name, targets, tuple(pinned_requirements(route))))
+            if alone := route.requirements_without_deps:
+                installs.append(Install(f"{route.name} --no-deps", targets, alone, ("--no-deps",)))
     with tempfile.TemporaryDirectory() as cache, ThreadPoolExecutor(4) as pool:
         results = pool.map(partial(failures_of, cache=cache), installs)
         for install, failures in zip(installs, results, strict=True):

@@ -42,10 +42,9 @@ def until_failure(findings: Iterable[Finding]) -> Iterator[Finding]:
 def check_worker_install(route: ResolvedRoute, host: Survey) -> Iterator[Finding]:
     """Yield the findings from the driver to the device. Stop reading at the first failure."""
     yield _check_driver(route, host)
-    pythons = [route.interpreter] if route.interpreter else route.tried_interpreters
-    attempts = [list(until_failure(_check_python(route, python))) for python in pythons]
-    # The interpreter that gets furthest is the one that the user meant.
-    yield from max(attempts, key=len, default=None) or [_refused("interpreter", route)]
+    # If no interpreter works, the preferred one shows what the user has to fix.
+    python = route.interpreter or next(iter(route.tried_interpreters), None)
+    yield from _check_python(route, python) if python else [_refused("interpreter", route)]
     yield check_device(route)
 
 

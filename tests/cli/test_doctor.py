@@ -17,6 +17,7 @@ from edge_harness.worker.describe import DESCRIPTION_PREFIX
 from ..support.commands import harness
 from ..support.fake_server import FakeServer
 from ..support.hosts import GIB, Host, pci
+from ..support.vendor_install import install_ryzen_ai, write_python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the fake hosts run Linux")
 
@@ -144,6 +145,26 @@ def test_the_graph_has_the_format_of_the_device(monkeypatch, precision):
     monkeypatch.setitem(routes, "ort-cpu", replace(routes["ort-cpu"], devices={"cpu": precision}))
     ran = doctor("--route", "ort-cpu")
     assert (ran.status, f"a tiny {precision} graph" in ran.stderr) == (0, True), ran.stderr
+
+
+@pytest.mark.parametrize("precision", ["a16w8", "fp32"])
+def test_amds_install_passes_with_the_graph_that_its_compiler_takes(monkeypatch, precision):
+    monkeypatch.setattr("platform.release", lambda: "6.14")
+    install_ryzen_ai(monkeypatch)
+    if precision == "fp32":
+        Path("vaiml.json").write_text('{"target": "VAIML"}')
+        option = f"config_file = '{Path('vaiml.json').absolute()}'"
+        Path("edge-harness.toml").write_text(f"routes.ort-vitisai.provider-options.{option}")
+    ran = doctor("--route", "ort-vitisai")
+
+    assert ran.status == 0, ran.stderr
+    assert f"{precision} graph: 100.0% of compute on VitisAI" in ran.steps["model"]["detail"]
+
+
+def test_a_fault_in_the_vendors_interpreter_is_not_hidden_by_the_next_one(monkeypatch, tmp_path):
+    Host(monkeypatch, tmp_path).files(pci("0000:c5:00.1", "0x1022", "0x17f0", "0x11", "amdxdna"))
+    python = write_python(install_ryzen_ai(monkeypatch) / "bin/python", "echo no libpython; exit 1")
+    assert_stops_at(doctor("--route", "ort-vitisai"), "interpreter", f"{python}: ", "VITISAI")
 
 
 def test_a_backend_without_graphs_must_generate_the_known_tokens(monkeypatch):

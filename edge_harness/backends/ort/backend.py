@@ -81,7 +81,7 @@ class OrtBackend(WorkerBackend):
     def write_sample(self, route: ResolvedRoute, folder: Path) -> "SampleGraph":
         from .sample import write_matmul
 
-        return write_matmul(folder, route.spec.devices[route.device.kind])
+        return write_matmul(folder, route.probe_format)
 
     def graph_session(self) -> "type[OrtGraphSession]":
         from .graph import OrtGraphSession
