@@ -63,13 +63,14 @@ def _quantised_shares(model: onnx.ModelProto) -> tuple[float, float]:
     work: Counter[str] = Counter()
     for node in heavy or computing:
         operands = [name in dequantised for name in node.input[: 2 if heavy else 1]]
+        size = max(1, *(sizes.get(name, 0) for name in node.input))
         if node.op_type == "MatMulNBits":
-            kind = "weights"
+            kind, size = "weights", int_attribute(node, "K") * int_attribute(node, "N") or size
         elif all(operands) or QUANTISED_OP.search(node.op_type):
             kind = "both"
         else:
             kind = "weights" if operands[-1] else "float"
-        work[kind] += max(1, *(sizes.get(name, 0) for name in node.input))
+        work[kind] += size
     return work["both"] / (work.total() or 1), work["weights"] / (work.total() or 1)
 
 

@@ -19,13 +19,14 @@ class NodeWriter:
 
     def __init__(self, replaced: onnx.NodeProto) -> None:
         self.nodes: list[onnx.NodeProto] = []
-        self._output = replaced.output[0]
+        self._output, self._op = replaced.output[0], replaced.op_type
 
     def __call__(self, op: str, *inputs: str, like: Sequence[onnx.AttributeProto] = ()) -> str:
         """Add a node with the attributes in `like`, and return the name of its output."""
-        self.nodes.append(helper.make_node(op, inputs, [f"{self._output}#{len(self.nodes)}"]))
+        output = f"{self._output}#{self._op}{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op, inputs, [output]))
         self.nodes[-1].attribute.extend(like)
-        return str(self.nodes[-1].output[0])
+        return output
 
     def constant(self, value: object, dtype: type = np.float32) -> str:
         tensor = numpy_helper.from_array(np.asarray(value, dtype))
