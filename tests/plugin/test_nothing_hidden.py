@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from ..support.commands import harness, python, read_history, run_pytest
+from ..support.commands import harness, harness_process, python, read_history, run_pytest
 from ..support.fake_server import FakeServer
 from ..support.graphs import dense
 
@@ -137,7 +137,7 @@ def test_a_bad_option_that_is_found_during_collection_is_a_usage_error():
 
 def test_bad_input_for_the_first_model_does_not_stop_the_second():
     options = ("accept", "--route=ort-cpu", "--only=startup", "--model=absent.onnx")
-    ran = harness(*options, "--model", dense())
+    ran = harness_process(*options, "--model", dense())
     assert [case["verdict"] for case in ran.json["cases"]] == ["FAIL", "INCOMPLETE"]
     assert (ran.status, "warning" in ran.stderr) == (2, False)
     assert harness(*options, "--model=missing.onnx").json["error"]["code"] == "bad_input"
