@@ -2,13 +2,14 @@
 
 import json
 
-from edge_harness import open_engine
 from edge_harness.models.files import Folder
 from edge_harness.models.tokenizer import Tokenizer
 from tests.support.commands import harness, python
-from tests.support.models import TEMPLATE, write_checkpoint, write_tokenizer
+from tests.support.models import TEMPLATE, edit_json, write_checkpoint, write_tokenizer
 
 CHAT = [{"role": "user", "content": "Où <tool> est <b>?"}]
+SHORT = ("--max-tokens", "4", "--max-model-len", "128")
+GPT2 = {"tokenizer_class": "GPT2Tokenizer", "bos_token": "<end>", "unk_token": "<end>"}
 _APPLY_TEMPLATES = f"""
 import json, sys, transformers
 
@@ -18,7 +19,7 @@ print(json.dumps([it.apply_chat_template({CHAT!a}, **options) for it in tokenize
 """
 
 
-async def test_files_with_a_bom_or_in_utf16_export_and_load(tmp_path):
+def test_files_with_a_bom_or_in_utf16_export_and_load(tmp_path):
     model = write_checkpoint(tmp_path / "model")
     (model / "chat_template.jinja").write_text(TEMPLATE, "utf-8-sig")
     encodings = {"config": "utf-8-sig", "tokenizer": "utf-16", "tokenizer_config": "utf-16"}
@@ -27,14 +28,23 @@ async def test_files_with_a_bom_or_in_utf16_export_and_load(tmp_path):
         path.write_text(path.read_text("utf-8"), encoding)
     before = {path: path.read_bytes() for path in model.iterdir()}
 
-    short = ("--max-tokens", "4", "--max-model-len", "128")
-    parity = harness("parity", "--route", "ort-cpu", "--model", model, *short).records["parity"]
-    async with open_engine(route="torch-cpu", model=model) as engine:
-        stream = await (await engine.submit("Hello", max_tokens=4, ignore_eos=True)).finish()
+    parity = harness("parity", "--route", "ort-cpu", "--model", model, *SHORT).records["parity"]
+    in_torch = harness("run", "--route", "torch-cpu", "--model", model, "--prompt", "Hi", *SHORT)
 
     assert parity["outcome"] == "passed", parity["reason"]
-    assert len(stream.token_ids) == 4
+    assert in_torch.status == 0, in_torch.stderr
     assert {path: path.read_bytes() for path in model.iterdir()} == before
+
+
+def test_an_export_may_have_the_tokenizer_that_transformers_rebuilds(tmp_path, tiny_model):
+    """GPT2Tokenizer disregards the file's normaliser, as it does SmolLM2's rule for digits."""
+    source = write_tokenizer(write_checkpoint(tmp_path / "source"), **GPT2)
+    edit_json(source / "tokenizer.json", lambda it: it.update(normalizer={"type": "Lowercase"}))
+    options = ("--route", "ort-cpu", "--model", tiny_model, "--reference", source, *SHORT)
+
+    parity = harness("parity", *options).records["parity"]
+
+    assert parity["outcome"] == "passed", parity["reason"]
 
 
 def test_chats_are_encoded_as_transformers_encodes_them(tmp_path):

@@ -22,6 +22,7 @@ PLAIN_CHAT = (
 )
 _TRAINING_TAGS = re.compile(r"\{%(-?)\s*(end)?generation\s*(-?)%\}")
 _NAMED_TOKENS = [f"{name}_token" for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
+_GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
 _CONTEXT_TOKENS = 4
 _MAX_PENDING = 16
 _BROKEN = "\N{REPLACEMENT CHARACTER}"
@@ -59,12 +60,16 @@ class TextCodec(Protocol):
 
 
 class Tokenizer:
-    def __init__(self, files: ModelFiles) -> None:
+    def __init__(self, files: ModelFiles, rules: str | None = None) -> None:
+        """Read the tokenizer. `rules` is JSON that replaces everything but the vocabulary."""
         self.origin, self.is_exact = files.name, True
         if not files.has("tokenizer.json"):
             raise unreadable(f"{files.name} has no tokenizer.json.", "Set --tokenizer.")
         definition = files.text("tokenizer.json")
         try:
+            if rules:
+                saved, other = json.loads(definition), json.loads(rules)
+                definition = json.dumps(other | {"model": saved["model"] | other["model"]})
             self._tokenizer = tokenizers.Tokenizer.from_str(definition)
         except Exception as error:  # The library raises nothing more specific.
             raise unreadable(f"tokenizer.json of {files.name} is not usable ({error}).") from None
@@ -73,6 +78,8 @@ class Tokenizer:
         config = files.optional_json("tokenizer_config.json")
         if "added_tokens_decoder" not in config:  # An older layout, which transformers still reads.
             config |= files.optional_json("special_tokens_map.json")
+        self.names_a_class = config.get("tokenizer_class") not in _GENERIC_CLASSES
+        """Whether transformers may use the rules of a model's class instead of the file's."""
         self._template = _chat_template(files, config)
         self.has_chat_template = self._template != PLAIN_CHAT
         self._special_tokens = {

@@ -13,7 +13,7 @@ from edge_harness.models.files import Folder
 from edge_harness.models.tokenizer import TextStream, Tokenizer
 from edge_harness.tasks.text.parity import references
 from edge_harness.tasks.text.parity.encoding import tokenizer_difference
-from edge_harness.worker.wire.calls import Scores
+from edge_harness.worker.wire.calls import Score, Scores, ScoreSome
 
 from ..support import fake_server
 from ..support.commands import harness
@@ -86,11 +86,14 @@ def test_tokenizers_are_compared_by_what_they_do(tiny_checkpoint, tmp_path, name
 @pytest.fixture
 def scoring(monkeypatch):
     """Replace the reference model, which is slow to load. `choose` gives its tokens."""
-    reference = SimpleNamespace(choose=None)
+    reference = SimpleNamespace(choose=None, rules=None)
 
     async def call(request):
-        if not hasattr(request, "tokens"):
-            return None
+        if isinstance(request, ScoreSome):
+            tokens = [request.sequence[at] for at in request.positions]
+            return Scores(tokens, [0.0] * len(tokens))
+        if not isinstance(request, Score):
+            return reference.rules
         tokens = request.tokens
         choices = reference.choose(request.prompt, len(tokens)) if reference.choose else tokens
         return Scores(choices, [float(a != b) for a, b in zip(tokens, choices, strict=True)])
@@ -137,6 +140,20 @@ def test_an_export(scoring, model_copy, tiny_checkpoint, tmp_path, monkeypatch, 
         monkeypatch.setattr(TextStream, "step", lambda *_, **__: BROKEN)
         monkeypatch.setattr("edge_harness.tasks.text.parity.text_path.BROKEN", "\ufffe")
     assert_result(check("parity", *options, "--max-tokens", 4, "--max-model-len", 128), words)
+
+
+@pytest.mark.parametrize(("rebuilt", "words"), [("NFC", None), ("NFKC", "encodes the text")])
+def test_an_export_may_follow_only_the_rules_that_transformers_uses(
+    scoring, model_copy, tmp_path, rebuilt, words
+):
+    source = write_tokenizer(
+        write_checkpoint(tmp_path / "source"), tokenizer_class="Qwen2Tokenizer"
+    )
+    changed_tokenizer(model_copy, replace(normalizer={"type": "NFC"}))
+    rules = json.loads((source / "tokenizer.json").read_bytes())
+    scoring.rules = json.dumps(rules | {"normalizer": {"type": rebuilt}, "model": {}})
+    options = ("--route", "ort-cpu", "--model", model_copy, "--reference", source)
+    assert_result(check("parity", *options, "--max-tokens", 1, "--max-model-len", 128), words)
 
 
 @dataclass

@@ -111,6 +111,13 @@ class LoadGenai(LoadText[Evidence]):
 
 
 @dataclass
+class DescribeTokenizer(Call[str], op="describe_tokenizer", timeout="load_timeout"):
+    """Return the tokenizer.json that transformers builds, without its vocabulary and merges."""
+
+    folder: str
+
+
+@dataclass
 class LoadReference(Call[None], op="load", timeout="load_timeout"):
     folder: str
     threads: int

@@ -9,11 +9,12 @@ from ....errors import Unverified
 from ....machine.resources import usable_cores
 from ....models.checkpoint import Checkpoint
 from ....models.model import Model, read_model
+from ....models.tokenizer import Tokenizer
 from ....planning.budget import reference_bytes
 from ....routes.resolve import resolve_helper
 from ....routes.route import REFERENCE
 from ....sessions.scorer import Scorer
-from ....worker.wire.calls import LoadReference
+from ....worker.wire.calls import DescribeTokenizer, LoadReference
 
 
 def read_source(reference: str | None, model: Model | None) -> Model:
@@ -25,6 +26,16 @@ def read_source(reference: str | None, model: Model | None) -> Model:
     if model and source.architecture.vocabulary != model.architecture.vocabulary:
         raise Unverified(f"{name} has a different vocabulary, so it is not this model's source.")
     return source
+
+
+async def tokenizer_in_transformers(source: Model, settings: Settings) -> Tokenizer:
+    """Return the source's tokenizer as transformers builds it."""
+    route, files = resolve_helper(REFERENCE, settings), source.files
+    async with checkpoint_worker(route, "reference", files, REFERENCE.runtime_reserve) as (
+        worker,
+        folder,
+    ):
+        return Tokenizer(files, await worker.call(DescribeTokenizer(folder)))
 
 
 @asynccontextmanager

@@ -4,7 +4,7 @@ import os
 import re
 from dataclasses import dataclass, field
 
-from ....errors import Refused, Unverified
+from ....errors import Refused, Unverified, WorkerError
 from ....models.model import Model
 from ....models.tokenizer import TextStream, Tokenizer
 from ....sessions.text import TextEngine
@@ -12,7 +12,7 @@ from ..chats import BROKEN, ChatReplies
 from ..prompt_set import SHORT_CHATS
 from ..prompts import Generation
 from .encoding import SAMPLES, chat_encodings, end_of_text_difference, tokenizer_difference
-from .references import read_source
+from .references import read_source, tokenizer_in_transformers
 
 _CONTEXT_TOKENS = 4
 _SHORTEST_REPLY_SHARE = 0.5
@@ -52,7 +52,7 @@ async def check_text_path(
         return path, []
 
     if reference is not engine.tokenizer:
-        path.add("tokenizer", tokenizer_difference(engine.tokenizer, reference))
+        reference = await _check_tokenizer(path, engine, source, reference)
     if model := engine.plan.model:
         path.add("end-of-text tokens", end_of_text_difference(model, source, reference))
     path.add("decoded text", await _decoding_difference(engine, done, reference))
@@ -71,6 +71,25 @@ def _reference_tokenizer(engine: TextEngine, source: Model) -> Tokenizer:
     if isinstance(own, Tokenizer) and (stands_in or own.origin == files.name):
         return own
     return Tokenizer(files)
+
+
+async def _check_tokenizer(
+    path: TextPath, engine: TextEngine, source: Model, reference: Tokenizer
+) -> Tokenizer:
+    """Compare the tokenizers, and return the form of the reference that the engine follows."""
+    fault = tokenizer_difference(engine.tokenizer, reference)
+    # transformers rebuilds some tokenizers with other rules. Exporters and vLLM use that form.
+    if fault and reference.names_a_class:
+        try:
+            reference = await tokenizer_in_transformers(source, engine.route.settings)
+        except (Refused, Unverified, WorkerError) as error:
+            path.unverified.append(
+                f"{fault} transformers may do the same, but did not run. {error}"
+            )
+            return reference
+        fault = tokenizer_difference(engine.tokenizer, reference)
+    path.add("tokenizer", fault)
+    return reference
 
 
 async def _decoding_difference(
@@ -95,8 +114,8 @@ async def _decoding_difference(
 
 def _decodings(reference: Tokenizer, prompt: list[int], ids: list[int]) -> list[str]:
     """Return each correct text for `ids`: as the prompt's continuation, alone, or streamed."""
-    if None in reference.spell(ids):  # A padded vocabulary has ids without text.
-        ids = [token for token, name in zip(ids, reference.spell(ids), strict=True) if name]
+    # The library raises for a negative id, which only a faulty server sends.
+    ids = [token for token, name in zip(ids, reference.spell(ids), strict=True) if name]
     context = list(prompt[-_CONTEXT_TOKENS:])
     continued = reference.decode(context + ids).removeprefix(reference.decode(context))
     texts = [continued, reference.decode(ids)]
@@ -149,13 +168,13 @@ def _check_chats(
         prompts = chat_encodings(reference, SHORT_CHATS[reply.name])
         read, twin = reply.usage.prompt_tokens, by_ids.get(reply.name)
         prompt = next((ids for ids in prompts if len(ids) == read), prompts[0])
+        expected = _decodings(reference, prompt, reply.token_ids or [])[0]
         if read and read != len(prompt):
             faults.append(
                 f"The chat endpoint made {read} tokens of {reply.name}, and the reference's chat "
                 f"template makes {len(prompt)}. Check the server's chat template."
             )
-        elif reply.token_ids and not _is_reply(reply.text, reference.decode(reply.token_ids)):
-            expected = reference.decode(reply.token_ids)
+        elif reply.token_ids and not _is_reply(reply.text, expected):
             faults.append(_describe_decoding(f"the chat {reply.name}", reply.text, expected))
         elif not (twin and _is_same_answer(reply, twin)):
             name = f"{reply.name} at the chat endpoint"

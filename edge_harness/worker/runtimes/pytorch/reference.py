@@ -1,13 +1,14 @@
 """The float32 source model in transformers, as the reference for another runtime's tokens."""
 
 import itertools
+import json
 from typing import Any
 
 import torch
 import transformers
 
 from ...service import Service, queued
-from ...wire.calls import LoadReference, Score, Scores, ScoreSome
+from ...wire.calls import DescribeTokenizer, LoadReference, Score, Scores, ScoreSome
 
 
 def load_checkpoint(folder: str, dtype: str = "float32") -> Any:
@@ -43,6 +44,16 @@ class Reference(Service):
     def load(self, call: LoadReference) -> None:
         torch.set_num_threads(call.threads)
         self._model = load_checkpoint(call.folder)
+
+    @queued
+    def describe_tokenizer(self, call: DescribeTokenizer) -> str:
+        tokenizer: Any = transformers.AutoTokenizer.from_pretrained(
+            call.folder, trust_remote_code=False, local_files_only=True
+        )
+        definition = json.loads(tokenizer.backend_tokenizer.to_str())
+        for large in ("vocab", "merges"):
+            definition["model"].pop(large, None)
+        return json.dumps(definition)
 
     @queued
     def score(self, call: Score) -> Scores:
