@@ -108,6 +108,10 @@ def test_torch_routes_admit_the_families_that_the_worker_runs(truth, built):
         require_text_generation(built[family]["config"], family)
 
 
+def test_a_prompt_in_chunks_gives_the_logits_of_the_whole_prompt(truth):
+    assert max(truth["chunking"].values()) < 1e-4, truth["chunking"]
+
+
 def test_ort_routes_admit_the_classes_that_export_and_run(folder, truth):
     def is_admitted(name):
         try:

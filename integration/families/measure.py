@@ -27,6 +27,7 @@ from tests.support.models import write_tokenizer
 from .tiny import build, tiny_config
 
 LENGTHS = (8, 16)
+CHUNKED = ("ergo", "falcon_mamba", "jamba", "mamba", "nemotron_h")
 CACHE_OUTPUTS = ("past_key_values", "cache", "cache_params", "state", "mems", "past_buckets_states")
 
 
@@ -90,6 +91,16 @@ def measure_cache(family):
     }
 
 
+def chunking_error(family):
+    """Return how far the logits move when the worker gets a prompt in two chunks instead of one."""
+    torch.manual_seed(0)
+    config = tiny_config(transformers.CONFIG_MAPPING[family])
+    model, prompt = transformers.AutoModelForCausalLM.from_config(config).eval(), [*range(5, 14)]
+    whole, chunked = TorchSlot(model, "cpu"), TorchSlot(model, "cpu")
+    chunked.feed(prompt[:6])
+    return float(abs(whole.feed(prompt) - chunked.feed(prompt[6:])).max())
+
+
 def exportable_classes():
     """Return the classes of transformers that the builder's source names."""
     builder = Path(onnxruntime_genai.__file__).with_name("models") / "builder.py"
@@ -136,6 +147,7 @@ def main(folder, *names):
     classes = [it for it in exportable_classes() if it in names or not names]
     truth = {
         "caches": {family: attempt(measure_cache, family) for family in families},
+        "chunking": {family: chunking_error(family) for family in CHUNKED if family in families},
         "exports": {name: attempt(try_export, name, Path(folder)) for name in classes},
     }
     Path(folder, "truth.json").write_text(json.dumps(truth))

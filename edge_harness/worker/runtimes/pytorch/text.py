@@ -17,6 +17,9 @@ from .devices import device_peak_bytes, open_device
 from .operator_trace import observing
 from .reference import load_checkpoint, rope_switch
 
+# In these families, a step of several tokens starts from an empty state instead of the cached one.
+_MAMBA_1 = ("falcon_mamba", "jamba", "mamba", "zamba")
+
 
 class TorchSlot:
     def __init__(self, model: Any, device: Any) -> None:
@@ -35,6 +38,10 @@ class TorchSlot:
             self._interruption = None
 
     def feed(self, tokens: list[int]) -> Logits:
+        if self.position and len(tokens) > 1 and self._model.config.model_type in _MAMBA_1:
+            for token in tokens[:-1]:
+                self.feed([token])
+            tokens = tokens[-1:]
         with torch.no_grad():  # DirectML does not accept the tensors of inference_mode.
             ids = torch.tensor([tokens]).to(self._device)
             cache = {self._cache_name: self.cache}
@@ -103,6 +110,8 @@ class TorchPlain(Service):
     def _generate(self, prompt: list[int], count: int) -> list[int]:
         """Prefill all but the last chunk of the prompt, then run transformers' `generate`."""
         step, earlier = self._chunk_tokens, TorchSlot(self._model, self._device)
+        if self._model.config.model_type in _MAMBA_1:
+            step = len(prompt)
         for end in range(step, len(prompt), step):
             earlier.feed(prompt[end - step : end])
             self.report_progress()
