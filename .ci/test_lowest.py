@@ -19,7 +19,8 @@ ROOT = Path(__file__).resolve().parents[1]
 # For each environment, the tests that use its dependencies.
 TESTS = {
     "export": [
-        "tests/acceptance/test_worker_criteria.py::test_the_same_worker_without_a_fault_passes"
+        "tests/acceptance/test_worker_criteria.py::test_the_same_worker_without_a_fault_passes",
+        "tests/models/test_hub.py",  # huggingface_hub
     ],
     "ort": [
         "tests/backends/server/test_metrics.py",  # prometheus_client
@@ -27,7 +28,6 @@ TESTS = {
         "tests/cli/test_place.py",  # numpy, onnx, onnxruntime, protobuf
         "tests/cli/test_progress.py",  # rich, tqdm
         "tests/machine",  # nvidia-ml-py, psutil
-        "tests/models/test_hub.py",  # huggingface_hub
         "tests/models/test_tokenizer.py",  # jinja2, tokenizers
         "tests/planning/test_device_lock.py",  # filelock, platformdirs
         "tests/plugin/test_benchmarks.py",  # pytest, pytest-asyncio, pytest-benchmark
@@ -67,8 +67,7 @@ def main(folder: Path, scratch: Path) -> None:
         env = {**os.environ, "LD_LIBRARY_PATH": str(folder / extra / "lib")}
         env["EDGE_TEST_TINY_MODEL"] = str(scratch / "model")  # The first run exports it.
         pytest = [folder / extra / "bin/python", "-m", "pytest", "-q", "-p", "no:cacheprovider"]
-        processes = ["-n", "2"] if len(tests) > 1 else []
-        if subprocess.call([*pytest, *processes, *tests], cwd=ROOT, env=env):
+        if subprocess.call([*pytest, "-n", "2", *tests], cwd=ROOT, env=env):
             sys.exit("Tests fail on the lowest versions. Fix the code, or raise the bound.")
 
 
