@@ -5,6 +5,7 @@ import pytest
 
 from edge_harness.cli.main import main
 from edge_harness.routes.registry import installed_routes
+from edge_harness.tables import escape_controls
 
 from ..support.commands import harness, harness_process, read_history
 
@@ -25,7 +26,7 @@ def test_run_streams_its_text_and_writes_its_json(tiny_model, capsys):
     assert main(["run", "--route", "ort-cpu", "--prompt", "Hello", *options]) == 0
 
     result = json.loads(Path("out/run.json").read_text())
-    assert capsys.readouterr().out == result["text"] + "\n"
+    assert capsys.readouterr().out == escape_controls(result["text"]) + "\n"
     assert len(result["token_ids"]) == result["usage"]["completion_tokens"] == 12
     assert (result["plan"]["route"], result["placement"]["fraction"]) == ("ort-cpu", 1)
 
