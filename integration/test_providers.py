@@ -9,6 +9,7 @@ from edge_harness import open_engine
 from tests.support import graphs
 from tests.support.commands import harness
 from tests.support.graphs import place, refusal_codes
+from tests.support.vendor_install import prepared_folder
 
 
 @pytest.fixture
@@ -47,6 +48,16 @@ def test_openvino_passes_every_criterion(set_up, tiny_model, tiny_checkpoint):
     evidence = ran.records["placement"]["evidence"]
     assert evidence["provider"] == "OpenVINOExecutionProvider"
     assert list(evidence["probe"]) == ["mlp", "head"]
+
+
+async def test_the_environment_that_setup_builds_runs_a_folder_for_openvino(set_up, tiny_model):
+    set_up("ort-openvino")
+    folder = prepared_folder(tiny_model, "OpenVINO", device_type="CPU")
+    async with open_engine(route="ort-openvino", device="cpu", model=folder) as engine:
+        stream = await engine.submit("Hello", max_tokens=8, ignore_eos=True)
+        assert len((await stream.finish()).token_ids) == 8
+    assert engine.placement.provider == "OpenVINOExecutionProvider"
+    assert engine.placement.is_at_least(0.5)
 
 
 def test_openvino_does_not_report_the_cpu_as_an_npu(set_up):
