@@ -151,11 +151,12 @@ def test_accept_runs_every_shape():
     assert (ran.status, "batch=4" in reason, "batch=1" in reason) == (3, True, False)
 
 
-def test_bench_takes_the_inputs_and_one_size_of_a_graph(tiny_model):
+def test_bench_takes_the_inputs_and_one_size_of_a_graph():
     np.savez("x.npz", t0=np.ones((3, 16), np.float32))
-    bench = ("bench", "--model", tiny_model, "--benchmarks", "graph", "--graph", dense(batch="n"))
+    bench = ("bench", "--benchmarks", "graph", "--graph", dense(batch="n"))
     ran = harness(*bench, "--inputs", "x.npz", "--dim", "n=3", "--runs", 1)
-    assert (ran.status, ran.records["graph_latency"]["params"]["dim_n"]) == (0, 3)
+    assert ran.status == 0, ran.stdout
+    assert ran.records["graph_latency"]["params"]["dim_n"] == 3
     several = harness(*bench, "--dim", "n=1,3")
     assert (several.status, several.json["error"]["code"]) == (2, "bad_input")
 
