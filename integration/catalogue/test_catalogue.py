@@ -1,0 +1,83 @@
+"""Run each fault and each control through the commands that a user would run."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.commands import ROOT, harness
+
+from . import exports, graphs, runtimes, servers  # noqa: F401 - importing lists their faults
+from .entries import FAULTS
+
+CONTROLS = {fault.control: fault.kind for fault in FAULTS}
+
+
+@pytest.fixture
+def check(tiny_model, tiny_checkpoint, monkeypatch):
+    """Return a function that applies a change, and returns the outcome."""
+
+    def parity(model):
+        return outcome_of(harness("parity", "--model", model, "--reference", tiny_checkpoint))
+
+    def export(change):
+        change(edited := exports.Export(shutil.copytree(tiny_model, Path("export"))))
+        edited.save()
+        return parity(edited.folder)
+
+    def runtime(change):
+        script = Path(runtimes.__file__).with_name("worker_script.py")
+        monkeypatch.setenv("EDGE_HARNESS_WORKER_ORT_CPU", str(script))
+        monkeypatch.setenv("PYTHONPATH", str(ROOT))
+        monkeypatch.setenv("CATALOGUE_PATCH", change.__name__)
+        return parity(tiny_model)
+
+    def graph(change):
+        change(network := graphs.Network())
+        np.savez("image.npz", image=network.image)
+        files = (
+            "--model",
+            network.save("new.onnx"),
+            "--reference",
+            graphs.Network().save("source.onnx"),
+        )
+        return outcome_of(harness("parity", *files, "--inputs", "image.npz"))
+
+    def server(change):
+        return outcome_of(change())
+
+    kinds = {each.__name__: each for each in (export, runtime, graph, server)}
+    return lambda kind, change: kinds[kind](change)
+
+
+def outcome_of(ran):
+    """A crash of the harness, or of the fault's own code, does not count as a catch."""
+    failures = [
+        it for it in ran.json["records"] if it["outcome"] == "failed" and it["kind"] != "run"
+    ]
+    print(*(it["reason"] for it in ran.json["records"] if it["reason"]), sep="\n")
+    assert ran.status in (0, 3)
+    assert not any("Traceback" in it["reason"] for it in failures)
+    if ran.status and not failures and "sweep" in ran.records:
+        return "unverified" if ran.records["sweep"]["metrics"] else "no sample"
+    return "failed" if failures else "unverified" if ran.status else "passed"
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=str)
+def test_a_fault(check, fault):
+    assert check(fault.kind, fault.inject) == fault.outcome
+
+
+@pytest.mark.parametrize("control", CONTROLS, ids=lambda control: control.__name__)
+def test_an_honest_control_passes(check, control):
+    assert check(CONTROLS[control], control) == "passed"
+
+
+def test_the_docs_state_the_share_caught_and_name_what_is_missed():
+    page = (ROOT / "docs" / "faults.md").read_text()
+    missed = [str(fault) for fault in FAULTS if fault.outcome == "passed"]
+
+    assert len(missed) <= 0.05 * len(FAULTS)
+    assert f"{len(FAULTS) - len(missed)} of its {len(FAULTS)} faults" in page
+    assert all(f"`{name}`" in page for name in missed)
