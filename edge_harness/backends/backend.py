@@ -62,7 +62,7 @@ class Backend(ABC):
         """Find out whether the route can run on this host, and on which device."""
 
     def check_install(self, route: ResolvedRoute, host: "Survey") -> Iterable[Finding]:
-        """Return `doctor`'s findings up to the device, in order. A step may be left out."""
+        """Return the results of `doctor`'s steps before `model`, in order. Steps are optional."""
         return [check_device(route)]
 
     def write_sample(self, route: ResolvedRoute, folder: Path) -> "SampleGraph | SampleText":

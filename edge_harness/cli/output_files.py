@@ -27,7 +27,7 @@ def replace_file(path: Path, text: str) -> None:
     try:
         with temporary.open("xb") as file:
             if path.exists():
-                path.open("ab").close()  # A rename would also replace a read-only file.
+                path.open("ab").close()  # Fail on a read-only file. A rename would not.
                 shutil.copymode(path, temporary)
             file.write(data)
             file.flush()

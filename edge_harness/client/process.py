@@ -105,7 +105,7 @@ class WorkerProcess:
         return ended
 
     def shared_memory_files(self) -> set[str]:
-        """Return the tree's `multiprocessing` segments, which a kill leaves behind on Linux."""
+        """Return the processes' shared memory files, which remain after a kill on Linux."""
         self._tree.rescan()
         files: set[str] = set()
         for process in self._tree.living() if psutil.LINUX else ():

@@ -9,7 +9,7 @@ from ..errors import Unverified
 if sys.platform != "win32":
     import resource
 
-_SPARE_FILES = 16  # For the gate, the history and late imports.
+_SPARE_FILES = 16  # Left free for the gate, the history and modules that are imported later.
 
 
 def describe_limit() -> str:

@@ -52,7 +52,7 @@ def escape_report(report: pytest.TestReport, secrets: list[str]) -> None:
     elif isinstance(report.longrepr, str):
         report.longrepr = as_message(cleaned(report.longrepr))
     elif report.longrepr and cleaned(text := str(report.longrepr)) != text:
-        report.longrepr = cleaned(text)  # Only when needed, because plain text has no colours.
+        report.longrepr = cleaned(text)  # This loses the colours, so do it only if needed.
     report.sections = [
         (title, cleaned(_COLOUR_CODE.sub("", text))) for title, text in report.sections
     ]

@@ -10,9 +10,9 @@ _SWEEP = ("prompt_tokens", "gen_tokens", "context_tokens", "concurrency")
 
 
 def why_ignored(route: Route, settings: Settings) -> Mapping[str, str]:
-    """Return the settings that have no effect on the route, each with the end of a sentence."""
+    """Return the settings that have no effect on the route, each with a phrase that says why."""
     unused = dict.fromkeys(route.backend.ignored_settings, f"on the route {route.name}")
-    if settings.clean_window:  # The gate watches a server beside any route.
+    if settings.clean_window:  # The gate uses these addresses on every route.
         unused = {name: why for name, why in unused.items() if name not in ("url", "metrics_url")}
     return {**dict(_lacking_another_option(settings)), **unused}
 

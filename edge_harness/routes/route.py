@@ -24,7 +24,7 @@ class Wheels:
     """Where a route's requirements have wheels. `setup` refuses to build anywhere else."""
 
     platforms: tuple[str, ...] = (LINUX_X64, LINUX_ARM64, MAC_ARM64, WINDOWS_X64, WINDOWS_ARM64)
-    """Each system with a processor. Only those of the route's `systems` count."""
+    """The OS and processor pairs. A pair counts only if its OS is in the route's `systems`."""
     pythons: tuple[str, ...] = ("3.11", "3.12", "3.13", "3.14")
     nvidia_driver: int | None = None
     """The oldest major version of NVIDIA's driver that can run the wheels."""

@@ -92,7 +92,7 @@ def _check_wheels(spec: Route, base_python: Interpreter) -> None:
     try:
         found = describe(base_python, spec.env, _DESCRIBE_TIMEOUT_S)
     except NoAnswer:
-        return  # The build then shows what is wrong with the interpreter.
+        return  # The build step will report what is wrong with the interpreter.
     if found.platform not in spec.platforms:
         raise _refusal(
             spec,

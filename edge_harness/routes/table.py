@@ -28,7 +28,7 @@ class Config:
     models: dict[str, tuple[str, ...]]
     """The models of each route. `route_settings` has only the last model given."""
     given: Mapping[str, str]
-    """The settings that the user gave for this run, outside the profile, with their spelling."""
+    """The settings given for this run outside the profile, each with its option name."""
 
     @property
     def all_routes_selected(self) -> bool:

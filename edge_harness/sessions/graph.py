@@ -53,7 +53,8 @@ class GraphSession(Session):
             undo.push_async_callback(session.close)
             await session._load(optimise)
             await worker.memory()  # The worker's own report corrects the reservation.
-            if route.device.kind == "cpu" or route.emulated:  # A driver's memory is not reported.
+            # Shrink the reservation only on a CPU, because the peak leaves out a driver's memory.
+            if route.device.kind == "cpu" or route.emulated:
                 reservation.settle()
         return session
 

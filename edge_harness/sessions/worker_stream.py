@@ -106,7 +106,7 @@ class WorkerStream(TokenStream):
 
     @contextmanager
     def paused(self) -> Iterator[None]:
-        """Take back the stream's window, so that the worker waits as for a slow consumer."""
+        """Stop the worker from sending more chunks, as if the consumer were slow."""
         self._worker.notify(Acknowledge(self.id, -STREAM_WINDOW_CHUNKS))
         try:
             yield

@@ -10,7 +10,7 @@ from ...worker.wire.evidence import AssignedNode
 
 # VAIML is the NPU in a BF16 graph. DPU and IPU are the NPU's names in older releases.
 _NPU_NAMES = ("NPU", "VAIML", "DPU", "IPU")
-# VITIS_EP_CPU is the CPU, though ONNX Runtime counts it as the provider.
+# VITIS_EP_CPU is the CPU, though ONNX Runtime assigns its nodes to the VitisAI provider.
 _CPU_NAMES = ("CPU", "VITIS_EP_CPU")
 _RENAMED = re.compile(r"(_token_\d+|/[^/]*/?)$")
 

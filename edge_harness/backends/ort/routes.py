@@ -81,7 +81,7 @@ ROUTES = (
         systems=("Windows",),
         export_target="dml",
         wheels=Wheels((WINDOWS_X64,)),
-        chunks_prefill=False,  # Its attention ignores the KV cache when it gets several tokens.
+        chunks_prefill=False,  # DirectML's attention ignores the KV cache in a multi-token step.
         dtypes=("float16", "int4"),
     ),
     OrtRoute(

@@ -24,7 +24,7 @@ _PROBLEMS = {
 }
 _ROPE_TYPES = ("default", "linear", "yarn")
 _OWN_ROPE_TYPES = {
-    # The builder ignores other types for Llama. Within the context limit, "dynamic" has no effect.
+    # For Llama, the builder ignores other types. "dynamic" has no effect within the context limit.
     "LlamaForCausalLM": ("default", "llama3", "dynamic"),
     "Phi3ForCausalLM": ("default", "longrope", "su", "yarn"),
     "HunYuanDenseV1ForCausalLM": ("default", "dynamic"),

@@ -25,7 +25,7 @@ _SHORT_WORD = re.compile(rb" [A-Za-z]{1,7}")
 
 
 class ClaimChecker:
-    """The checks of one engine's completed requests."""
+    """A checker of the token counts that a server reports for one engine's requests."""
 
     def __init__(self, tokenizer: ServerTokenizer) -> None:
         self._tokenizer = tokenizer
@@ -70,7 +70,7 @@ class ClaimChecker:
         return max(map(sum, matches), default=0)
 
     async def _check_count(self, claimed: int, pieces: list[Piece], asked: int) -> str | None:
-        # A token id proves a token. So does a chunk, unless it only closes the stream.
+        # Count each token id, or one token per chunk without ids, except an empty last chunk.
         seen = sum(len(it.ids) if it.ids else bool(it.text or not it.is_last) for it in pieces)
         with_text = sum(bool(piece.text) for piece in pieces)
         if with_text <= claimed <= seen:

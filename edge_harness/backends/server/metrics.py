@@ -42,7 +42,7 @@ _NAMES = {
 }
 # Lemonade has no request gauges of its own. It republishes those of the llama-servers that it runs.
 _NAMES["lemonade"] = {f"llamacpp_{name}": meaning for name, meaning in _NAMES["llamacpp"].items()}
-# SGLang's ranks that differ only in these labels work on the same requests. Other dp_ranks do not.
+# SGLang's ranks that differ only in these labels serve the same requests, so they count once.
 _SHARED_RANKS = ("tp_rank", "pp_rank", "moe_ep_rank")
 _GAUGES = ("running", "waiting")
 # vLLM's page is 66 kB and the Prometheus parser is slow, so only the needed lines are parsed.

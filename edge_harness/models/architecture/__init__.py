@@ -51,7 +51,7 @@ class Architecture:
 def read_architecture(config: dict[str, Any], source: str, is_export: bool = False) -> Architecture:
     """Read a decoder's dimensions from `config`. `source` names the file in error messages.
 
-    The cache of an export is known in every family, because the graph's inputs are checked.
+    An export's KV cache size is exact in every family, because the graph's inputs are checked.
     """
     entries = text_config(config)
     sizes = ConfigSizes(family_defaults(str(entries.get("model_type"))) | entries, source)

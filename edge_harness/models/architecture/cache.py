@@ -33,7 +33,7 @@ class CacheShape:
 
 
 def read_cache(sizes: ConfigSizes, is_export: bool) -> CacheShape:
-    """Return the cache of a measured family or of an export, and an upper bound for any other."""
+    """Return the cache sizes: exact for a measured family or an export, else an upper bound."""
     kinds = layer_kinds(sizes)
     passes = [*range(len(kinds)), *_repeated_layers(sizes)]
     is_measured = sizes.family in MEASURED_FAMILIES and not any(
@@ -46,7 +46,7 @@ def read_cache(sizes: ConfigSizes, is_export: bool) -> CacheShape:
 
 
 def _upper_bound(sizes: ConfigSizes, kinds: list[LayerKind], passes: list[int]) -> CacheShape:
-    """Assume that every layer has a state and full attention, and saves nothing.
+    """Return the largest likely cache sizes, as if every layer had a state and full attention.
 
     A layer gets keys and values for every query head, or twice what the config describes if that
     is more. The factor covers caches that the config does not show, such as an indexer's.

@@ -69,7 +69,7 @@ def text_config(config: dict[str, Any]) -> dict[str, Any]:
 
 @dataclass(frozen=True)
 class ConfigSizes:
-    """The entries of a config, read as sizes that are checked."""
+    """A reader that returns a config's entries as validated sizes."""
 
     entries: dict[str, Any]
     source: str
@@ -128,6 +128,6 @@ class ConfigSizes:
     @property
     def layers(self) -> int:
         counted = len(self.listed("layers_block_type", "attn_layers") or ())
-        if self.family == "longcat_flash":  # Each of its layers has two attention blocks.
+        if self.family == "longcat_flash":  # Each layer there has two attention blocks.
             return 2 * self.size("num_layers", below=_MAX_LAYERS)
         return self.size(*_LAYERS, default=counted or None, below=_MAX_LAYERS)

@@ -26,7 +26,7 @@ _MEASURED = """
     xlm-roberta-xl xlnet xlstm xmod youtu zamba zamba2 zaya
     """
 MEASURED_FAMILIES = frozenset(_MEASURED.split())
-"""The families whose computed cache equals the real one."""
+"""The families whose computed cache size was tested against a real model's cache."""
 
 # In these families, a config without "head_dim" does not mean hidden size divided by heads.
 _HEAD_DIMS = {

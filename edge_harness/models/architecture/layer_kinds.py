@@ -19,7 +19,8 @@ class LayerKind(Flag):
 
 
 _FULL, _SLIDING, _STATE = LayerKind.FULL, LayerKind.SLIDING, LayerKind.STATE
-_COMPRESSED = _SLIDING | LayerKind.COMPRESSED | _STATE  # The state is the incomplete group.
+# A compressed layer's state holds the tokens that do not yet fill a group.
+_COMPRESSED = _SLIDING | LayerKind.COMPRESSED | _STATE
 _NAMES = {
     _FULL: "full_attention attention *",
     _SLIDING: "sliding_attention chunked_attention",
@@ -80,7 +81,7 @@ def _declared_kinds(sizes: ConfigSizes) -> list[LayerKind]:
         return [_SAME_IN_EVERY_LAYER[sizes.family]] * layers
     if (attending := sizes.listed("full_attn_idxs", "attn_layer_indices")) is not None:
         return [_FULL if number in attending else _STATE for number in numbers]
-    if sizes.family == "bamba":  # By default, none of its layers has attention.
+    if sizes.family == "bamba":  # By default, no Bamba layer has attention.
         return [_STATE] * layers
     full = (
         _FULL | LayerKind.INDEXED if sizes.optional("index_head_dim", "indexer_head_dim") else _FULL

@@ -48,7 +48,7 @@ def graph_format(model: onnx.ModelProto) -> str:
 def _quantised_shares(model: onnx.ModelProto) -> tuple[float, float]:
     """Return the shares of compute with both operands quantised, and with only the weights.
 
-    A node counts by the size of its weights, which needs no shapes.
+    A node's compute is estimated from the size of its weights, so no input shapes are needed.
     """
     nodes = nodes_within(model.graph)
     sizes = {it.name: math.prod(it.dims) for it in weights_within(model.graph)}

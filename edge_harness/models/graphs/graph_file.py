@@ -26,6 +26,8 @@ from .variants import RANDOM_OPS, fix_noise, ranked_outputs
 
 @dataclass(frozen=True)
 class GraphIdentity:
+    """The facts that identify a graph in a result."""
+
     path: str
     digest: str
     """The SHA-256 of the graph file and its external data, concatenated."""
@@ -37,6 +39,8 @@ class GraphIdentity:
 
 
 class GraphFile:
+    """An ONNX or PyTorch graph file, with the inputs to run it on."""
+
     is_quantised = False
     """Whether any node rounds values to integers."""
     is_random = False
@@ -120,7 +124,7 @@ class GraphFile:
 
     @property
     def variant_key(self) -> int:
-        """A checksum of the model that replaces the file, or 0 for the file itself."""
+        """A checksum of the model given to `with_model`, or 0 if the file runs unchanged."""
         return zlib.crc32(self._variant)
 
     @property

@@ -71,7 +71,7 @@ def _compiled_files(path: Path, model: onnx.ModelProto) -> list[Path]:
         for attribute in node.attribute
         if attribute.name == "ep_cache_context"
     }
-    # The provider reports a missing file, and knows where else it may be.
+    # A missing file is no error here, because the provider also searches other folders.
     return [path.parent / name for name in sorted(names) if os.path.isfile(path.parent / name)]
 
 
@@ -102,7 +102,7 @@ def declared_shape(value: onnx.ValueInfoProto) -> list[int | str]:
 def named_sizes(
     values: Iterable[onnx.ValueInfoProto], shapes: Mapping[str, Sequence[int]]
 ) -> dict[str, int]:
-    """Return the size of each named dimension, when the values have these shapes."""
+    """Map each named dimension of the graph's tensors to its size in the actual shapes."""
     return {
         name: size
         for value in values

@@ -12,7 +12,10 @@ from ...errors import BadInput
 
 @dataclass(frozen=True)
 class GraphOptions:
-    """Each field has the name and the meaning of a setting."""
+    """The user's options for a graph file: its inputs, its expected format and its origin.
+
+    Each field is copied from the setting of the same name. `dim` has one size per dimension.
+    """
 
     inputs: Path | None = None
     dim: Mapping[str, int] = field(default_factory=dict)
@@ -24,7 +27,7 @@ class GraphOptions:
 
     @classmethod
     def of(cls, settings: Settings) -> Self:
-        """Return the options for one shape. Raise BadInput if --dim asks for several."""
+        """Return the options in `settings`. Raise BadInput if a --dim has several sizes."""
         first, *others = cls.for_each_shape(settings)
         if others:
             raise BadInput(

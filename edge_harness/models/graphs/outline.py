@@ -23,7 +23,7 @@ def read_outline(path: Path) -> onnx.ModelProto:
             return model
     except (OSError, ValueError, LookupError, DecodeError):
         pass
-    return read_graph(path)  # The full reader raises an error that explains the problem.
+    return read_graph(path)  # Reading the complete file raises a clearer error.
 
 
 def _without_weights(data: mmap.mmap, start: int, end: int, path: tuple[int, ...]) -> bytes:

@@ -12,8 +12,9 @@ from .onnx_file import nodes_within, weights_within
 def rewrite(
     model: onnx.ModelProto, shapes: Mapping[str, Sequence[int]]
 ) -> tuple[onnx.ModelProto, bool]:
-    """Return the graph rewritten for these input shapes, and whether anything was changed."""
-    if has_functions := bool(model.functions):  # A runtime reports a function's inner nodes.
+    """Inline functions, name nodes and fix dimensions. Return the model and whether it changed."""
+    # Inline the functions, because a runtime reports the nodes inside a function, not the call.
+    if has_functions := bool(model.functions):
         model = onnx.inliner.inline_local_functions(model)
     return model, any([has_functions, _name_nodes(model), _fix_unnamed_dimensions(model, shapes)])
 
@@ -37,7 +38,7 @@ def follow_data_links(model: onnx.ModelProto, folder: Path) -> Path:
 
 
 def _name_nodes(model: onnx.ModelProto) -> bool:
-    """Give each node a unique name, which runtimes report it by. Return whether any changed."""
+    """Give each node a unique name for the runtime's reports. Return whether a name changed."""
     seen: set[str] = set()
     renamed = False
     for index, node in enumerate(nodes_within(model.graph)):

@@ -15,7 +15,7 @@ _PROGRAM = re.compile(r"(^|/)(serialized_exported_program|models/model)\.json$")
 _SCRIPT_CONSTANTS, _SCRIPT_DATA = "/constants.pkl", "/data.pkl"
 _LARGEST_DESCRIPTION = 256 << 20
 
-# torch._export.serde.schema.ScalarType
+# The ONNX name of each type code in torch._export.serde.schema.ScalarType.
 _TYPES = {
     1: "UINT8",
     2: "INT8",

@@ -1,4 +1,4 @@
-"""Change a graph so that two runs can be compared: fix its noise, and expose what it ranks."""
+"""Make a graph's runs comparable: replace its random operators, and output its TopK scores."""
 
 from collections.abc import Iterator, Sequence
 
@@ -15,7 +15,7 @@ _KEEP_ORDER = {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
 
 
 class NodeWriter:
-    """New nodes and constants that replace one node."""
+    """A builder for the nodes and constants that replace one node of a graph."""
 
     def __init__(self, replaced: onnx.NodeProto) -> None:
         self.nodes: list[onnx.NodeProto] = []
@@ -42,7 +42,7 @@ class NodeWriter:
 
 
 def fix_noise(model: onnx.ModelProto) -> None:
-    """Make each random operator read a fixed table, whichever provider runs the graph.
+    """Replace each random operator with a lookup in a fixed table of random values.
 
     A seed is not enough, because each provider has its own generator.
     """
@@ -52,7 +52,8 @@ def fix_noise(model: onnx.ModelProto) -> None:
         for graph in graphs_within(inferred)
         for value in (*graph.value_info, *graph.output)
     }
-    for graph in reversed(list(graphs_within(model.graph))):  # Copying a node copies its subgraphs.
+    # Change the innermost graphs first, because copying a node also copies its subgraphs.
+    for graph in reversed(list(graphs_within(model.graph))):
         nodes = [
             new
             for node in graph.node
@@ -81,11 +82,11 @@ def _table_noise(node: onnx.NodeProto, types: dict[str, int]) -> list[onnx.NodeP
 
 
 def ranked_outputs(model: onnx.ModelProto) -> Iterator[tuple[str, tuple[str, int]]]:
-    """Yield each output that holds TopK, ArgMax or ArgMin indices, with their scores and axis."""
+    """Yield (output, (scores tensor, axis)) for each output of TopK, ArgMax or ArgMin indices."""
     makers = {name: node for node in model.graph.node for name in node.output}
     for output in model.graph.output:
         name = output.name
-        for _ in makers:  # A damaged graph may have a cycle.
+        for _ in makers:  # The loop is bounded, because a damaged graph may have a cycle.
             if name not in makers or makers[name].op_type not in _KEEP_ORDER:
                 break
             name = makers[name].input[0]
@@ -96,6 +97,7 @@ def ranked_outputs(model: onnx.ModelProto) -> Iterator[tuple[str, tuple[str, int
 
 
 def expose(model: onnx.ModelProto, tensor: str, as_name: str) -> None:
+    """Add an internal tensor to the graph's outputs, under the name `as_name`."""
     model.graph.node.append(helper.make_node("Identity", [tensor], [as_name]))
     model.graph.output.append(onnx.ValueInfoProto(name=as_name))
 

@@ -55,7 +55,7 @@ def _convolution(weights: int) -> Callable[[_Node], int]:
 
 
 def _attention(node: _Node) -> int:
-    """Count the scores and their weighted sum. A cache that is updated in place counts as empty."""
+    """Count an attention node's multiply-adds. A KV cache updated in place counts as empty."""
     op, is_standard = node.proto.op_type, node.proto.domain != "com.microsoft"
     if op == "Attention" and not is_standard:  # This operator includes the QKV projection.
         projection = math.prod(node.input(0)[:-1]) * math.prod(node.input(1))
@@ -151,7 +151,7 @@ def _repeated(multiply_adds: int | None, times: int | None) -> int | None:
 
 def _multiply_adds(node: _Node) -> int | None:
     op = node.proto.op_type
-    if op not in _COSTS:  # An operator that may be heavy must not count as free.
+    if op not in _COSTS:  # The cost of a heavy operator is unknown, not zero.
         return None if may_be_heavy(op) or node.proto.domain not in _KNOWN_DOMAINS else 0
     try:
         return _COSTS[op](node)

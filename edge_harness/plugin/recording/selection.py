@@ -74,7 +74,7 @@ class Selection:
 
 
 def _may_drop_any_test(config: pytest.Config) -> bool:
-    """Return whether tests are chosen by name or by past result, which says nothing of their role.
+    """Return whether tests are chosen by name or by past result, which can drop a criterion.
 
     With `-m m0`, the user has stated which tests make up the acceptance.
     """

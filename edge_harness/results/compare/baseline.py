@@ -1,7 +1,7 @@
 """The baseline of a metric, and the confidence interval for a new run's distance from it.
 
 A level is the logarithm of a run's mean, so a difference of levels is a ratio and a variance is
-relative. docs/history.md describes the method and its error rates.
+relative. docs/history.md describes the method.
 """
 
 import math

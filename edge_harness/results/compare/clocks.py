@@ -12,14 +12,14 @@ _TIME_ZONE_ERROR = timedelta(days=1)
 
 
 class Clocks:
-    """Gives each run a time to sort by. Runs must be added in the history's order."""
+    """A source of sort times for runs. Runs must be added in the history's order."""
 
     def __init__(self) -> None:
         self._limit = max(datetime.now(UTC), _EARLIEST_PRESENT) + _TIME_ZONE_ERROR
         self._latest: dict[str, datetime] = {}
 
     def sort_time(self, host: str, recorded: datetime) -> datetime:
-        """Return the recorded time, or the host's latest time so far if that one is impossible."""
+        """Return the recorded time if it is plausible, or else the host's latest time so far."""
         latest = self._latest.get(host, BEGINNING)
         if not _EARLIEST_RESULT <= recorded <= self._limit:
             return latest

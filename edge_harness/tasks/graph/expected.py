@@ -1,4 +1,4 @@
-"""A reference's outputs, with what its graph says about comparing them."""
+"""A reference's outputs, with the padding and the scores that are needed to compare them."""
 
 import re
 from collections.abc import Mapping
@@ -66,7 +66,7 @@ def _padding(graph: GraphFile, outputs: Tensors) -> dict[str, Array]:
     padding = {}
     for name, output in outputs.items():
         fitting = [it for it in masks if _has_positions_of(graph, name, output.shape, it)]
-        if fitting:  # With an encoder's mask and a decoder's, only what both leave out is padding.
+        if fitting:  # If several masks fit, a position is padding only if all of them are 0.
             padding[name] = np.all([masks[it] == 0 for it in fitting], axis=0)
     return padding
 

@@ -1,7 +1,7 @@
-"""Tell a quantised graph's rounding from damage, with the help of its float reference.
+"""Distinguish a quantised graph's rounding error from a fault, using its float reference.
 
-The SNR cannot do that: honest 8-bit rounding and a wrong layer can cost the same. So the graph is
-run again without its rounding, and must then equal the reference.
+The SNR cannot do that: normal 8-bit rounding and a wrong layer can give the same SNR. So the graph
+is run again without its rounding, and must then equal the reference.
 """
 
 from collections.abc import Awaitable, Callable
@@ -125,7 +125,7 @@ def _verdict(
 
 
 def without_proof(check: OutputCheck, why: str) -> OutputCheck:
-    """Withdraw a pass that only the SNR supports, if damage could have the same SNR."""
+    """Mark a passed output as unchecked if a fault could give the same SNR."""
     if not check.ok or check.highest_bound_db >= _TELLING_DB:
         return check
     return replace(check, ok=None, reason=f"which may be rounding or damage, because {why}")

@@ -1,4 +1,4 @@
-"""Check the decisions that a user takes from an output. Rounding may change only a close one."""
+"""Check an output's top-1 results and indices. Rounding may change them only at a near tie."""
 
 from dataclasses import dataclass
 

@@ -12,9 +12,9 @@ IDENTICAL_DB = 200.0
 _ALLOWANCE_DB = 15.0  # The worst of many parts is always worse than the whole.
 _GAP_OCTAVES = 5
 _MIN_VALUES = 4  # Fewer values can all be near zero by chance.
-_RESIDUE = 3e-4  # A part this far below the typical part may be the residue of a cancellation.
+_RESIDUE = 3e-4  # A part this much smaller than the typical part may be only rounding error.
 _FLOAT16_UNDERFLOW = 6e-4  # Ten times the smallest normal float16, which a device may flush.
-_ORDINARY = 10.0  # Scores and logits are about this large at most, whatever is next to them.
+_ORDINARY = 10.0  # The usual largest size of a score or logit, even beside a huge mask value.
 
 
 @dataclass(frozen=True)

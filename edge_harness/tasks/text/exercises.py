@@ -1,4 +1,4 @@
-"""Bring about each situation, so that parity can compare the tokens that are generated in it."""
+"""Generate tokens in each situation, such as concurrent requests, for parity to compare."""
 
 import asyncio
 from collections.abc import Iterator

@@ -11,7 +11,7 @@ SHORT_REQUEST_TOKENS = 16
 
 
 class Situation(StrEnum):
-    """A condition under which a backend can give wrong tokens, though a lone request is right."""
+    """A condition under which a backend can give wrong tokens, though a single request is right."""
 
     ALONE = "before_cancel"
     CANCELLED = "cancelled"
@@ -32,7 +32,7 @@ class SituationLog:
 
     done: dict[Situation, list[Generation]] = field(default_factory=dict)
     not_exercised: dict[Situation, str] = field(default_factory=dict)
-    """The situations that could not be brought about, each with the reason."""
+    """The situations that the harness could not create, each with the reason."""
     cut_short: list[str] = field(default_factory=list)
     """A description of each request that was not cancelled, but got too few tokens."""
 

@@ -43,6 +43,6 @@ def across_switch(slot: Slot, switch: int | None) -> Slot:
 
 
 def split_at_switch(prompt_tokens: int, new_tokens: int, switch: int | None) -> list[int]:
-    """Return how many new tokens are chosen before the switch and after it, leaving out a zero."""
+    """Return the counts of new tokens before and after the switch. A count of 0 is left out."""
     before = min(max(switch + 1 - prompt_tokens, 0), new_tokens) if switch else 0
     return [count for count in (before, new_tokens - before) if count]

@@ -46,7 +46,7 @@ def was_buffered(arrived: Sequence[Arrival]) -> bool:
     is_sudden = last_s - first_s < min(tokens / _BURST_PER_S, first_s * _BURST_SHARE)
     if is_sudden and tokens >= _BURST_TOKENS:
         return True
-    # Speculative decoding also sends bursts, but one decode step after a single first token.
+    # A pause after the first chunk shows real decoding. Speculative decoding also sends bursts.
     if len(arrived) > 1 and arrived[1][0] - first_s > _STEP_S:
         return False
     # A burst can take several reads. Compare each possible burst with the chunks after it.

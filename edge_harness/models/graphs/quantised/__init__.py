@@ -1,1 +1,1 @@
-"""Take the rounding out of a quantised graph, so that whatever error remains is damage."""
+"""Remove the rounding from a quantised graph, so that any remaining error shows a fault."""

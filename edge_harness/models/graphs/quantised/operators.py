@@ -1,4 +1,4 @@
-"""Write each integer operator as DequantizeLinear, a float operator and QuantizeLinear."""
+"""Rewrite each integer operator as DequantizeLinear, a float operator and QuantizeLinear."""
 
 import onnx
 from onnx import helper
@@ -13,7 +13,7 @@ _OPERANDS = {
 
 
 def as_qdq(node: onnx.NodeProto) -> list[onnx.NodeProto]:
-    """Return the nodes that compute the same as `node`, which may be `node` itself."""
+    """Return an integer operator in its QDQ form, and any other node unchanged."""
     is_channels_last = any(it.name == "channels_last" and it.i for it in node.attribute)
     if node.op_type not in _OPERANDS or is_channels_last:
         return [node]

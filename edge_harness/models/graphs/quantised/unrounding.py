@@ -22,10 +22,10 @@ class UnknownQuantisation(Exception):
 
 
 class Unrounder:
-    """One rewrite of one graph.
+    """A converter from a quantised graph to the same graph in float32, without rounding.
 
-    Weights become the float weights that they were rounded from. With `lossy`, the weights that
-    have no match get a second rounding error.
+    Each weight is replaced with the reference's float weight that it was rounded from. With
+    `lossy`, a weight that has no such match gets extra noise, as large as its rounding error.
     """
 
     def __init__(self, model: onnx.ModelProto, weights: FloatWeights, lossy: bool) -> None:
@@ -58,7 +58,8 @@ class Unrounder:
     def _in_float(self, node: onnx.NodeProto) -> list[onnx.NodeProto]:
         add, inputs = NodeWriter(node), [*node.input, "", ""]
         match node.op_type:
-            case "Mul" if all(name in self._constants for name in node.input):  # A bias's scale.
+            case "Mul" if all(name in self._constants for name in node.input):
+                # A product of two constants is the scale of a bias, so compute it now.
                 self._constants[node.output[0]] = np.multiply(
                     *(self._constants[it] for it in node.input)
                 )
@@ -84,7 +85,8 @@ class Unrounder:
 
     def _quantise(self, add: NodeWriter, node: onnx.NodeProto) -> None:
         scale, zero = self._parameters(node)
-        if (weights := self._constants.get(node.input[0])) is not None:  # Rounded as it loads.
+        if (weights := self._constants.get(node.input[0])) is not None:
+            # The file stores these weights as floats, and the graph quantises them.
             low, high = self._range(node)
             self._constants[node.output[0]] = np.clip(np.rint(weights / scale) + zero, low, high)
             add.constant(self._constants[node.output[0]])
@@ -93,7 +95,7 @@ class Unrounder:
             raise UnknownQuantisation("its activations have a scale for each channel")
         low, high = self._range(node)
         steps = add("Add", add("Div", node.input[0], add.constant(scale)), add.constant(zero))
-        # A quantiser removes a Relu or Relu6, because the range of the integers does the same.
+        # Restore a Relu or Relu6 that the quantiser replaced with the integer range's clipping.
         if zero == low:
             steps = add("Max", steps, add.constant(low))
             if np.isclose((high - low) * scale, _RELU6, 1e-4):

@@ -12,18 +12,18 @@ _MAX_CLIPPED = 0.01  # Some quantisers clip the largest weights, to get a finer 
 
 
 class FloatWeights:
-    """The reference's weights. They are matched by value, because quantisers rename tensors."""
+    """The reference graph's float weights, searched by value because quantisers rename tensors."""
 
     def __init__(self, tensors: Iterable[Array]) -> None:
         self.unmatched: list[str] = []
-        """The quantised weights that are more than one step away from every float weight."""
+        """The names of the quantised weights that no float weight matches within one step."""
         self._by_size: dict[int, list[Array]] = defaultdict(list)
         for tensor in tensors:
             if tensor.dtype.kind == "f":
                 self._by_size[tensor.size] += [tensor, tensor.T] if tensor.ndim == 2 else [tensor]
 
     def restore(self, name: str, values: Array, step: Array, dither: bool) -> Array:
-        """Return the float weights that round to `values`, or else `values` themselves.
+        """Return the float weights that round to `values`, or `values` if none match.
 
         With `dither`, weights without a match get one more rounding error, to measure its effect.
         """
@@ -34,7 +34,7 @@ class FloatWeights:
         if not dither:
             return values
         noise = np.random.default_rng(len(self.unmatched)).random(values.shape, np.float32) - 0.5
-        # A quantiser gives an all-zero channel an arbitrary step.
+        # Limit the noise, because a quantiser gives an all-zero channel an arbitrary step.
         return np.asarray(values + noise * np.minimum(step, np.abs(values).max()), np.float32)
 
     def _nearest(self, values: Array, step: Array) -> Array | None:
@@ -42,7 +42,7 @@ class FloatWeights:
             return None
         sample = np.linspace(0, values.size - 1, _SAMPLE).astype(int)
         distances = [np.abs(it.flat[sample] - values.flat[sample]).sum() for it in candidates]
-        allowed = step + 1e-6 * np.abs(values)  # A 32-bit integer is finer than float32.
+        allowed = step + 1e-6 * np.abs(values)  # An int32 step can be below float32's error.
         for index in np.argsort(distances)[:4]:
             weights = np.asarray(candidates[index].reshape(values.shape), np.float32)
             is_far = ~(np.abs(weights - values) <= allowed)

@@ -24,7 +24,7 @@ class Bound:
     """The worst mean margin of eight tokens in a row, so that good tokens cannot hide garbage."""
 
     def for_short_requests(self) -> "Bound":
-        """Return only the limits that hold for a few tokens, where one near tie sways any mean."""
+        """Return only the limits that suit a few tokens, where one near tie dominates a mean."""
         return replace(self, least_top_choice=0, mean_gap=None, prompt_gap=None)
 
 
@@ -115,5 +115,5 @@ class Agreement:
 
 
 def _worst_stretch(gaps: list[float]) -> float:
-    """Return the highest mean over a stretch. A shorter request is padded with right tokens."""
+    """Return the highest mean margin of a stretch. A shorter request is padded with zeros."""
     return max(sum(gaps[at : at + STRETCH_TOKENS]) for at in range(len(gaps))) / STRETCH_TOKENS

@@ -228,7 +228,7 @@ async def _load_source(
     while True:
         everything = [*answers, *chain.from_iterable(others.values())]
         longest, most_scored = _longest(everything), max(len(each.tokens) for each in everything)
-        most_scored += SHORT_REQUEST_TOKENS  # The end of the context shares a pass.
+        most_scored += SHORT_REQUEST_TOKENS  # The same pass also scores the end of the context.
         try:
             return await stack.enter_async_context(
                 source_model(source, settings, longest, most_scored)

@@ -1,4 +1,4 @@
-"""Compare the path from text to text with the reference's: encoding, chats and decoding."""
+"""Compare the engine's tokenizer, chat template and decoded text with the reference's."""
 
 import os
 import re
@@ -44,7 +44,7 @@ async def check_text_path(
     try:
         source = read_source(engine.route.settings.reference, engine.plan.model)
     except (Refused, Unverified):
-        return path, []  # The comparison of the tokens reports that there is no reference.
+        return path, []  # The token comparison reports the missing reference.
     try:
         reference = _reference_tokenizer(engine, source)
     except Refused as refused:
@@ -104,7 +104,7 @@ async def _decoding_difference(
         elif BROKEN in each.text:
             ids = await engine.greedy_ids(each.prompt_ids, each.usage.completion_tokens)
             expected = _decodings(reference, each.prompt_ids, ids or [])[0]
-            # These ids come from a second request, which may have taken another turn at a tie.
+            # These ids come from a second request, which may have chosen another token at a tie.
             start = each.text.partition(BROKEN)[0]
             rest = expected.removeprefix(start)[:1]
             if expected.startswith(start) and not rest.isascii() and rest != BROKEN:

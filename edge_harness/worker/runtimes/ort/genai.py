@@ -101,7 +101,7 @@ def _stages(decoder: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def _copy_with_profiled_stages(call: LoadGenai, scratch: Path) -> str:
-    """Copy the folder and turn on each stage's profile. An overlay cannot change a stage."""
+    """Copy the folder with profiling on in each stage, which genai's config overlay cannot do."""
     described, copy = _read_config(call), scratch / "model"
     decoder = described["model"]["decoder"]
     for number, stage in enumerate(_stages(decoder)):
