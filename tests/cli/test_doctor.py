@@ -1,5 +1,6 @@
 """`edge-harness doctor`: each step passes on a working route, and fails on a broken one."""
 
+import errno
 import json
 import sys
 from dataclasses import replace
@@ -220,3 +221,16 @@ def test_output_replaces_only_an_earlier_bundle():
 
     for _ in range(2):
         assert "Wrote" in doctor("--route", "server", "--output", "bundle.json").stderr
+
+
+def test_a_failed_write_keeps_the_earlier_bundle(monkeypatch):
+    def full_disk(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    doctor("--route", "server", "--output", "bundle.json")
+    earlier = Path("bundle.json").read_text() + "\n"
+    Path("bundle.json").write_text(earlier)
+    monkeypatch.setattr("os.fsync", full_disk)
+    ran = harness("doctor", "--route", "server", "--output", "bundle.json")
+    assert (ran.status, "No space left" in ran.stderr) == (2, True)
+    assert Path("bundle.json").read_text() == earlier

@@ -10,6 +10,7 @@ from onnxruntime import quantization
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 
 from edge_harness.models.graphs.formats import graph_format
+from edge_harness.models.graphs.quantised.clips import FloatClips
 from edge_harness.models.graphs.quantised.unrounding import Unrounder
 from edge_harness.models.graphs.quantised.weights import FloatWeights
 from edge_harness.models.graphs.variants import constants_of
@@ -63,6 +64,6 @@ def test_an_unrounded_graph_equals_its_source(quantise, precision):
     assert graph_format(model) == precision
     assert run(model) != pytest.approx(run(source), abs=1e-3)
 
-    Unrounder(model, weights, lossy=False).rewrite()
+    Unrounder(model, weights, FloatClips(source)).rewrite()
     assert weights.unmatched == []
     assert run(model) == pytest.approx(run(source), abs=1e-3)

@@ -15,6 +15,7 @@ from ...results.record import to_plain
 from ...routes.resolve import ResolvedRoute, masked, resolve_named
 from ...routes.table import Config
 from ...tables import print_table
+from ..output_files import replace_file
 from ..result import Result
 
 _BUNDLE_START = '{\n  "bundle"'
@@ -93,6 +94,6 @@ def _check_writable(output: Path) -> None:
 
 def _write(output: Path, text: str) -> None:
     try:
-        output.write_text(text)
+        replace_file(output, text)
     except OSError as error:
         raise BadInput(f"Cannot write {output} ({error.strerror}). Change --output.") from None

@@ -4,7 +4,8 @@ import copy
 import hashlib
 import os
 import zlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -99,12 +100,29 @@ class GraphFile:
 
     def read(self) -> onnx.ModelProto:
         """Return the ONNX model, without its external data."""
-        return onnx.ModelProto.FromString(self._variant) if self._variant else read_graph(self.path)
+        if self._variant:
+            return onnx.ModelProto.FromString(self._variant)
+        with self._reading():
+            return read_graph(self.path)
 
     def read_with_weights(self) -> onnx.ModelProto:
         model = self.read_rewritten()[0]
-        onnx.load_external_data_for_model(model, str(follow_data_links(model, self.path.parent)))
+        with self._reading():
+            folder = follow_data_links(model, self.path.parent)
+            onnx.load_external_data_for_model(model, str(folder))
         return model
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        """Raise BadInput if reading fails because one of the graph's files no longer exists."""
+        try:
+            yield
+        except (OSError, Refused, onnx.checker.ValidationError):
+            if missing := next((it for it in self._files if not os.path.isfile(it)), None):
+                raise BadInput(
+                    f"{missing} was deleted or moved during the run. Restore it and run again."
+                ) from None
+            raise
 
     def read_rewritten(self) -> tuple[onnx.ModelProto, bool]:
         """Return the model to give to a runtime, and whether it differs from the file."""
@@ -147,13 +165,14 @@ class GraphFile:
 
     @property
     def stored_bytes(self) -> int:
-        return max(len(self._variant), sum(file.stat().st_size for file in self._files))
+        with self._reading():
+            return max(len(self._variant), sum(file.stat().st_size for file in self._files))
 
     @cached_property
     def identity(self) -> GraphIdentity:
         digest, options = hashlib.sha256(), self._options
         for path in self._files:
-            with path.open("rb") as file:
+            with self._reading(), path.open("rb") as file:
                 hashlib.file_digest(file, lambda: digest)
         return GraphIdentity(
             path=str(self.path),

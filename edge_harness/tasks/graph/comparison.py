@@ -13,7 +13,7 @@ from ...sessions.graph import GraphSession
 from ...worker.wire.tensors import Tensors
 from ..outputs import OutputCheck, least_snr_db
 from .expected import Expected, with_scores
-from .rounding import check_rounded, run_unrounded, without_proof
+from .rounding import RoundingBounds, check_rounded, run_unrounded, without_proof
 
 
 @dataclass(frozen=True)
@@ -91,9 +91,13 @@ async def _against_reference(
         except UnknownQuantisation as error:
             why = str(error)
         else:
-            bounds = least_snr_db(cpu, reference.format), least_snr_db(route, *graph.precisions)
+            bounds = RoundingBounds(
+                least_snr_db(cpu, reference.format),
+                least_snr_db(route, *graph.precisions),
+                least_snr_db(route),
+            )
             own = replace(expected, outputs=own.outputs, rankings=own.rankings)
-            return [check_rounded(run, own, unrounded, expected, *bounds) for run in runs]
+            return [check_rounded(run, own, unrounded, expected, bounds) for run in runs]
     least_db = least_snr_db(route, *graph.precisions, *reference.precisions)
     quantised = graph.is_quantised or reference.is_quantised
     checks = [expected.check(run, least_db, quantised) for run in runs]

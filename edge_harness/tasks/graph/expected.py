@@ -31,6 +31,16 @@ class Expected:
         rankings = {name: Ranking(results[_SCORES + name], axis) for name, (_, axis) in ranked}
         return cls(outputs, rankings, _padding(graph, outputs))
 
+    def scores(self) -> "Expected":
+        """Return the scores that the indices were chosen from, as outputs under the same names."""
+        scores = {name: it.scores for name, it in self.rankings.items()}
+        padding = {
+            name: it
+            for name, it in self.padding.items()
+            if name in scores and scores[name].shape[:2] == it.shape
+        }
+        return Expected(scores, {}, padding)
+
     def check(self, seen: Tensors, least_db: float, quantised: bool) -> list[OutputCheck]:
         names = {**seen, **self.outputs}
         return [self.check_one(name, seen, least_db, quantised) for name in names]

@@ -62,6 +62,11 @@ def check_outputs(
     ]
 
 
+def is_discrete(output: Array) -> bool:
+    """Return whether the output holds indices or a mask, which have no SNR."""
+    return output.dtype.kind == "b" or (output.dtype.kind in "iu" and output.itemsize > 2)
+
+
 def _check(
     name: str, seen: Array, expected: Array, least_db: float, ranks: Ranking | None, quantised: bool
 ) -> OutputCheck:
@@ -78,7 +83,7 @@ def _check(
     actual[~finite] = wanted[~finite] = 0
     error, kind = actual - wanted, expected.dtype.kind
     largest = float(np.abs(error).max())
-    is_exact = kind == "b" or (kind in "iu" and expected.itemsize > 2)  # Indices and masks.
+    is_exact = is_discrete(expected)
     is_one_answer = is_exact and expected.size == 1
     if not (largest or (ranks.scores if ranks else wanted).any() or is_one_answer):
         reason = "both sides give only zeros, which proves nothing; give real --inputs"

@@ -10,6 +10,7 @@ from ....worker.wire.tensors import Array
 from ..formats import QUANTISED_OP
 from ..onnx_file import int_attribute, nodes_within
 from ..variants import NodeWriter, constants_of
+from .clips import FloatClips
 from .operators import as_qdq
 from .weights import FloatWeights
 
@@ -26,9 +27,20 @@ class Unrounder:
 
     Each weight is replaced with the reference's float weight that it was rounded from. With
     `lossy`, a weight that has no such match gets extra noise, as large as its rounding error.
+    With `saturate`, activations are still clipped to their integer range.
     """
 
-    def __init__(self, model: onnx.ModelProto, weights: FloatWeights, lossy: bool) -> None:
+    def __init__(
+        self,
+        model: onnx.ModelProto,
+        weights: FloatWeights,
+        clips: FloatClips,
+        lossy: bool = False,
+        saturate: bool = False,
+    ) -> None:
+        self.can_saturate = False
+        """Whether `rewrite` found an activation with a fixed range."""
+        self._clips, self._saturate = clips, saturate
         self._model, self._weights, self._lossy = model, weights, lossy
         self._constants = constants_of(model)
         self._nodes = [new for node in model.graph.node for new in as_qdq(node)]
@@ -95,11 +107,20 @@ class Unrounder:
             raise UnknownQuantisation("its activations have a scale for each channel")
         low, high = self._range(node)
         steps = add("Add", add("Div", node.input[0], add.constant(scale)), add.constant(zero))
-        # Restore a Relu or Relu6 that the quantiser replaced with the integer range's clipping.
-        if zero == low:
-            steps = add("Max", steps, add.constant(low))
-            if np.isclose((high - low) * scale, _RELU6, 1e-4):
-                add("Min", steps, add.constant(high))
+        self.can_saturate = True
+        # Restore a Relu or Clip that the quantiser replaced with the integer range's clipping.
+        least, most = -np.inf, np.inf
+        first, last = (float((it - zero) * scale) for it in (low, high))
+        if clip := self._clips.folded_into(node, first, last, float(scale)):
+            least, most = (float(it / scale + zero) for it in clip)
+        elif zero == low:
+            least, most = low, high if np.isclose((high - low) * scale, _RELU6, 1e-4) else most
+        if self._saturate:
+            least, most = max(least, low), min(most, high)
+        if least > -np.inf:
+            steps = add("Max", steps, add.constant(least))
+        if most < np.inf:
+            add("Min", steps, add.constant(most))
 
     def _dequantise(self, add: NodeWriter, node: onnx.NodeProto) -> None:
         (scale, zero), source = self._parameters(node), node.input[0]
