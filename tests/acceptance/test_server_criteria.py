@@ -66,7 +66,7 @@ def test_prompts(faults, outcome, reason):
         ),
         ({"faults": ["keeps_generating"]}, "failed", "still held its slot"),
         ({"faults": ["keeps_the_slot"]}, "failed", "still held its slot"),
-        ({"faults": ["cancels_all"]}, "failed", "harmed another request"),
+        ({"faults": ["cancels_all"]}, "failed", "harmed another request: it got "),
         (
             {"faults": ["keeps_generating", "hides_abandoned"], "family": "llamacpp"},
             "failed",

@@ -69,6 +69,47 @@ def test_a_request_crosses_each_boundary_of_the_model(parity, tmp_path, config, 
     assert (record["outcome"], situation in record["evidence"]["situations"]) == ("passed", False)
 
 
+@pytest.mark.parametrize("window", [4096, 8192])
+def test_a_boundary_past_the_default_context_is_crossed(parity, tmp_path, window):
+    source = write_checkpoint(tmp_path / "source", sliding_window=window)
+    edit_json(source / "config.json", lambda config: config.update(max_position_embeddings=32768))
+    record = parity(lambda _, position: position > window, source, context=32768)
+    assert (record["outcome"], wrong_situations(record)) == ("failed", {"sliding_window"})
+
+    record = parity(reference=source, context=window + 3)
+    assert record["outcome"] == "passed"
+    assert f"position {window}" in record["evidence"]["not_exercised"]["sliding_window"]
+
+
+@pytest.mark.parametrize(
+    ("gives_ids", "spell", "outcome", "words"),
+    [
+        (True, str.upper, "failed", "The text of concurrent"),
+        (False, lambda _: "\ufffd", "skipped", "token prompt) was left out: it has no token ids"),
+    ],
+)
+def test_garbled_text_in_one_situation_does_not_pass(request, gives_ids, spell, outcome, words):
+    world = request.getfixturevalue("alphabet")
+
+    def answer(prompt, count):
+        server.tok_s = 200 if count > 4 else 1e6
+        tokens = world.traits["answer"](prompt, count)
+        return [(it, spell(text) if server.running > 1 else text) for it, text in tokens]
+
+    with FakeServer(**FAST | world.traits | {"answer": answer}, gives_ids=gives_ids) as server:
+        record = accept(server, "parity", *world.options, "--max-tokens", 4)[0]
+    assert (record["outcome"], words in record["reason"]) == (outcome, True)
+
+
+def test_a_server_that_does_not_report_its_context_needs_the_option(request):
+    world = request.getfixturevalue("alphabet")
+    with FakeServer(**FAST | world.traits, context=None) as server:
+        options = ("parity", *world.options, "--max-tokens", 4)
+        record = accept(server, *options)[0]
+        assert (record["outcome"], "Give --max-model-len" in record["reason"]) == ("skipped", True)
+        assert accept(server, *options, "--max-model-len", 256)[0]["outcome"] == "passed"
+
+
 def test_a_servers_long_prompt_is_cut_to_the_limit_of_its_reference(parity, tmp_path):
     source = write_checkpoint(tmp_path / "source")
     edit_json(source / "config.json", lambda config: config.update(max_position_embeddings=1024))

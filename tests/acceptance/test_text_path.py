@@ -9,10 +9,12 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
+from edge_harness.backends.server.session import ServerEngine
 from edge_harness.models.files import Folder
 from edge_harness.models.tokenizer import TextStream, Tokenizer
 from edge_harness.tasks.text.parity import references
 from edge_harness.tasks.text.parity.encoding import tokenizer_difference
+from edge_harness.tasks.text.parity.text_path import _is_reply, _with_opening
 from edge_harness.worker.wire.calls import Score, Scores, ScoreSome
 
 from ..support import fake_server
@@ -230,6 +232,75 @@ def test_a_server_that_encodes_differently_fails(
 ):
     other = Tokenizer(Folder(changed_tokenizer(tmp_path / "other", **changes)))
     assert_result(parity(serve(tokenizers={where: other}, **traits), tiny_checkpoint), words)
+
+
+def change_chats(monkeypatch, change):
+    """Make the chat endpoint send `change(text)` for each token, and no token ids."""
+    start = fake_server._Reply.__init__
+
+    def changed(reply, *arguments):
+        start(reply, *arguments)
+        if reply.is_chat:
+            reply.tokens = [(token, change(text)) for token, text in reply.tokens]
+            reply._gives_ids = False
+
+    monkeypatch.setattr(fake_server._Reply, "__init__", changed)
+
+
+@pytest.mark.parametrize(
+    ("change", "outcome", "words"),
+    [
+        (str, "passed", ""),
+        (lambda _: "", "failed", "reply to short-chat is empty"),
+        (lambda _: BROKEN, "skipped", "at the chat endpoint was left out"),
+        (str.upper, "failed", "Out of bounds"),
+        (str.strip, "failed", "Out of bounds"),
+    ],
+)
+def test_a_chat_reply_without_ids_is_checked_by_its_own_text(
+    serve, scoring, tiny_checkpoint, monkeypatch, change, outcome, words
+):
+    async def greedy_ids(_, prompt, count):  # As llama-server's /completion, which is right.
+        return scoring.choose(prompt, count)
+
+    monkeypatch.setattr(ServerEngine, "greedy_ids", greedy_ids)
+    change_chats(monkeypatch, change)
+    record = parity(serve(), tiny_checkpoint, "--max-model-len", 256)
+    assert (record["outcome"], words in (record["reason"] or "")) == (outcome, True)
+
+
+@pytest.mark.parametrize(
+    ("reply", "is_right"),
+    [
+        ("<think>\nA café.\n</think>\n\nIt is open. <to", True),
+        ("A café.It is open.", True),
+        ("\nA café.\n\n\nIt is open. ", True),
+        ("Acafé.Itisopen.", False),
+        ("A caf.It is open.", False),
+        ("A café.It is", False),
+        ("A café.It is open.<end>", False),
+        ("", False),
+    ],
+)
+def test_a_chat_endpoint_may_remove_only_tags_and_the_whitespace_around(reply, is_right):
+    assert _is_reply(reply, f"<think>\nA café.\n</think>\n\nIt is open. <to{BROKEN}") == is_right
+
+
+def test_a_trimmed_reply_is_scored_with_its_opening():
+    assert _with_opening("Yes", "<think>\nNo") == "<think>\nYes"
+    assert _with_opening(" Yes", "No") == " Yes"
+
+
+@pytest.mark.parametrize(("lost", "words"), [(0, None), (1, "The chat endpoint made 1 tokens")])
+def test_a_server_may_leave_cached_tokens_out_of_its_count(
+    serve, tiny_checkpoint, monkeypatch, lost, words
+):
+    def usage(reply, tokens):
+        cached = {"cached_tokens": len(reply.prompt) - 1 - lost * reply.is_chat}
+        return {"prompt_tokens": 1, "completion_tokens": tokens, "prompt_tokens_details": cached}
+
+    monkeypatch.setattr(fake_server._Reply, "usage", usage)
+    assert_result(parity(serve(), tiny_checkpoint, "--max-model-len", 256), words)
 
 
 @pytest.mark.parametrize("fault", ["every character", "split characters", "no spaces"])

@@ -32,6 +32,10 @@ class Companion:
     def is_complete(self) -> bool:
         return self.tokens == self.asked_tokens and self.finish_reason == "length"
 
+    def __str__(self) -> str:
+        counts = f"{self.tokens} of {self.asked_tokens} tokens"
+        return f'it got {counts}, and its finish reason was "{self.finish_reason}".'
+
 
 @dataclass(frozen=True)
 class Cancellation:

@@ -34,14 +34,10 @@ async def exercise(engine: TextEngine, log: SituationLog, model: Model) -> None:
             await _cancel(engine, log, context)
     if not engine.observes(Observable.MEMORY):  # Otherwise the memory check fills the context.
         # A server's context can be far longer than a reference can score.
-        context = min(context, engine.route.settings.max_model_len or DEFAULT_CONTEXT)
+        end = min(context, engine.route.settings.max_model_len or DEFAULT_CONTEXT)
+        await _run_end_of_context(engine, log, end - _SERVER_SPARE_TOKENS)
         context -= _SERVER_SPARE_TOKENS
-        await _run_end_of_context(engine, log, context)
-    for situation, length, tokens in _boundary_requests(engine, model):
-        if length < context:
-            prompt = prompt_of_length(engine.tokenizer, length)
-            stream = await submit_greedy(engine, prompt, min(tokens, context - length))
-            await log.finish(situation, stream, prompt)
+    await _cross_boundaries(engine, log, model, context)
 
 
 async def kill_during_a_request(engine: TextEngine) -> None:
@@ -56,17 +52,34 @@ async def run_after_restart(engine: TextEngine, log: SituationLog) -> None:
     await log.finish(Situation.AFTER_RESTART, await submit_greedy(engine, prompt, tokens), prompt)
 
 
-def _boundary_requests(engine: TextEngine, model: Model) -> Iterator[tuple[Situation, int, int]]:
-    """Yield the prompt length and the token count of a request for each boundary."""
-    if workload := engine.plan.workload:
-        # The last chunk then has one token, which a runtime can mistake for a decode step.
-        yield Situation.PREFILL_CHUNK, workload.max_num_batched_tokens + 1, SHORT_REQUEST_TOKENS
+async def _cross_boundaries(
+    engine: TextEngine, log: SituationLog, model: Model, context: int
+) -> None:
+    async def run(situation: Situation, length: int, end: int) -> None:
+        prompt = prompt_of_length(engine.tokenizer, length)
+        stream = await submit_greedy(engine, prompt, min(end, context) - length)
+        await log.finish(situation, stream, prompt)
+
+    # The last chunk then has one token, which a runtime can mistake for a decode step.
+    workload = engine.plan.workload
+    if workload and (length := workload.max_num_batched_tokens + 1) < context:
+        await run(Situation.PREFILL_CHUNK, length, length + SHORT_REQUEST_TOKENS)
+    for situation, position in _boundaries(model):
+        # The token at position + 1 is the first that is computed from more than `position` tokens.
+        if position + 1 < context:
+            length = max(1, position - _TOKENS_BEFORE_BOUNDARY)
+            await run(situation, length, position + SHORT_REQUEST_TOKENS)
+        else:
+            log.not_exercised[situation] = f"{_TOO_SHORT} to pass position {position}"
+
+
+def _boundaries(model: Model) -> Iterator[tuple[Situation, int]]:
+    """Yield each position at which the model's attention changes."""
     windows = sorted({layer.window or 0 for layer in model.architecture.attention})
     boundaries = [(Situation.SLIDING_WINDOW, window) for window in windows]
     for situation, position in (*boundaries, (Situation.ROPE_SWITCH, model.rope_switch())):
-        if position and position < engine.max_model_len:
-            length = max(1, position - _TOKENS_BEFORE_BOUNDARY)
-            yield situation, length, position - length + SHORT_REQUEST_TOKENS
+        if position and position < model.architecture.context_limit:
+            yield situation, position
 
 
 async def _run_together(engine: TextEngine, log: SituationLog, prompts: list[list[int]]) -> None:

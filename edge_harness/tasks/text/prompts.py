@@ -20,6 +20,8 @@ class Generation:
     """None if a server did not return every token id."""
     text: str
     usage: Usage
+    may_repeat: bool = True
+    """False if a new request with `prompt_ids` would not test the same thing."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,12 @@ async def generate_all(engine: TextEngine, max_tokens: int, model_limit: int | N
             await stream.finish()
         done.append(Generation(name, prompt, stream.token_ids, stream.text, stream.usage))
     return Generations(max_tokens, done, too_long, shortened)
+
+
+def has_read(usage: Usage, tokens: int) -> bool:
+    """Return whether the prompt had `tokens` tokens. Some servers do not count cached tokens."""
+    read = usage.prompt_tokens or 0
+    return tokens in (read, read + (usage.cached_tokens or 0))
 
 
 def _without_middle(prompt: list[int], length: int) -> list[int]:

@@ -36,6 +36,11 @@ class SituationLog:
     cut_short: list[str] = field(default_factory=list)
     """A description of each request that was not cancelled, but got too few tokens."""
 
+    def uncancelled(self) -> list[Generation]:
+        """Return the requests that were read to their end."""
+        kept = (it for situation, it in self.done.items() if situation is not Situation.CANCELLED)
+        return [each for requests in kept for each in requests]
+
     def add(self, situation: Situation, stream: TokenStream, prompt: list[int]) -> None:
         """Keep the tokens of a request that has ended. An exact repeat is kept only once."""
         usage, kept = stream.usage, self.done.setdefault(situation, [])
@@ -44,7 +49,7 @@ class SituationLog:
             self.cut_short.append(f"{name} got {usage.completion_tokens} of {stream.max_tokens}")
         seen = (prompt, stream.token_ids, stream.text)
         if all(seen != (each.prompt_ids, each.token_ids, each.text) for each in kept):
-            kept.append(Generation(name, *seen, usage))
+            kept.append(Generation(name, *seen, usage, may_repeat=False))
 
     async def finish(self, situation: Situation, stream: TokenStream, prompt: list[int]) -> None:
         """Read a request to its end, and keep its tokens."""

@@ -182,10 +182,11 @@ class TextCase(Case):
         text_path = TextPath()
         if generations and self._engine:
             chats = await self.chats()
-            engine = await self.engine() if self.route.spec.backend.is_external else self._engine
-            text_path, replies = await check_text_path(engine, generations.done, chats)
-            generations = replace(generations, done=[*generations.done, *replies])
             await self._exercise()
+            engine = await self.engine() if self.route.spec.backend.is_external else self._engine
+            others = self.situations.uncancelled()
+            text_path, replies = await check_text_path(engine, generations.done, others, chats)
+            generations = replace(generations, done=[*generations.done, *replies])
         await self.unload()  # Free the memory for the references, which load one at a time.
         parity = TextParity.of_probe(await self.probe())
         parity.text_path = text_path

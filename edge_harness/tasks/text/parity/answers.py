@@ -6,7 +6,7 @@ from enum import StrEnum
 from ....models.tokenizer import TextCodec
 from ....sessions.text import TextEngine
 from ....worker.wire.calls import Scores
-from ..prompts import Generation
+from ..prompts import Generation, has_read
 
 _ANCHORS = ("\n", "0", ".", "a")
 _MIN_SCORED_SHARE = 0.25
@@ -26,9 +26,12 @@ class Coverage:
     generated_tokens: int = 0
     judged_tokens: int = 0
 
-    def unverified_reasons(self) -> list[str]:
+    def omissions(self) -> list[str]:
         left_out = {name: why for name, why in self.compared.items() if not isinstance(why, Basis)}
-        found = [f"{name} was left out: {why}." for name, why in left_out.items()]
+        return [f"{name} was left out: {why}." for name, why in left_out.items()]
+
+    def unverified_reasons(self) -> list[str]:
+        found = self.omissions()
         if self.judged_tokens < max(1, _MIN_SCORED_SHARE * self.generated_tokens):
             found.append(
                 f"Only {self.judged_tokens} of {self.generated_tokens} tokens were scored."
@@ -50,26 +53,29 @@ class Answer:
 
 
 async def recover_answers(
-    engine: TextEngine, tokenizer: TextCodec, done: list[Generation], may_repeat: bool = True
+    engine: TextEngine, tokenizer: TextCodec, done: list[Generation]
 ) -> tuple[list[Answer], Coverage]:
     """Return each generation as token ids. Text that arrived without ids is tokenized again.
 
-    With `may_repeat`, a backend that gives ids only without streaming runs the request again.
+    A backend that gives ids only without streaming runs a request again, if that may be repeated.
     """
     answers = []
     coverage = Coverage(generated_tokens=sum(each.usage.completion_tokens for each in done))
     for each in done:
         prompt, usage = list(each.prompt_ids), each.usage
-        if usage.prompt_tokens != len(prompt):
+        if not has_read(usage, len(prompt)):
             counts = f"{usage.prompt_tokens} prompt tokens, not {len(prompt)}"
             coverage.compared[each.name] = f"the backend read {counts}"
             continue
-        if not (ids := each.token_ids) and may_repeat:
+        if not (ids := each.token_ids) and each.may_repeat:
             ids = await engine.greedy_ids(prompt, usage.completion_tokens)
-        basis = coverage.compared[each.name] = Basis.IDS if ids else Basis.TEXT
+        basis = Basis.IDS if ids else Basis.TEXT
         text = each.text.partition("\N{REPLACEMENT CHARACTER}")[0]
         if tokens := ids or _continuation(tokenizer, text):
             answers.append(Answer(each.name, prompt, tokens, basis))
+            coverage.compared.setdefault(each.name, basis)  # Requests can share a name.
+        else:
+            coverage.compared[each.name] = "it has no token ids and no readable text"
     return answers, coverage
 
 

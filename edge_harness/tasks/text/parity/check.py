@@ -25,6 +25,10 @@ from .text_path import TextPath
 
 _SAMPLE = "The quay's 1,250 lamps 🌊 变红"
 _NO_REFERENCE = "No reference: {} Give the model's source checkpoint as --reference."
+_NO_CONTEXT = (
+    "The server does not report its context length, so the end of its context was not checked. "
+    "Give --max-model-len."
+)
 
 
 @dataclass
@@ -125,6 +129,8 @@ async def compare_tokens(
     if not any(each.usage.completion_tokens for each in generations.done):
         parity.unverified.append("No tokens arrived. Lower --max-tokens or raise --max-model-len.")
         return
+    if engine.context_limit is None:
+        parity.unverified.append(_NO_CONTEXT)
     for situation, requests in log.done.items():
         tokens = sum(each.usage.completion_tokens for each in requests)
         parity.situations[situation] = SituationParity(tokens)
@@ -172,7 +178,8 @@ async def _compare_with_own_file(
             answers, _ = await recover_answers(engine, tokenizer, generations.done)
             parity.own_file_on_cpu = await scoring.agreement(answers, OWN_FILE_BOUND)
             bound = OWN_FILE_BOUND.for_short_requests()
-            for situation, answers in (await _answers_in(log, engine, tokenizer)).items():
+            others, _ = await _answers_in(log, engine, tokenizer)
+            for situation, answers in others.items():
                 seen = parity.situations[situation]
                 seen.own_file_on_cpu = await scoring.agreement(answers, bound)
     except WorkerError as error:
@@ -194,7 +201,7 @@ async def _compare_with_source(
         return
     tokenizer = _shared_tokenizer(engine, source)
     answers, coverage = await recover_answers(engine, tokenizer, generations.done)
-    others = await _answers_in(log, engine, tokenizer)
+    others, omissions = await _answers_in(log, engine, tokenizer)
     try:
         async with AsyncExitStack() as stack:
             if answers:
@@ -210,7 +217,7 @@ async def _compare_with_source(
     except WorkerError as error:  # The reference failed, not the backend under test.
         raise Unverified(str(error)) from None
     coverage.judged_tokens = parity.reference.tokens if parity.reference else 0
-    parity.unverified += coverage.unverified_reasons()
+    parity.unverified += coverage.unverified_reasons() + omissions
     if unscored := [name for name, seen in parity.situations.items() if not seen.reference]:
         parity.unverified.append(f"No token was scored for {', '.join(unscored)}.")
     parity.server = None if engine.observes(Observable.TOKEN_IDS) else coverage
@@ -248,12 +255,13 @@ def _longest(answers: list[Answer]) -> int:
 
 async def _answers_in(
     log: SituationLog, engine: TextEngine, tokenizer: TextCodec
-) -> dict[Situation, list[Answer]]:
-    """Return each situation's answers. A repeated request would not be in that situation."""
-    return {
-        situation: (await recover_answers(engine, tokenizer, requests, may_repeat=False))[0]
-        for situation, requests in log.done.items()
-    }
+) -> tuple[dict[Situation, list[Answer]], list[str]]:
+    """Return each situation's answers, and a description of each request that gave none."""
+    answers, omissions = {}, []
+    for situation, requests in log.done.items():
+        answers[situation], coverage = await recover_answers(engine, tokenizer, requests)
+        omissions += coverage.omissions()
+    return answers, omissions
 
 
 def _shared_tokenizer(engine: TextEngine, source: Model) -> TextCodec:

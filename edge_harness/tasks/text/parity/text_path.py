@@ -10,13 +10,13 @@ from ....models.tokenizer import TextStream, Tokenizer
 from ....sessions.text import TextEngine
 from ..chats import BROKEN, ChatReplies
 from ..prompt_set import SHORT_CHATS
-from ..prompts import Generation
+from ..prompts import Generation, has_read
 from .encoding import SAMPLES, chat_encodings, end_of_text_difference, tokenizer_difference
 from .references import read_source, tokenizer_in_transformers
 
 _CONTEXT_TOKENS = 4
-_SHORTEST_REPLY_SHARE = 0.5
-_TAG = re.compile(r"<[^<>\s]+>")
+_TAG = re.compile(r"(<[^<>\s]+>|<[^<>\s]*\Z)")  # The last token can end inside a tag.
+_OPENING = re.compile(r"(?:\s|<[^<>\s]+>)*")
 
 
 @dataclass
@@ -34,10 +34,11 @@ class TextPath:
 
 
 async def check_text_path(
-    engine: TextEngine, done: list[Generation], chats: ChatReplies
+    engine: TextEngine, done: list[Generation], others: list[Generation], chats: ChatReplies
 ) -> tuple[TextPath, list[Generation]]:
     """Return the comparison, and the chat replies that the reference still has to score.
 
+    `done` has the twelve prompts, and `others` the situations' requests.
     A server's engine must be open. A worker's engine may be closed.
     """
     path = TextPath(faults=[chats.failure] if chats.failure else [])
@@ -55,11 +56,11 @@ async def check_text_path(
         reference = await _check_tokenizer(path, engine, source, reference)
     if model := engine.plan.model:
         path.add("end-of-text tokens", end_of_text_difference(model, source, reference))
-    path.add("decoded text", await _decoding_difference(engine, done, reference))
+    path.add("decoded text", await _decoding_difference(engine, [*done, *others], reference))
     if not engine.route.spec.backend.is_external or path.faults:
         return path, []
     # A server that wraps every prompt in a template is reported when its tokens are compared.
-    if all(each.usage.prompt_tokens == len(each.prompt_ids) for each in done):
+    if all(has_read(each.usage, len(each.prompt_ids)) for each in done):
         await _check_text_prompts(path, engine, reference)
     return path, _check_chats(path, done, chats, reference) if reference.has_chat_template else []
 
@@ -101,7 +102,7 @@ async def _decoding_difference(
             accepted = _decodings(reference, each.prompt_ids, ids)
             if not any(_is_same_text(each.text, text) for text in accepted):
                 return _describe_decoding(each.name, each.text, accepted[0])
-        elif BROKEN in each.text:
+        elif BROKEN in each.text and each.may_repeat:
             ids = await engine.greedy_ids(each.prompt_ids, each.usage.completion_tokens)
             expected = _decodings(reference, each.prompt_ids, ids or [])[0]
             # These ids come from a second request, which may have chosen another token at a tie.
@@ -149,7 +150,7 @@ async def _check_text_prompts(path: TextPath, engine: TextEngine, reference: Tok
         if not read:
             path.unverified.append("The server does not report how many tokens a text prompt has.")
             return
-        if read != expected:
+        if not has_read(stream.usage, expected):
             counts = f"as {read} tokens, and the reference as {expected}"
             path.add("text prompts", f"The server encodes the prompt {text!r} {counts}.")
             return
@@ -167,18 +168,26 @@ def _check_chats(
     for reply in chats.replies:
         prompts = chat_encodings(reference, SHORT_CHATS[reply.name])
         read, twin = reply.usage.prompt_tokens, by_ids.get(reply.name)
-        prompt = next((ids for ids in prompts if len(ids) == read), prompts[0])
+        prompt = next((ids for ids in prompts if has_read(reply.usage, len(ids))), prompts[0])
         expected = _decodings(reference, prompt, reply.token_ids or [])[0]
-        if read and read != len(prompt):
+        if read and not has_read(reply.usage, len(prompt)):
             faults.append(
                 f"The chat endpoint made {read} tokens of {reply.name}, and the reference's chat "
                 f"template makes {len(prompt)}. Check the server's chat template."
             )
         elif reply.token_ids and not _is_reply(reply.text, expected):
             faults.append(_describe_decoding(f"the chat {reply.name}", reply.text, expected))
+        elif twin and not (reply.token_ids or reply.text.strip() or _is_reply("", twin.text)):
+            faults.append(
+                f"The chat endpoint's reply to {reply.name} is empty, but the same prompt as "
+                f"token ids gives {twin.text[:40]!r}."
+            )
         elif not (twin and _is_same_answer(reply, twin)):
             name = f"{reply.name} at the chat endpoint"
-            unscored.append(Generation(name, prompt, reply.token_ids, reply.text, reply.usage))
+            text = _with_opening(reply.text, twin.text) if twin else reply.text
+            unscored.append(
+                Generation(name, prompt, reply.token_ids, text, reply.usage, may_repeat=False)
+            )
     if chats.refusal or chats.replies:
         path.add("chat endpoint", next(iter(faults), None))
     else:
@@ -192,10 +201,25 @@ def _is_same_answer(reply: Generation, twin: Generation) -> bool:
     return bool(reply.text) and _is_reply(reply.text, twin.text)
 
 
+def _with_opening(reply: str, generated: str) -> str:
+    """Put back the tags and whitespace that a chat endpoint removes from the start of a reply."""
+    own, opening = (match[0] if (match := _OPENING.match(it)) else "" for it in (reply, generated))
+    rest = reply.removeprefix(own)
+    is_readable = rest and not rest.startswith(BROKEN)  # The opening alone must not pass.
+    return opening + rest if is_readable and opening.endswith(own) else reply
+
+
 def _is_reply(reply: str, generated: str) -> bool:
-    """Return whether `reply` is most of `generated`. A chat endpoint removes tags and spaces."""
+    """Return whether `reply` is `generated`, apart from what a chat endpoint may remove.
+
+    It may remove tags, and the whitespace beside tags and at both ends.
+    """
     if BROKEN in generated:
         reply, generated = reply.replace(BROKEN, ""), generated.replace(BROKEN, "")
-    remaining, outside_tags = iter(generated), "".join(_TAG.sub("", generated).split())
-    is_part = all(character in remaining for character in reply)
-    return is_part and len(reply) >= _SHORTEST_REPLY_SHARE * len(outside_tags)
+    rest = reply.lstrip()
+    for at, part in enumerate(_TAG.split(generated)):
+        is_tag = at % 2
+        if not (is_tag or rest.startswith(part.strip())):
+            return False
+        rest = rest.removeprefix(part.strip()).lstrip()
+    return not rest
