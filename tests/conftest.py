@@ -21,8 +21,10 @@ settings.load_profile("quick")
 # The tests start hundreds of interpreters, and each would compile the harness again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
-# A background job inherits an ignored SIGINT, and the harness would inherit that too.
+# A background job can inherit an ignored SIGINT or SIGHUP, and the harness would inherit that too.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if hasattr(signal, "SIGHUP"):
+    signal.signal(signal.SIGHUP, signal.SIG_DFL)
 
 USERS_CACHE = cache_folder()
 FAULTY_WORKER = Path(__file__).parent / "support" / "faulty_worker.py"

@@ -62,7 +62,7 @@ def undeclared(files, requirements):
     nodes = [node for path in files for node in ast.walk(ast.parse(path.read_bytes()))]
     imported = [it.name for node in nodes if isinstance(node, ast.Import) for it in node.names]
     imported += [it.module for it in nodes if isinstance(it, ast.ImportFrom) and not it.level]
-    own = {"edge_harness", "tests", "benchmarks", *sys.stdlib_module_names}
+    own = {"edge_harness", "tests", "integration", "benchmarks", *sys.stdlib_module_names}
     own |= {path.stem for path in files if "edge_harness" not in path.relative_to(ROOT).parts}
     declared, providers = package_names(requirements), metadata.packages_distributions()
     return {

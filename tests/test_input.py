@@ -266,7 +266,7 @@ def test_a_servers_stream(data):
     event = json.loads(re.search(rb"data:(.*)", sent)[1].decode(errors="replace"))
     choice, usage = event["choices"][0], event.get("usage") or {}
     assert said.finish_reason == choice["finish_reason"]
-    assert said.usage.completion_tokens == usage.get("completion_tokens")
+    assert said.usage.completion_tokens == (usage.get("completion_tokens") or None)
     text = (choice.get("delta") or {}).get("content") or ""
     assert "".join(piece.text for piece in said.pieces) == text
 

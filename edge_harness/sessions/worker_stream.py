@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext, suppress
 
 from ..client.worker import Worker
 from ..errors import WorkerError
@@ -80,9 +80,12 @@ class WorkerStream(TokenStream):
             transport_s=max(0.0, round_trip_s - end.worker_s),
         )
 
-    async def __aexit__(self, *_: object) -> None:
+    async def __aexit__(self, *error: object) -> None:
+        is_interrupted = isinstance(error[1], KeyboardInterrupt | asyncio.CancelledError)
         if (self._chunks or not self.has_ended) and self._worker.is_usable:
-            await self.cancel()
+            # A cancel that fails must not turn Ctrl-C into a FAIL and let the run go on.
+            with suppress(WorkerError) if is_interrupted else nullcontext():
+                await self.cancel()
 
     async def __anext__(self) -> TokenEvent:
         while not self._chunks:

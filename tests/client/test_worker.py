@@ -95,9 +95,10 @@ async def test_a_worker_that_will_not_exit_is_killed_with_its_children(inject, o
 
 
 async def test_the_token_is_in_no_argument_and_the_port_is_closed_after(open_tiny):
+    earlier = {each.laddr for each in psutil.Process().net_connections()}  # From other tests.
     async with open_tiny() as engine:
         assert psutil.Process(engine.worker.pid).cmdline()[-1].endswith("__main__.py")
-        ours = psutil.Process().net_connections()
+        ours = [each for each in psutil.Process().net_connections() if each.laddr not in earlier]
         assert [each.laddr.ip for each in ours if each.status != psutil.CONN_LISTEN] == [
             "127.0.0.1"
         ]

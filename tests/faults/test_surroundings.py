@@ -73,7 +73,7 @@ def test_a_full_disk_under_the_history(tiny_model):
 def test_a_full_disk_under_an_export(tiny_checkpoint):
     ran = with_room_for(50_000, "accept", "--model", tiny_checkpoint, "--only", "startup")
 
-    assert (ran.status, "disk's room" in ran.stdout) == (2, True), ran.stdout
+    assert (ran.status, "free disk space" in ran.stdout) == (2, True), ran.stdout
     assert not [path for path in Path("cache/exports").iterdir() if path.is_dir()]
 
 

@@ -94,7 +94,9 @@ async def _read_slowly(
 ) -> None:
     """Pause a stream while another request runs, and then read the stream to its end."""
     prompt, other = prompts[:2]
-    for tokens in (SHORT_REQUEST_TOKENS, min(_LONGEST_REQUEST, context - len(prompt))):
+    # A fast model can finish before the pause reaches it, so the request grows until one pauses.
+    for length in (SHORT_REQUEST_TOKENS, 256, _LONGEST_REQUEST):
+        tokens = min(length, context - len(prompt))
         stream = await submit_greedy(engine, prompt, tokens)
         with stream.paused():
             beside = await submit_greedy(engine, other)

@@ -67,6 +67,7 @@ def test_m0_passes_on_the_npu_and_fails_when_the_report_names_the_cpu(
     options += [
         "--edge-dtype=float32",
         "--edge-runs=1",
+        "--edge-threads=1",  # Spinning threads are many times slower when tests share the cores.
         f"--edge-host-profile={tmp_path}/host.toml",
     ]
 
