@@ -14,7 +14,7 @@ from edge_harness.models.files import Folder
 from edge_harness.models.tokenizer import TextStream, Tokenizer
 from edge_harness.tasks.text.parity import references
 from edge_harness.tasks.text.parity.encoding import tokenizer_difference
-from edge_harness.tasks.text.parity.text_path import _is_reply, _with_opening
+from edge_harness.tasks.text.parity.text_path import _decodings, _is_reply, _with_opening
 from edge_harness.worker.wire.calls import Score, Scores, ScoreSome
 
 from ..support import fake_server
@@ -284,6 +284,16 @@ def test_a_chat_reply_without_ids_is_checked_by_its_own_text(
 )
 def test_a_chat_endpoint_may_remove_only_tags_and_the_whitespace_around(reply, is_right):
     assert _is_reply(reply, f"<think>\nA café.\n</think>\n\nIt is open. <to{BROKEN}") == is_right
+
+
+def test_a_last_token_that_ends_inside_a_character_may_be_withheld():
+    pieces = [b"Go", b" to", b" \xf0\x9f"]
+    reference = SimpleNamespace(
+        spell=lambda ids: [pieces[it] for it in ids],
+        decode=lambda ids: b"".join(pieces[it] for it in ids).decode(errors="replace"),
+    )
+    assert set(_decodings(reference, [0], [1, 2])) == {f" to {BROKEN}", " to"}
+    assert set(_decodings(reference, [0], [1, 1])) == {" to to"}
 
 
 def test_a_trimmed_reply_is_scored_with_its_opening():

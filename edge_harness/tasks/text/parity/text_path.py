@@ -123,6 +123,9 @@ def _decodings(reference: Tokenizer, prompt: list[int], ids: list[int]) -> list[
     if BROKEN in continued:  # One invalid byte can make a decoder replace its valid neighbours.
         stream = TextStream(reference, context)
         texts.append("".join(stream.step(it, at == len(ids)) for at, it in enumerate(ids, 1)))
+        # vLLM never sends the last tokens if they end inside a character, even their whole part.
+        stream = TextStream(reference, context)
+        texts.append("".join(stream.step(token, is_last=False) for token in ids))
     return texts
 
 
