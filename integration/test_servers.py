@@ -18,7 +18,7 @@ TOKENS = 16
 def test_a_real_server_passes_every_criterion(request, name, family):
     url = request.getfixturevalue(name).url
     stated = ("--reference", DEFAULT_MODEL, "--dtype", "float32", "--max-tokens", TOKENS)
-    ran = harness("accept", "--url", url, *stated)
+    ran = harness("accept", "--url", url, *stated, "--max-model-len", 2304)
 
     records = ran.records
     for criterion in ("cancellation", "parity"):
