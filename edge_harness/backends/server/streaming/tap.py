@@ -12,7 +12,7 @@ from collections.abc import Callable
 import aiohttp
 
 _BATCH = 16
-_BODY_END = b"\n0\r\n\r\n"  # The last chunk of a chunked HTTP body.
+_BODY_END = b"0\r\n\r\n"  # The last chunk of a chunked HTTP body.
 _BUFFER_BYTES = 1 << 14
 # Staggers the batches, so that concurrent streams do not all parse at the same token.
 _PHASES = itertools.count()
