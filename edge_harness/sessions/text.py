@@ -13,6 +13,7 @@ from ..planning.plan import Plan
 from ..planning.planner import DEFAULT_CONTEXT, choose_plan
 from ..routes.table import load_config
 from .activity import Activity
+from .distribution import Distribution
 from .session import Session
 from .stream import TokenStream
 
@@ -93,6 +94,13 @@ class TextEngine(Session):
         This is for backends whose streams leave out some ids.
         """
         return None
+
+    async def distributions(self, tokens: list[int], start: int) -> list[Distribution]:
+        """Return the model's prediction of each of `tokens[start:]`, given the tokens before it.
+
+        Raise Unverified, with the reason, if the backend gives no log-probabilities.
+        """
+        raise Unverified(f"{self.route.name} does not report log-probabilities by token id.")
 
     async def raise_if_lost(self) -> None:
         """Raise WorkerError if the backend died while no request was waiting for it."""

@@ -1,22 +1,25 @@
 """A text session on a worker process."""
 
 import itertools
+import tempfile
 import time
 import weakref
+from pathlib import Path
 from typing import Self
 
 from ..client.memory import MemoryUse
 from ..client.worker import Worker
-from ..errors import BadInput
+from ..errors import BadInput, Unverified, WorkerError
 from ..machine.osfiles import Unreadable
 from ..models.model import open_files
 from ..models.tokenizer import Prompt, TextStream, Tokenizer
 from ..planning.plan import Plan
 from ..planning.target import reserve
-from ..worker.wire.calls import Cancel, GetStatus, SchedulerStatus, Submit
+from ..worker.wire.calls import Cancel, GetStatus, SchedulerStatus, Submit, WriteLogits
 from ..worker.wire.messages import Chunk
 from ..worker.wire.protocol import ProtocolError
 from .activity import Activity
+from .distribution import TOP_TOKENS, Distribution, read_logits
 from .loading import Loading
 from .text import Sampling, TextEngine
 from .worker_stream import WorkerStream
@@ -80,6 +83,21 @@ class WorkerEngine(TextEngine):
 
     async def memory(self) -> MemoryUse:
         return await self.worker.memory()
+
+    async def distributions(self, tokens: list[int], start: int) -> list[Distribution]:
+        with tempfile.TemporaryDirectory("-edge-harness", ignore_cleanup_errors=True) as folder:
+            path = Path(folder, "logits")
+            call = WriteLogits(tokens, start, self.route.python.path_to(path), TOP_TOKENS)
+            try:
+                top = await self.worker.call(call)
+            except WorkerError as error:
+                if not self.is_usable:
+                    raise
+                # Some devices accept only the tokens that they chose themselves.
+                raise Unverified(f"The runtime gave no logits. {error}") from None
+            if top is None:
+                return read_logits(path, len(tokens) - start)
+        return [Distribution.of_top(dict(row)) for row in top]
 
     async def raise_if_lost(self) -> None:
         await self.worker.raise_if_lost()

@@ -12,10 +12,12 @@ from ...machine.listeners import find_server_processes, runs_on_this_host
 from ...models.tokenizer import Prompt, as_source
 from ...planning.plan import Plan
 from ...sessions.activity import Activity
+from ...sessions.distribution import Distribution
 from ...sessions.text import Sampling, TextEngine
 from .claims import ClaimChecker
 from .discovery import Server, ServerRoute
 from .http import ServerError, as_json, fetch, quoted
+from .log_probabilities import READERS
 from .metrics import MetricsPage
 from .request import Requester
 from .streaming.events import Transcript
@@ -96,6 +98,11 @@ class ServerEngine(TextEngine):
         ids = answer.get("tokens") if isinstance(answer, dict) else None
         is_complete = isinstance(ids, list) and [type(token) for token in ids] == [int] * count
         return ids if is_complete else None
+
+    async def distributions(self, tokens: list[int], start: int) -> list[Distribution]:
+        if read := READERS.get(self.server.family):
+            return await read(self.server, tokens, start, self.route.settings.call_timeout)
+        return await super().distributions(tokens, start)
 
     async def cancel_unfinished(self) -> None:
         # Cancel all at once, or the server starts a queued request each time a slot is freed.

@@ -3,7 +3,8 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from ..wire.calls import SchedulerStatus
 from ..wire.messages import Progress, Send
@@ -53,6 +54,21 @@ class Scheduler:
             running = {str(request.stream): request.generated for request in self._running}
             waiting, cpu_s = [request.stream for request in self._waiting], time.process_time()
             return SchedulerStatus(running, waiting, len(self._free), self._generated, cpu_s)
+
+    @contextmanager
+    def borrow_slot(self) -> Iterator[Slot]:
+        """Take a free slot away from the requests, for the caller's own steps."""
+        with self._changed:
+            if not self._free:
+                raise RuntimeError("every slot is in use")
+            slot = self._free.pop()
+        try:
+            yield slot
+        finally:
+            with self._changed:
+                slot.reset()
+                self._free.append(slot)
+                self._admit()
 
     def run(self) -> None:
         with self._changed:

@@ -199,6 +199,19 @@ class ScoreSome(Call[Scores], op="score_some"):
     positions: list[int]
 
 
+@dataclass
+class WriteLogits(Call[list[list[tuple[int, float]]] | None], op="write_logits"):
+    """Write the logits that predict each of `tokens[start:]` to a file, as raw float32 rows.
+
+    A runtime that hides its logits returns the ids and log-probabilities of `top` tokens instead.
+    """
+
+    tokens: list[int]
+    start: int
+    path: str
+    top: int = 0
+
+
 # Graphs
 
 

@@ -29,6 +29,7 @@ def engine_arguments(load: LoadVllm) -> dict[str, Any]:
         "cpu_offload_gb": load.offload_bytes / 2**30,
         "enforce_eager": not (load.cuda_graphs or load.compile),
         "generation_config": "vllm",
+        "max_logprobs": -1,  # No limit.
         "load_format": "safetensors",
         "skip_tokenizer_init": True,
         "worker_extension_cls": f"{__package__}.extension.Observer",

@@ -65,6 +65,18 @@ class VllmText(Service):
         used = [process.cpu_times() for process in (psutil.Process(), *_children())]
         return self._await(self._requests.status(sum(it.user + it.system for it in used)))
 
+    @queued
+    def write_logits(self, call: calls.WriteLogits) -> list[list[tuple[int, float]]]:
+        return self._await(self._top_log_probabilities(call))
+
+    async def _top_log_probabilities(
+        self, call: calls.WriteLogits
+    ) -> list[list[tuple[int, float]]]:
+        prompt, options = {"prompt_token_ids": call.tokens}, sampling(1, prompt_logprobs=call.top)
+        outputs = [each async for each in self._engine.generate(prompt, options, "logits")]
+        rows = outputs[-1].prompt_logprobs[call.start :]
+        return [[(token, each.logprob) for token, each in row.items()] for row in rows]
+
     def children_peak_bytes(self) -> int:
         return sum(_peak_of(process) for process in _children())
 
