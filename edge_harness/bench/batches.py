@@ -11,9 +11,9 @@ from ..machine.open_files import require_connections
 from ..sessions.session import Observable
 from ..sessions.stream import TokenStream
 from ..sessions.text import TextEngine
+from ..tasks.text.fresh_prompts import FreshPrompts
 from .cells import Cell
 from .energy import EnergyMeter
-from .fresh_prompts import FreshPrompts
 from .speeds import Batch, Timeline
 
 _SCHEDULER_TIMES = Path("/proc/thread-self/schedstat")

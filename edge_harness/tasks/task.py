@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from ..config.entry_points import instantiate_all
-from ..errors import Unverified
+from ..errors import BadInput, Unverified
 from ..planning.plan import Plan
 from ..routes.resolve import ResolvedRoute
 from ..sessions.placement import Placement
@@ -14,6 +14,7 @@ from ..sessions.session import Observable
 from ..sessions.text import TextEngine
 from ..worker.wire.tensors import Tensors
 from .checks import ParityCheck, PlacementCheck
+from .workload import AbWorkload
 
 
 class Task(ABC):
@@ -87,6 +88,10 @@ class Case(ABC):
     async def graph_to_time(self) -> tuple[Path, Tensors | None] | None:
         """Return a graph of this model, and its inputs, for the graph benchmarks."""
         return None
+
+    def workloads(self) -> list[AbWorkload]:
+        """Return the work that `ab` measures. Plan here, but load nothing yet."""
+        raise BadInput(f"ab cannot measure a {self.task.name} model. Use bench and compare.")
 
     async def close(self) -> None:  # noqa: B027 - a case need not keep anything loaded
         """Unload the model."""

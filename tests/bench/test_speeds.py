@@ -2,8 +2,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from edge_harness.bench.fresh_prompts import FreshPrompts
 from edge_harness.bench.speeds import Batch, Timeline, samples_of
+from edge_harness.tasks.text.fresh_prompts import FreshPrompts
 
 
 def request(first_s=0.2, tokens=101, tok_s=50, first_chunk=1):

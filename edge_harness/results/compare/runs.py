@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import msgspec
 
+from ..ab import ab_result_of
 from ..history.reading import Entry, Samples, as_object
 from ..record import Kind, Outcome, canonical
 from ..wording import when
@@ -114,10 +115,14 @@ class CaseRun:
 
 
 def gather(entries: Iterable[Entry]) -> list[CaseRun]:
-    """Group the records into runs, and return the runs oldest first."""
+    """Group the records into runs, and return the runs oldest first.
+
+    An A/B record is not part of a run, so that it cannot replace a failed run as the latest one.
+    """
     gatherer = _Gatherer()
     for entry in entries:
-        gatherer.add(entry)
+        if not ab_result_of(entry):
+            gatherer.add(entry)
     return sorted(gatherer.runs.values(), key=lambda run: run.sort_time)
 
 

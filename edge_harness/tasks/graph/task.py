@@ -12,7 +12,9 @@ from ...sessions.session import Observable
 from ..checks import ParityCheck, PlacementCheck
 from ..outputs import OutputCheck
 from ..task import Case, Task
+from ..workload import AbWorkload
 from .place import GraphReport, admit, read_shapes, time_and_compare
+from .workload import GraphWorkload
 
 
 class GraphTask(Task):
@@ -88,6 +90,10 @@ class GraphCase(Case):
 
     async def graph_to_time(self) -> tuple[Path, None]:
         return self._shapes[0][0].path, None
+
+    def workloads(self) -> list[AbWorkload]:
+        self.check_settings()
+        return [GraphWorkload(self.route, graph) for graph, _ in self._shapes]
 
     async def _placed(self) -> dict[str, GraphReport]:
         """Return each shape's report, under a suffix that names the shape if there are several."""

@@ -20,6 +20,7 @@ from ...sessions.text import TextEngine, load_engine
 from ...worker.wire.tensors import Tensors
 from ..checks import PlacementCheck
 from ..task import Case, Task
+from ..workload import AbWorkload
 from .chats import ChatReplies, send_chats
 from .exercises import exercise, kill_during_a_request, run_after_restart
 from .memory import MemoryCheck, fill_and_close
@@ -28,6 +29,7 @@ from .parity.text_path import TextPath, check_text_path
 from .probe import ProbePart, run_probe
 from .prompts import Generations, generate_all
 from .situations import SituationLog
+from .workload import TextWorkload, request_sizes
 
 _HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 _SEQUENCES = 2  # Cancellation needs a second request beside the one that it cancels.
@@ -236,6 +238,15 @@ class TextCase(Case):
         path = Path(parts[0].report.graph.path)
         with np.load(path.with_name(f"{parts[0].name}-inputs.npz")) as inputs:
             return path, dict(inputs)
+
+    def workloads(self) -> list[AbWorkload]:
+        sizes, settings = request_sizes(self.route), self.route.settings
+        length = settings.max_model_len or max(each.context_needed for each in sizes)
+        sized = replace(self.route, settings=replace(settings, max_model_len=length))
+        self.plan = make_plan(sized, max(settings.concurrency))
+        if not self.plan.admitted:
+            raise Refused(*self.plan.refusals)
+        return [TextWorkload(each, self.engine) for each in sizes]
 
     async def close(self) -> None:
         if self._engine:

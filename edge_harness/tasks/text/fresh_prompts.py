@@ -29,6 +29,15 @@ class FreshPrompts:
         self._firsts = itertools.cycle(self._unseeded.sample(distinct, len(distinct)))
 
     def take(self, length: int) -> list[int]:
-        start = self._seeded.randrange(len(self._text))
-        passage = (self._text[(start + index) % len(self._text)] for index in range(length - 2))
-        return [next(self._firsts), self._unseeded.choice(self._text), *passage][:length]
+        first = [next(self._firsts), self._unseeded.choice(self._text)]
+        return self._continued(first, self._seeded, length)
+
+    def seeded(self, seed: str, length: int) -> list[int]:
+        """Return a prompt that depends only on the seed, so that two models can both get it."""
+        chooser = random.Random(seed)
+        return self._continued(chooser.choices(self._text, k=4), chooser, length)
+
+    def _continued(self, first: list[int], chooser: random.Random, length: int) -> list[int]:
+        start = chooser.randrange(len(self._text))
+        passage = (self._text[(start + index) % len(self._text)] for index in range(length))
+        return [*first, *passage][:length]
