@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ..config.settings import DEFAULT_MODEL, Settings
 from ..models.checkpoint import Checkpoint
 from ..models.files import ModelFiles
+from ..models.gguf.weights import GgufWeights
 from ..models.model import Model
 from ..planning.budget import Budget, Job, model_budget, with_overheads
 from ..planning.plan import Plan
@@ -79,6 +80,9 @@ class Backend(ABC):
         """Return a message and a remedy if the route does not support the model's format."""
         if isinstance(model.weights, Checkpoint):
             return None
+        if isinstance(model.weights, GgufWeights):
+            message = f"{model.files.name} is a GGUF model, which {route.name} cannot load."
+            return message, "Choose a llama.cpp route, such as --route llamacpp-cpu."
         message = f"{model.files.name} is an ONNX export, which {route.name} cannot load."
         return message, "Give the model's checkpoint as --model."
 

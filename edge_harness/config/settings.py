@@ -8,13 +8,13 @@ from typing import Any, Literal, TypeVar
 
 from ..errors import BadInput
 from . import values
+from .dtypes import DTYPES, parse_dtype
 from .secrets import scrub
 from .values import list_of, number, one_of, seconds, size, some_of, switch, text, whole_number
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 UNNAMED_MODEL = "(the server's model)"
 DEVICE_KINDS = ("gpu_discrete", "gpu_integrated", "npu", "cpu")
-DTYPES = ("auto", "float32", "bfloat16", "float16", "int4")
 SIGNALS = ("server", "cpu", "gpu", "thermal", "power")
 CRITERIA = ("startup", "prompts", "cancellation", "parity", "placement", "memory")
 BENCHMARKS = ("sweep", "graph", "soak")
@@ -119,7 +119,8 @@ class Settings:
     tokenizer: str | None = _setting(
         None, "model", "MODEL", text, "read the tokenizer from this model id or folder")
     dtype: str = _setting(
-        "auto", "model", "TYPE", one_of(*DTYPES), f"the weights' data type: {', '.join(DTYPES)}")
+        "auto", "model", "TYPE", parse_dtype,
+        f"the weights' data type: {', '.join(DTYPES)}, or a GGUF quantisation such as q4_k_m")
     max_model_len: int | None = _setting(
         None, "model", "N", whole_number(2),
         "maximum tokens per sequence, including the prompt "

@@ -108,7 +108,7 @@ def _no_weights(files: ModelFiles) -> Refused:
         return unreadable(f"{files.name} has no model.safetensors and no shard index.")
     remedy = (
         "Use a safetensors checkpoint. For an ONNX export, download it and pass its folder. "
-        "For a GGUF file, start a server and pass its address as --url."
+        "For a GGUF model, pass the file, or the repository and a quantisation as REPO:Q4_K_M."
     )
     message = f"{files.name} has no model.safetensors."
     return Refused(Refusal("weight_format_unsupported", message, remedy))

@@ -7,9 +7,9 @@ import zipfile
 import zlib
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Generator, Iterable
 from pathlib import Path, PureWindowsPath
-from typing import Any
+from typing import Any, Self
 
 import msgspec
 
@@ -27,6 +27,7 @@ _WEIGHTS = (
 )
 _CHECKPOINT_SUFFIXES = (".json", ".safetensors", ".bin", ".jinja", ".model", "merges.txt")
 _MAX_TEXT_BYTES = 128 << 20
+CHUNK_BYTES = 1 << 20
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -49,6 +50,12 @@ class ModelFiles(ABC):
     name: str
     """The hub id or the folder."""
     revision: str | None = None
+    _selected: list[str] | None = None
+
+    def select(self, name: str, weight_files: list[str]) -> Self:
+        """Stand for one of the models in a folder or repository, and return these files."""
+        self.name, self._selected = name, weight_files
+        return self
 
     @abstractmethod
     def has(self, file: str) -> bool: ...
@@ -71,6 +78,12 @@ class ModelFiles(ABC):
     @abstractmethod
     def fetch(self) -> Path:
         """Return a local folder with the complete checkpoint, downloading it if needed."""
+
+    def stream(self, file: str) -> Generator[bytes, None, None]:
+        """Yield the file in chunks. Only the chunks that the caller takes are read."""
+        with self.path(file).open("rb") as content:
+            while chunk := content.read(CHUNK_BYTES):
+                yield chunk
 
     def identity(self) -> object:
         """Return JSON that changes whenever the checkpoint does."""
@@ -102,6 +115,8 @@ class ModelFiles(ABC):
 
     def weight_files(self) -> list[str]:
         """Return the weight files that a loader reads. Copies in other formats are left out."""
+        if self._selected:
+            return self._selected
         index = self.weight_index()
         if not index or not index.endswith(".json"):
             return [index] if index else []

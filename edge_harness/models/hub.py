@@ -4,19 +4,21 @@ import io
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
 from ..config.values import format_size
-from .files import Folder, ModelFiles, sum_bytes_by_type, unreadable
+from ..errors import Refused
+from .files import CHUNK_BYTES, Folder, ModelFiles, sum_bytes_by_type, unreadable
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The library reads it on import.
 
 import huggingface_hub as hub
+from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 log = logging.getLogger(__name__)
 
@@ -46,6 +48,21 @@ def open_hub_model(repo: str, needs_weights: bool) -> ModelFiles:
     return _Remote(repo)
 
 
+def open_hub_files(
+    repo: str, name: str, choose: Callable[[Iterable[str]], list[str]]
+) -> ModelFiles:
+    """Return one of a repository's models. `choose` picks its weight files from a list of files."""
+    cache = Path(hub.constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
+    with suppress(OSError, Refused):
+        folder = cache / "snapshots" / (cache / "refs/main").read_text().strip()
+        cached = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
+        snapshot = _Snapshot(repo, folder).select(name, choose(cached))
+        if all(map(snapshot.has, snapshot.weight_files())):
+            return snapshot
+    remote = _Remote(repo)
+    return remote.select(name, choose(remote.listed))
+
+
 class _Snapshot(Folder):
     def __init__(self, repo: str, folder: Path) -> None:
         super().__init__(folder)
@@ -60,23 +77,23 @@ class _Snapshot(Folder):
 
 class _Remote(ModelFiles):
     def __init__(self, repo: str) -> None:
-        self.name = repo
+        self.name = self._repo = repo
         with self._hub_errors():
             info = hub.model_info(repo, timeout=30)
         self.revision = info.sha
-        self._files = {sibling.rfilename for sibling in info.siblings or ()}
+        self.listed = {sibling.rfilename for sibling in info.siblings or ()}
 
     def has(self, file: str) -> bool:
-        return file in self._files
+        return file in self.listed
 
     def path(self, file: str) -> Path:
         # Download the branch, not a revision. Otherwise the next run cannot find the cached file.
         with self._hub_errors():
-            return Path(hub.hf_hub_download(self.name, file, tqdm_class=_LoggedProgress))
+            return Path(hub.hf_hub_download(self._repo, file, tqdm_class=_LoggedProgress))
 
     def bytes_by_type(self, file: str) -> Counter[str]:
         with self._hub_errors(file):
-            header = hub.parse_safetensors_file_metadata(self.name, file, revision=self.revision)
+            header = hub.parse_safetensors_file_metadata(self._repo, file, revision=self.revision)
         return sum_bytes_by_type(header.tensors.values())
 
     def size(self, file: str) -> int:
@@ -91,7 +108,19 @@ class _Remote(ModelFiles):
 
     def _metadata(self, file: str) -> hub.HfFileMetadata:
         with self._hub_errors(file):
-            return hub.get_hf_file_metadata(hub.hf_hub_url(self.name, file, revision=self.revision))
+            return hub.get_hf_file_metadata(self._url(file))
+
+    def _url(self, file: str) -> str:
+        return hub.hf_hub_url(self._repo, file, revision=self.revision)
+
+    def stream(self, file: str) -> Generator[bytes, None, None]:
+        options: Any = {"headers": build_hf_headers(), "follow_redirects": True, "timeout": 30}
+        with (
+            self._hub_errors(file),
+            hub.get_session().stream("GET", self._url(file), **options) as response,
+        ):
+            hub.hf_raise_for_status(response)
+            yield from response.iter_bytes(CHUNK_BYTES)
 
     def fetch(self) -> Path:
         log.info("Downloading %s", self.name)

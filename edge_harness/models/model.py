@@ -1,4 +1,4 @@
-"""Read the model that `--model` names: a hub or local checkpoint, or an exported decoder."""
+"""Read the model that `--model` names: a checkpoint, an exported decoder or a GGUF file."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -11,12 +11,16 @@ from .checkpoint import Checkpoint, read_checkpoint
 from .decoder import ExportedDecoder, is_exported
 from .files import Folder, ModelFiles, unreadable
 from .generative import require_text_generation
+from .gguf.names import is_gguf
+from .gguf.weights import GgufWeights
+
+Weights = Checkpoint | ExportedDecoder | GgufWeights
 
 
 @dataclass(frozen=True)
 class Model:
     files: ModelFiles
-    weights: Checkpoint | ExportedDecoder
+    weights: Weights
 
     @property
     def architecture(self) -> Architecture:
@@ -29,6 +33,8 @@ class Model:
 
     def end_of_text(self) -> list[int]:
         """Return the end-of-sequence token ids from the first config file that has them."""
+        if isinstance(self.weights, GgufWeights):
+            return self.weights.end_of_text()
         genai = self.files.optional_json("genai_config.json").get("model", {})
         others = map(self.files.optional_json, ("generation_config.json", "config.json"))
         for config in (genai, *others):
@@ -38,7 +44,9 @@ class Model:
 
     def rope_switch(self) -> int | None:
         """Return the longest sequence that uses LongRoPE's short factors, if the model has them."""
-        if not isinstance(self.weights, Checkpoint):
+        if isinstance(self.weights, GgufWeights):
+            return None  # llama.cpp chooses the factors once, from the context's length.
+        if isinstance(self.weights, ExportedDecoder):
             return self.weights.layout.rope_switch
         config = text_config(self.files.json("config.json"))
         rope = config.get("rope_parameters") or config.get("rope_scaling")
@@ -48,7 +56,7 @@ class Model:
         return length if type(length) is int else None
 
     def weight_files(self) -> list[str]:
-        if isinstance(self.weights, Checkpoint):
+        if not isinstance(self.weights, ExportedDecoder):
             return self.files.weight_files()
         return [os.path.relpath(path, self.weights.folder) for path in self.weights.files]
 
@@ -71,6 +79,11 @@ def open_files(name: str, needs_weights: bool = True) -> ModelFiles:
 
 def read_model(name: str) -> Model:
     """Read a model's configs and headers, but no weights. Raise Refused if a file is unusable."""
+    if is_gguf(name):
+        from .gguf.reading import open_gguf, read_gguf  # Imports gguf, which others do not need.
+
+        files = open_gguf(name)
+        return Model(files, read_gguf(files))
     files = open_files(name)
     require_text_generation(files.optional_json("config.json"), files.name)
     if isinstance(files, Folder) and is_exported(files):

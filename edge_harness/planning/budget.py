@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from ..models.architecture import Architecture
 from ..models.checkpoint import VALUE_BYTES, Checkpoint
-from ..models.decoder import ExportedDecoder
+from ..models.model import Weights
 from ..routes.resolve import ResolvedRoute
 from ..routes.route import REFERENCE
 from .kv_cache import trimmed_cache
@@ -59,7 +59,7 @@ class Job:
     """A model on a route and a device, with everything that its memory use depends on."""
 
     route: ResolvedRoute
-    weights: Checkpoint | ExportedDecoder
+    weights: Weights
     dtype: str
     workload: Workload
     target: Target

@@ -9,6 +9,7 @@ from ...models.checkpoint import Checkpoint
 from ...models.decoder import GENAI_CONFIG, ExportedDecoder
 from ...models.exports import CachedExport
 from ...models.files import ModelFiles
+from ...models.gguf.weights import GgufWeights
 from ...models.model import Model
 from ...planning.budget import Budget, Job
 from ...planning.plan import Plan
@@ -43,6 +44,8 @@ class OrtBackend(WorkerBackend):
         )
 
     def format_problem(self, route: ResolvedRoute, model: Model) -> tuple[str, str] | None:
+        if isinstance(model.weights, GgufWeights):
+            return super().format_problem(route, model)
         own, kind = route.spec.provider and route.spec.provider.name, route.device.kind
         named = model.weights.prepared_for if isinstance(model.weights, ExportedDecoder) else ()
         for provider, device in sorted(named):
@@ -60,7 +63,8 @@ class OrtBackend(WorkerBackend):
         return export_support(exporter.interpreter, checkpoint)
 
     def budget(self, job: Job) -> Budget:
-        if isinstance(job.weights, Checkpoint) and job.weights.quantisation:
+        is_quantised = isinstance(job.weights, Checkpoint) and job.weights.quantisation
+        if is_quantised or isinstance(job.weights, GgufWeights):
             return super().budget(job)
         return decoder_budget(job)
 

@@ -58,8 +58,9 @@ async def prepare_decoder(plan: Plan, route: ResolvedRoute, with_genai: bool) ->
 
 
 async def _get_decoder(model: Model, dtype: str, route: ResolvedRoute) -> ExportedDecoder:
-    if not isinstance(model.weights, Checkpoint):
+    if isinstance(model.weights, ExportedDecoder):
         return model.weights
+    assert isinstance(model.weights, Checkpoint)
     target = export_target(route)
     job = ExportJob(
         f"Exporting {model.files.name} to ONNX in {dtype}",

@@ -1,6 +1,7 @@
 """ONNX Runtime's memory model."""
 
 from ...models.checkpoint import VALUE_BYTES, Checkpoint
+from ...models.decoder import ExportedDecoder
 from ...planning.budget import (
     FLOAT32,
     SLACK,
@@ -20,6 +21,7 @@ _INT4_PACKING = 0.2  # ONNX Runtime adds a sum beside each scale.
 def decoder_budget(job: Job, growing_cache: bool = False) -> Budget:
     """Return the budget of an exported decoder. For a checkpoint, estimate its future export."""
     weights, dtype, workload = job.weights, job.dtype, job.workload
+    assert isinstance(weights, Checkpoint | ExportedDecoder)
     sizes, context, chunk = weights.architecture, workload.max_model_len, workload.chunk
     weight_bytes = _INT4 if dtype == "int4" else VALUE_BYTES.get(dtype, FLOAT32)
     copy = embedding = int(sizes.embedding_values * weight_bytes)
