@@ -17,6 +17,8 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from tests.support import fork_server
+
 ROOT = Path(__file__).resolve().parents[1]
 ACCEPTANCE = ROOT / "acceptance"
 CONTROLS = ("tests/test_*criteria.py", "tests/acceptance/test_*.py")
@@ -121,5 +123,5 @@ def main(scratch: Path) -> None:
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, fork_server.serving():
         main(Path(folder))

@@ -9,14 +9,23 @@ import pytest
 
 from edge_harness.config.cache import CACHE_VARIABLE
 from edge_harness.routes.registry import installed_routes
-from tests.conftest import isolated, tiny_checkpoint, tiny_model, users_cache
+from tests.conftest import (
+    forked_helpers,
+    isolated,
+    pytest_collection_finish,
+    tiny_checkpoint,
+    tiny_model,
+    users_cache,
+)
 from tests.support.commands import harness
 
 from .servers import llama_server, vllm_server
 
 __all__ = [
+    "forked_helpers",
     "isolated",
     "llama_server",
+    "pytest_collection_finish",
     "tiny_checkpoint",
     "tiny_model",
     "users_cache",

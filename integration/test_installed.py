@@ -59,6 +59,7 @@ def real_model(users_cache, monkeypatch):
     monkeypatch.delenv("EDGE_HARNESS_PYTHON_ORT_CPU")
     for helper in ("EXPORT", "REFERENCE"):
         monkeypatch.setenv(f"EDGE_HARNESS_PYTHON_{helper}", sys.executable)
+        monkeypatch.delenv(f"EDGE_HARNESS_WORKER_{helper}")  # Run the wheel's own script.
 
 
 def test_the_main_job_passes_from_the_wheel(scripts):

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import os
 import shutil
 import signal
@@ -13,6 +14,7 @@ from edge_harness import open_engine
 from edge_harness.config.cache import CACHE_VARIABLE, cache_folder
 from edge_harness.routes.registry import installed_routes
 
+from .support import fork_server, forked_worker
 from .support.models import write_checkpoint
 
 settings.register_profile("quick", derandomize=True, max_examples=100, deadline=None, database=None)
@@ -39,13 +41,28 @@ def pytest_cmdline_main(config):
     return (yield)
 
 
+def pytest_collection_finish():
+    """Exempt the collected tests from garbage collection, which each inner pytest run forces."""
+    gc.freeze()
+
+
+@pytest.fixture(scope="session")
+def forked_helpers():
+    """Return the variables that make the reference and the exporter start from a fork."""
+    variables = ("EDGE_HARNESS_WORKER_REFERENCE", "EDGE_HARNESS_WORKER_EXPORT")
+    with fork_server.serving():
+        yield dict.fromkeys(variables, forked_worker.__file__)
+
+
 @pytest.fixture(autouse=True)
-def isolated(monkeypatch, tmp_path):
+def isolated(monkeypatch, tmp_path, forked_helpers):
     """Hide the developer's profile, history, overrides and exports from the test."""
     for name in [
         name for name in os.environ if name.startswith(("EDGE_HARNESS_", "PYTEST_XDIST_"))
     ]:
         monkeypatch.delenv(name)
+    for name, script in forked_helpers.items():
+        monkeypatch.setenv(name, script)
     monkeypatch.setenv(CACHE_VARIABLE, str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
 
