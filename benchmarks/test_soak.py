@@ -1,7 +1,7 @@
 import pytest
 
 from edge_harness import Unverified
-from edge_harness.bench.soak import Soak, run_soak
+from edge_harness.bench.soak import SOAK_UNITS, Soak, run_soak
 from edge_harness.bench.sweep import CellRuns
 
 
@@ -16,7 +16,7 @@ async def test_soak(edge_window, edge_engine, edge_cell, edge_settings, edge_rec
     finally:
         edge_record(soak)
         for name, samples in soak.samples().items():
-            edge_record.metric(name, samples, unit="tok/s", better="higher")
+            edge_record.metric(name, samples, unit=SOAK_UNITS[name], better="higher")
 
     assert not soak.runs.failures, soak.runs.explain_failures()
     if soak.runs.why_untimed:

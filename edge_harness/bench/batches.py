@@ -36,6 +36,7 @@ class Sender:
         cached = cell.context_tokens if cell.phase else 0
         self._contexts = [self._prompts.take(cached) for _ in range(cell.concurrency)]
         kind = engine.route.device.kind if engine.observes(Observable.PLACEMENT) else None
+        self.device_kind = kind
         self.meter = EnergyMeter.find(kind) if engine.runs_on_this_host else EnergyMeter({})
 
     def __enter__(self) -> Self:

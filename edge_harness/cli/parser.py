@@ -74,7 +74,7 @@ COMMANDS = {
         "accept.bench",
         "run the benchmarks and record the results",
         ("model", "worker", "window", "sweep", "record"),
-        ("runs", "inputs", "dim"),
+        ("limit", "runs", "inputs", "dim"),
         prints_colour=True,
     ),
     "history list": Command("history.list_records", "list records", extras=("history",)),

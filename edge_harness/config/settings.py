@@ -9,6 +9,7 @@ from typing import Any, Literal, TypeVar
 from ..errors import BadInput
 from . import values
 from .dtypes import DTYPES, parse_dtype
+from .limits import limit_texts
 from .secrets import scrub
 from .values import list_of, number, one_of, seconds, size, some_of, switch, text, whole_number
 
@@ -17,7 +18,7 @@ UNNAMED_MODEL = "(the server's model)"
 DEVICE_KINDS = ("gpu_discrete", "gpu_integrated", "npu", "cpu")
 SIGNALS = ("server", "cpu", "gpu", "thermal", "power")
 CRITERIA = ("startup", "prompts", "cancellation", "parity", "placement", "memory")
-BENCHMARKS = ("sweep", "graph", "soak")
+BENCHMARKS = ("sweep", "graph", "soak", "capacity")
 
 Group = Literal[
     "host", "model", "plan", "worker", "generation", "sampling", "criteria", "graph", "window",
@@ -185,6 +186,10 @@ class Settings:
     only: tuple[str, ...] = _setting(
         (), "criteria", "MARKERS", list_of(text),
         "run and require only these criteria", repeats=True)
+    limit: tuple[str, ...] = _setting(
+        (), "criteria", "LIMIT", limit_texts,
+        "fail if a metric breaks this limit, such as 'ttft_s.p95<0.5' or 'decode_tok_s>=20'; "
+        "can be repeated", repeats=True)
     reference: str | None = _setting(
         None, "criteria", "MODEL", text,
         "the checkpoint that parity compares with (default: the source model)")
@@ -244,6 +249,9 @@ class Settings:
     concurrency: tuple[int, ...] = _setting(
         (1, 2, 4), "sweep", "N,...", some_of(whole_number(1, 1024)),
         "the number of concurrent requests", repeats=True)
+    max_concurrency: int | None = _setting(
+        None, "sweep", "N", whole_number(1, 1024),
+        "the highest concurrency that the capacity benchmark tries (default: 16; 256 for a server)")
     warmup_runs: int = _setting(
         2, "sweep", "N", whole_number(0, 1_000_000), "untimed runs before the timed runs")
     soak_time: float = _setting(300, "sweep", "SECONDS", seconds, "the soak benchmark's duration")

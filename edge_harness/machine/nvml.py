@@ -82,6 +82,14 @@ def joules(gpu: Any) -> float:
     return float(_call("DeviceGetTotalEnergyConsumption", gpu)) / 1000
 
 
+def celsius(gpu: Any) -> float:
+    return float(_call("DeviceGetTemperature", gpu, pynvml.NVML_TEMPERATURE_GPU))
+
+
+def megahertz(gpu: Any) -> float:
+    return float(_call("DeviceGetClockInfo", gpu, pynvml.NVML_CLOCK_SM))
+
+
 def _call(query: str, *arguments: object, none_on: Collection[int] = ()) -> Any:
     """Call NVML. An error raises Unreadable, unless its code is in `none_on`."""
     try:

@@ -3,6 +3,7 @@
 import inspect
 import warnings
 from collections.abc import Generator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import pytest
@@ -27,6 +28,7 @@ _MARKERS = {
     "edge_benchmark(tolerates=())": "a benchmark, with a verdict separate from acceptance; "
     "the gate ignores the signals listed in tolerates",
     "soak": "a benchmark under sustained load for minutes; runs only on request",
+    "capacity": "the search for the highest concurrency within the limits; runs only on request",
     "peers": "compares the harness itself with other tools",
 }
 
@@ -63,13 +65,14 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     if "edge_cell" not in metafunc.fixturenames:
         metafunc.parametrize("edge_route", run.case_keys, indirect=True, ids=str, scope="session")
         return
+    from ..bench.capacity import capacity_cells
     from ..bench.cells import cells_of
 
     is_soak = metafunc.definition.get_closest_marker("soak") is not None
+    is_capacity = metafunc.definition.get_closest_marker("capacity") is not None
+    cells = capacity_cells if is_capacity else partial(cells_of, to_soak=is_soak)
     try:
-        pairs = [
-            (key, it) for key in run.case_keys for it in cells_of(run.case(key).route, is_soak)
-        ]
+        pairs = [(key, cell) for key in run.case_keys for cell in cells(run.case(key).route)]
     except HarnessError as error:
         run.abort(error)
     metafunc.parametrize("edge_route,edge_cell", pairs, indirect=True, ids=str, scope="session")

@@ -4,7 +4,7 @@ import logging
 import re
 from collections import defaultdict
 from collections.abc import Callable, Generator
-from contextlib import ExitStack
+from contextlib import ExitStack, nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
 from itertools import product
@@ -17,7 +17,7 @@ from ..config.interrupts import stop_signals_as_ctrl_c
 from ..config.settings import CRITERIA
 from ..errors import BadInput, ExitStatus, HarnessError, Unverified
 from ..results.history import writing as history
-from ..results.record import NOT_APPLICABLE, Kind
+from ..results.record import NOT_APPLICABLE, Kind, Record
 from ..results.verdict import CaseResults, Verdict, worst
 from ..routes.resolve import resolve
 from ..routes.table import Config
@@ -26,7 +26,17 @@ from ..tasks.task import Case, case_on
 from . import terminal
 from .collection import UNCOLLECTED, RunAborted
 from .measuring.benchmarks import Benchmarks
-from .recording.items import CaseKey, case_of, kind_of, markers_of, name_of, params_of, uses
+from .measuring.limits import CaseLimits, enforcing_limits
+from .recording.items import (
+    CaseKey,
+    case_of,
+    is_built_in,
+    kind_of,
+    markers_of,
+    name_of,
+    params_of,
+    uses,
+)
 from .recording.notes import Notes, record_phase
 from .recording.recorder import Recorder, secrets_of
 from .recording.selection import Selection
@@ -51,6 +61,7 @@ class PytestRun:
         """The error that aborted the run, if any."""
         self.was_interrupted = False
         self.cases: dict[CaseKey, Case] = {}
+        self._limits: dict[CaseKey, CaseLimits] = {}
         self._open: set[tuple[CaseKey, Kind]] = set()
         self._recorded: set[pytest.Item] = set()
         self._selection = Selection(config, self.case, self.abort)
@@ -155,7 +166,9 @@ class PytestRun:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:
-        with self.benchmarks.gated(item, self.notes):
+        key = case_of(item)
+        limits = key and enforcing_limits(self.case(key), name_of(item), self.notes[item])
+        with limits or nullcontext(), self.benchmarks.gated(item, self.notes):
             return (yield)
 
     @pytest.hookimpl(tryfirst=True)
@@ -222,8 +235,13 @@ class PytestRun:
         if kinds and not __debug__ and session.config.getoption("assertmode") == "plain":
             self.abort(BadInput("Under python -O, --assert=plain disables all checks. Remove -O."))
         for key, kind in product(self.case_keys, kinds):
+            has_own = not all(is_built_in(item) for item in items if case_of(item) == key)
+            self._limits[key] = CaseLimits(
+                self.case(key), "limit" not in self.config.given, has_own
+            )
             try:
                 history.check_writable(routes[key.route].history)
+                self._limits[key].refuse_unknown()
             except BadInput as error:
                 self.abort(error)
             route = self.case(key).route
@@ -277,7 +295,30 @@ class PytestRun:
 
     def _close(self, key: CaseKey, kind: Kind) -> None:
         self._open.remove((key, kind))
-        self.recorder.close(self.case(key), self.case_results[key, kind])
+        results, is_last = self.case_results[key, kind], all(it != key for it, _ in self._open)
+        if self.case(key).route.available:
+            results.unchecked_limits = self._limits[key].unchecked(
+                self._records(key), kind, is_last
+            )
+        self.recorder.close(self.case(key), results)
+
+    def _records(self, key: CaseKey) -> list[Record]:
+        of_case = (results for (each, _), results in self.case_results.items() if each == key)
+        return [record for results in of_case for record in results.records]
+
+    def _limit_problems(self) -> list[str]:
+        """Describe the unchecked limits. An unknown metric in a run that ended is bad input."""
+        problems = []
+        for (key, _), results in self.case_results.items():
+            try:
+                if results.unchecked_limits and not results.failures():
+                    problems.append(f"{results.title}: a limit was not checked, so this run fails.")
+                    self._limits[key].refuse_unrecorded(self._records(key))
+            except BadInput as error:
+                problems.append(str(error))
+                if not any(each.failures() for each in self.case_results.values()):
+                    self.error = error
+        return problems
 
     def _finish(self, session: pytest.Session) -> None:
         for item, notes in list(self.notes.items()):
@@ -290,6 +331,7 @@ class PytestRun:
             for unfinished in [each for each in self.case_results if each in self._open]:
                 self._close(*unfinished)
         problems = [str(self.recorder.failure)] if self.recorder.failure else []
+        problems += self._limit_problems()
         problems += [
             f"--require-route: {results.title} is {results.verdict}, so this run fails."
             for key, results in self.counted_results()
@@ -299,7 +341,8 @@ class PytestRun:
         if failed and getattr(session.config.option, "reruns", None):
             problems.append("Tests that use the harness are never rerun: one failure is a FAIL.")
         if (problems or failed) and session.exitstatus in passing:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+            codes = pytest.ExitCode
+            session.exitstatus = codes.USAGE_ERROR if self.error else codes.TESTS_FAILED
         if reporter := session.config.pluginmanager.get_plugin("terminalreporter"):
             self._show(reporter, problems)
 

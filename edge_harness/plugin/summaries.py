@@ -1,11 +1,13 @@
 """Format benchmark metrics for the closing table."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
 
 from ..bench.cells import Cell
 from ..results.record import Record
+from ..results.wording import one_line
 from ..tables import format_table
 
 # For each metric: the column's title, its unit, and the factor that converts to that unit.
@@ -20,9 +22,18 @@ _COLUMNS = {
 }
 
 
-def label_of(record: Record) -> str:
-    """Return the record's name, followed by its sweep cell if it has one."""
-    return f"{record.name} {cell}" if (cell := _cell_of(record)) else record.name
+def labels_of(records: Sequence[Record]) -> list[str]:
+    """Return each record's name and sweep cell, and the params that tell equal names apart."""
+    names = [f"{it.name} {cell}" if (cell := _cell_of(it)) else it.name for it in records]
+    seen: dict[tuple[str, str], set[str]] = defaultdict(set)
+    for name, record in zip(names, records, strict=True):
+        for key, value in record.params.items():
+            seen[name, key].add(repr(value))
+    labels = []
+    for name, record in zip(names, records, strict=True):
+        own = [f"{key}={it}" for key, it in record.params.items() if len(seen[name, key]) > 1]
+        labels.append(f"{name}[{one_line(', '.join(own), 80)}]" if own else name)
+    return labels
 
 
 def sweep_table(records: Sequence[Record]) -> list[str]:

@@ -12,7 +12,8 @@ from ..results.record import Record
 from ..results.verdict import CaseResults
 from ..tables import as_line, as_message, escape_controls, format_table
 from ..tasks.task import Case
-from .summaries import describe_time, describe_windows, label_of, sweep_table
+from .measuring.limits import limit_checks
+from .summaries import describe_time, describe_windows, labels_of, sweep_table
 
 _COLOURS = {"passed": "green", "PASS": "green", "failed": "red", "error": "red", "FAIL": "red"}
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
@@ -67,7 +68,9 @@ def show_table(terminal: pytest.TerminalReporter, case: Case, results: CaseResul
     for line in sweep_table(results.records):
         terminal.write_line(line)
     rows: list[tuple[str, str, str]]
-    rows = [(label_of(each), each.outcome, _details(each, results)) for each in results.records]
+    labelled = zip(labels_of(results.records), results.records, strict=True)
+    rows = [(label, each.outcome, _details(each, results)) for label, each in labelled]
+    rows += [(limit, "unverified", why) for limit, why in results.unchecked_limits.items()]
     rows += [(name, "not reached", "") for name in results.pending]
     rows += [(name, "deselected", "") for name in results.absent()]
     rows += [(name, "left out", "") for name in results.left_out]
@@ -103,7 +106,8 @@ def show_verdict(terminal: pytest.TerminalReporter, case: Case, results: CaseRes
 
 def _details(record: Record, results: CaseResults) -> str:
     reason = None if results.route_is_missing else record.reason
-    texts = (describe_time(record), record.evidence.get("summary"), reason)
+    within = [check for check in limit_checks(record) if check.ok]  # The reason has the others.
+    texts = (describe_time(record), record.evidence.get("summary"), *within, reason)
     lines = "\n".join(str(text) for text in texts if text).split("\n")
     # A server's text may be in a reason. No line of that text may read as a verdict line.
     return "\n".join(f"| {line}" if _VERDICT.search(line) else line for line in lines)

@@ -37,6 +37,8 @@ class CaseResults:
     """The criteria that apply to the route."""
     left_out: list[str] = field(default_factory=list)
     """The user's required tests that were deselected or could not be collected."""
+    unchecked_limits: dict[str, str] = field(default_factory=dict)
+    """The limits whose metric no test measured, each with the reason."""
 
     def absent(self) -> list[str]:
         """Return the criteria that were never selected."""
@@ -79,7 +81,8 @@ class CaseResults:
             for record in self.records
             if not (record.name in exempt and record.outcome == "skipped")
         }
-        return not (self.pending or self.left_out) and outcomes == {"passed"}
+        is_complete = not (self.pending or self.left_out or self.unchecked_limits)
+        return is_complete and outcomes == {"passed"}
 
 
 def worst(statuses: Iterable[ExitStatus]) -> ExitStatus:

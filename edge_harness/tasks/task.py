@@ -1,7 +1,7 @@
 """A task is one kind of model. A case is one model of that kind on one route."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from pathlib import Path
 
@@ -24,6 +24,9 @@ class Task(ABC):
     criteria: Mapping[str, Observable | None]
     """The task's criteria, each with what a session must observe for that criterion to apply."""
     benchmarks: tuple[str, ...]
+    metrics: Mapping[str, Iterable[str]] | None = None
+    """The metrics that the task itself gives each criterion or benchmark. With them, a wrong
+    name in --limit is refused before the run. With None, it is refused after the run."""
     ignored_settings: frozenset[str] = frozenset()
     """The settings that have no effect on this kind of model."""
     priority = 0
@@ -114,9 +117,9 @@ class Case(ABC):
 
 def case_on(route: ResolvedRoute) -> Case:
     """Return the case for the route's model, from the first task that recognises the model."""
-    return next(task for task in _installed_tasks() if task.recognises(route)).case(route)
+    return next(task for task in installed_tasks() if task.recognises(route)).case(route)
 
 
 @cache
-def _installed_tasks() -> list[Task]:
+def installed_tasks() -> list[Task]:
     return instantiate_all("edge_harness.tasks")

@@ -134,6 +134,9 @@ async def test_a_soak_shows_a_server_that_slows_and_leaks():
         async with open_engine(url=server.url, warmup_runs=0, soak_time=0.001) as engine:
             await run_soak(engine, soak := Soak(CellRuns(Cell(8, 5, 0, 1))))
 
-    initial, sustained = map(statistics.median, soak.samples().values())
-    assert soak.to_json()["sustained_ratio"] == sustained / initial < 1
+    initial, sustained, ratio = map(statistics.median, soak.samples().values())
+    assert soak.to_json()["sustained_ratio"] == ratio == sustained / initial < 1
     assert soak.to_json()["memory_growth_bytes"] > 16 << 20
+    assert "Warning: the speed fell" in soak.to_json()["summary"]
+    first, last = soak.timeline
+    assert (first.time_s < last.time_s, [first.tok_s, last.tok_s]) == (True, [initial, sustained])

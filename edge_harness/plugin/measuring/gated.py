@@ -55,6 +55,7 @@ class GatedTest:
             try:
                 with gate.open(tolerated) as window:
                     self._notes.evidence, self._notes.metrics = dict(evidence), {}
+                    self._notes.samples = {}
                     self._attempt(window)
             except AssertionError:
                 if window.clean:  # In a dirty window, the disturbance may have caused the failure.

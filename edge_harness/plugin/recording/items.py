@@ -8,6 +8,7 @@ from ...bench.cells import Cell
 from ...config.settings import CRITERIA
 from ...results.record import Kind
 from ...tasks.task import Case
+from ..collection import suite_folder
 
 # `memory` closes the engine, which frees memory for `parity`. The user's tests (None) run earlier.
 _ORDER = ("startup", "prompts", "cancellation", "placement", None, "memory", "parity")
@@ -40,6 +41,10 @@ def markers_of(item: pytest.Item) -> list[str]:
 def kind_of(item: pytest.Item) -> Kind:
     is_benchmark = item.get_closest_marker("edge_benchmark") or uses(item, "edge_window")
     return "benchmark" if is_benchmark else "criterion"
+
+
+def is_built_in(item: pytest.Item) -> bool:
+    return item.path.parent in map(suite_folder, ("acceptance", "benchmarks"))
 
 
 def uses(item: pytest.Item, fixture: str) -> bool:

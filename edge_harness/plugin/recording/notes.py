@@ -12,7 +12,7 @@ from ...errors import ExitStatus, HarnessError, Unverified
 from ...results.record import Metric, Outcome, to_storable
 
 _MAX_SAMPLES = 10_000
-_SKIP_ERRORS = (Unverified, SkipTest, pytest.skip.Exception, pytest.xfail.Exception)
+SKIP_ERRORS = (Unverified, SkipTest, pytest.skip.Exception, pytest.xfail.Exception)
 
 
 class Notes:
@@ -21,6 +21,8 @@ class Notes:
     def __init__(self) -> None:
         self.evidence: dict[str, Any] = {}
         self.metrics: dict[str, Metric] = {}
+        self.samples: dict[str, list[float]] = {}
+        """All samples by name, for the limits. A metric keeps only some of a long list."""
         self.params: dict[str, Any] = {}
         """Extra parameters that identify the test's series."""
         self.graph: str | None = None
@@ -54,7 +56,7 @@ class Notes:
             raise ValueError(f'better must be "higher" or "lower", not {better!r}')
         if not (isinstance(name, str) and isinstance(unit, str)):
             raise TypeError(f"a metric's name and unit must be text, not {name!r} and {unit!r}")
-        samples = list(map(float, values))
+        samples = self.samples[name] = list(map(float, values))
         if samples:
             median, p95 = map(float, np.percentile(samples, (50, 95)))
             summary = {"median": median, "p95": p95, "count": len(samples)}
@@ -69,7 +71,7 @@ def record_phase(notes: Notes, report: pytest.TestReport, error: BaseException |
     if notes.outcome in ("failed", "error"):
         return
     # A failure counts even if the test is marked xfail.
-    if report.failed or (error and not isinstance(error, _SKIP_ERRORS)):
+    if report.failed or (error and not isinstance(error, SKIP_ERRORS)):
         notes.outcome, notes.reason, code, status = _failure(report, error)
         notes.evidence["error"] = {"code": code, "exit_status": int(status)}
     elif report.skipped:

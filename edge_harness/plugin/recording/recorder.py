@@ -5,6 +5,7 @@ from typing import Any
 
 import msgspec
 
+from ...bench.limits import LimitCheck
 from ...config.secrets import scrub_record, secret_values
 from ...config.settings import Settings
 from ...errors import HarnessError
@@ -52,6 +53,7 @@ class Recorder:
 
     def close(self, case: Case, results: CaseResults) -> None:
         """Write the closing `run` record. A run without this record counts as interrupted."""
+        unchecked = [LimitCheck(limit) for limit in results.unchecked_limits]
         self.write(
             case,
             {},
@@ -59,7 +61,7 @@ class Recorder:
             kind="run",
             name="acceptance" if results.kind == "criterion" else "benchmarks",
             outcome=_OUTCOMES.get(results.verdict, "skipped"),
-            reason=case.route.reason,
+            reason=case.route.reason or " ".join(map(str, unchecked)) or None,
             evidence={
                 "verdict": results.verdict.value,
                 "only": results.scope,
@@ -67,6 +69,7 @@ class Recorder:
                 "emulated": case.route.emulated,
                 "deselected": [*results.absent(), *results.left_out],
                 "not_reached": results.pending,
+                **({"limits": unchecked} if unchecked else {}),
             },
         )
 

@@ -24,6 +24,7 @@ class GraphTask(Task):
         {"startup": Observable.LOADING, "parity": None, "placement": Observable.PLACEMENT}
     )
     benchmarks = ("graph",)
+    metrics = MappingProxyType({})
     ignored_settings = frozenset({
         "tokenizer", "dtype", "genai", "max_tokens", "max_model_len", "max_num_seqs",
         "max_num_batched_tokens", "prompt_tokens", "gen_tokens", "context_tokens", "concurrency",

@@ -45,7 +45,8 @@ class TextGeneration(Task):
             "memory": Observable.MEMORY,
         }
     )
-    benchmarks = ("sweep", "graph", "soak")
+    benchmarks = ("sweep", "graph", "soak", "capacity")
+    metrics = MappingProxyType({"parity": ("kl_source", "top1_source", "kl_dequantised")})
     priority = 1000
 
     def recognises(self, route: ResolvedRoute) -> bool:
