@@ -62,6 +62,10 @@ class Backend(ABC):
     def resolve(self, spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:
         """Find out whether the route can run on this host, and on which device."""
 
+    def observes_on(self, route: ResolvedRoute) -> frozenset[Observable]:
+        """Return what a session on this route can report, if that depends on the route."""
+        return self.observes
+
     def check_install(self, route: ResolvedRoute, host: "Survey") -> Iterable[Finding]:
         """Return the results of `doctor`'s steps before `model`, in order. Steps are optional."""
         return [check_device(route)]

@@ -142,7 +142,8 @@ class Settings:
         (), "model", "KINDS", list_of(one_of(*DEVICE_KINDS)),
         f"ignore these kinds of device: {', '.join(DEVICE_KINDS)}", repeats=True)
     memory_limit: int | None = _setting(
-        None, "model", "SIZE", size, "plan as if at most this much RAM were available")
+        None, "model", "SIZE", size,
+        "plan as if at most this much RAM were available; for a server, the most that it may use")
     allow_emulated: bool = _setting(
         False, "model", None, switch, "accept an emulator or a software adapter as the device")
     emulated_text: bool = _setting(

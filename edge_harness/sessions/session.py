@@ -42,7 +42,7 @@ class Session(ABC):
         await self.close()
 
     def observes(self, what: Observable) -> bool:
-        return what in self.route.spec.backend.observes
+        return what in self.route.spec.backend.observes_on(self.route)
 
     @abstractmethod
     async def close(self) -> None:

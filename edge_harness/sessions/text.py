@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ..client.memory import MemoryUse
 from ..config.settings import parse_given
 from ..errors import BadInput, Unverified
+from ..machine.server_processes import ServerProcesses
 from ..models.tokenizer import Prompt, TextCodec
 from ..planning.plan import Plan
 from ..planning.planner import DEFAULT_CONTEXT, choose_plan
@@ -29,6 +30,17 @@ class Sampling:
     seed: int | None = None
 
 
+@dataclass(frozen=True)
+class ClaimedMemory:
+    """What a server says that its model takes. The harness has not observed it."""
+
+    total_bytes: int
+    gpu_bytes: int
+
+    def __str__(self) -> str:
+        return f"{self.gpu_bytes / self.total_bytes:.0%} of the model on a GPU"
+
+
 class TextEngine(Session):
     """A text model that streams tokens. `open_engine` returns one."""
 
@@ -36,6 +48,9 @@ class TextEngine(Session):
     """Whether every sequence's KV cache is in memory from the start."""
     bars_end_of_text = False
     """Whether `ignore_eos` forbids the end-of-text token, instead of generating past it."""
+    stops_at_end_of_text = False
+    """Whether the backend is known to end an answer at end-of-text, even with `ignore_eos`."""
+    claimed_memory: ClaimedMemory | None = None
     has_exited = holds_reservation = False
     """Whether the engine's processes have exited, and whether its memory is still reserved."""
 
@@ -83,6 +98,10 @@ class TextEngine(Session):
     @abstractmethod
     def process_ids(self) -> set[int]:
         """Return the pids at the root of the backend's process tree, or raise Unreadable."""
+
+    def processes(self) -> ServerProcesses:
+        """Return the processes of a server on this host, or raise Unreadable."""
+        return ServerProcesses(self.process_ids())
 
     async def memory(self) -> MemoryUse:
         """Return the backend's peak memory so far."""

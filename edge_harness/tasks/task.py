@@ -46,7 +46,7 @@ class Case(ABC):
 
     def __init__(self, task: Task, route: ResolvedRoute) -> None:
         self.task, self.route, self.versions = task, route, route.versions
-        observed = {None, *route.spec.backend.observes}
+        observed = {None, *route.spec.backend.observes_on(route)}
         self.criteria = tuple(name for name, need in task.criteria.items() if need in observed)
         self.observed_device: str | None = None
         self.loaded_dtype: str | None = None

@@ -11,6 +11,7 @@ import asyncio
 import json
 import sys
 import threading
+import time
 from dataclasses import dataclass, field
 
 from aiohttp import web
@@ -77,6 +78,10 @@ class FakeServer:
     ranks: int = 1
     """SGLang's tensor-parallel ranks. Each rank reports the same scheduler metrics."""
     slots: int = 1000
+    token_cpu_s: float = 0
+    """The CPU time that each token takes."""
+    cache_bytes: int = 0
+    """The memory that each token of the latest prompt takes."""
     key: str | None = None
     page: str | None = None
     """Text to serve at /metrics instead of the real metrics."""
@@ -197,6 +202,8 @@ class FakeServer:
         faults, cancels = self.faults, self._cancels
         start = self._loop.time() + self.first_token_s
         self.prompt_tokens += len(reply.prompt)
+        self._cache = None
+        self._cache = b"k" * (self.cache_bytes * len(reply.prompt))
         for fault, delta in {
             "absent": {},
             "null": {"content": None},
@@ -215,6 +222,9 @@ class FakeServer:
             if "cancels_all" in faults and self._cancels > cancels:
                 reply.tokens, reason = reply.tokens[:index], "stop"
                 break
+            until = time.thread_time() + self.token_cpu_s
+            while time.thread_time() < until:
+                pass
             self._leader = self._leader or reply  # Requests that run together share their steps.
             self.generated, self.steps = self.generated + 1, self.steps + (self._leader is reply)
             self.decoded += index > 0

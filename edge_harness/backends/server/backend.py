@@ -8,6 +8,7 @@ from ...config.settings import UNNAMED_MODEL, Settings
 from ...planning.plan import Plan
 from ...routes.resolve import ResolvedRoute
 from ...routes.route import SERVER_ROUTE, Route
+from ...sessions.session import Observable
 from ...worker.wire.device import Device
 from ..backend import Backend
 
@@ -22,7 +23,7 @@ class ServerBackend(Backend):
     is_external = True
     ignored_settings = frozenset({
         "device", "prefer", "mask", "allow_emulated", "emulated_text", "min_placement", "threads",
-        "memory_limit", "max_num_seqs", "max_num_batched_tokens", "digest_weights", "genai",
+        "max_num_seqs", "max_num_batched_tokens", "digest_weights", "genai",
         "provider_dir", "profile_dir", "cuda_graphs", "compile", "cpu_offload",
     })  # fmt: skip
     default_model = UNNAMED_MODEL
@@ -38,7 +39,14 @@ class ServerBackend(Backend):
         except ServerMissing as missing:
             return route.missing(*missing.args)
         settings = replace(settings, model=server.shown_model)
-        return ServerRoute(spec, settings, Device("server", name=str(server)), server=server)
+        device, is_visible = Device("server", name=str(server)), server.has_visible_processes()
+        return ServerRoute(spec, settings, device, server=server, has_visible_processes=is_visible)
+
+    def observes_on(self, route: ResolvedRoute) -> frozenset[Observable]:
+        from .discovery import ServerRoute
+
+        is_visible = isinstance(route, ServerRoute) and route.has_visible_processes
+        return frozenset([Observable.MEMORY] if is_visible else [])
 
     async def open_text(self, plan: Plan) -> "TextEngine":
         from .session import ServerEngine

@@ -7,6 +7,9 @@ from yarl import URL
 
 from ...config.address import server_root, shown, under
 from ...config.settings import UNNAMED_MODEL, Settings
+from ...machine.listeners import find_server_processes
+from ...machine.osfiles import Unreadable
+from ...machine.server_processes import ServerProcesses
 from ...routes.resolve import ResolvedRoute
 from .http import KEY_VARIABLE, ask, escaped, quoted
 
@@ -40,6 +43,13 @@ class Server:
     def shown_model(self) -> str:
         return escaped(self.model)
 
+    def has_visible_processes(self) -> bool:
+        try:
+            ServerProcesses(find_server_processes(self.address))
+        except Unreadable:
+            return False
+        return True
+
     def __str__(self) -> str:
         name = " ".join(filter(None, [self.family, self.version]))
         return f"{name} at {self.address}" if name else self.address
@@ -48,6 +58,7 @@ class Server:
 @dataclass(frozen=True, kw_only=True)
 class ServerRoute(ResolvedRoute):
     server: Server
+    has_visible_processes: bool = False
 
     @property
     def versions(self) -> dict[str, str]:

@@ -21,7 +21,7 @@ QUIET_CORES = 0.2
 OTHER_CLIENT = (
     "Another client used the server during the test. Run it again when the server is idle."
 )
-_IDLE_TIMEOUTS = 12
+IDLE_TIMEOUTS = 12
 """A shared backend gets this many times --cancel-timeout to become idle."""
 
 
@@ -121,7 +121,7 @@ class ActivityWatch:
         return None
 
     async def _until_idle(self) -> None:
-        timeout_s = _IDLE_TIMEOUTS * self.timeout_s
+        timeout_s = IDLE_TIMEOUTS * self.timeout_s
         deadline = time.monotonic() + timeout_s
         if self.before.requests:
             log.info("Waiting for the server to finish its %d requests", self.before.requests)

@@ -43,6 +43,9 @@ RAW_TEXTS = {
     "arabic": "في الصباح الباكر يخرج الصيادون إلى البحر 🌊 ثم",
 }
 
+ENDLESS_TEXT = "\nCounting to 5000: 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11,"
+"""A text that models continue for long, for a server that cannot ignore end-of-text."""
+
 _FEWEST_TOKENS_PER_DAY = 12
 _PLACES = ("north pump", "intake grille", "settling tank", "east valve", "chlorine store")
 _FINDINGS = (

@@ -23,7 +23,7 @@ from ..task import Case, Task
 from ..workload import AbWorkload
 from .chats import ChatReplies, send_chats
 from .exercises import exercise, kill_during_a_request, run_after_restart
-from .memory import MemoryCheck, fill_and_close
+from .memory import MemoryCheck, fill_and_close, fill_server
 from .parity.check import TextParity, compare_tokens
 from .parity.text_path import TextPath, check_text_path
 from .probe import ProbePart, run_probe
@@ -134,7 +134,8 @@ class TextCase(Case):
         if engine.placement:
             self._record_device([engine.placement])
         else:
-            self.observed_device = self.route.device.name
+            claim = f", which reports {engine.claimed_memory}" if engine.claimed_memory else ""
+            self.observed_device = self.route.device.name and self.route.device.name + claim
         return engine
 
     async def generations(self) -> Generations:
@@ -200,6 +201,8 @@ class TextCase(Case):
 
     async def check_memory(self) -> MemoryCheck:
         """Fill the context and measure the peak, once. Parity compares the tokens of that fill."""
+        if self._memory is None and self.route.spec.backend.is_external:
+            self._memory = await fill_server(await self.engine(), self.situations)
         if self._memory is None:
             # The fill continues the longest answer, so the reference scores both in one pass.
             done = self._generations.done if self._generations else []
