@@ -17,8 +17,8 @@ async def test_memory(edge_trial, edge_record):
     assert not seen.overruns, (
         f"The peak is over the budget: {'; '.join(seen.overruns)}. {seen.remedy}"
     )
-    if seen.why_unmeasured:
-        raise Unverified(seen.why_unmeasured)
+    if seen.why_unverified:
+        raise Unverified(seen.why_unverified)
     if seen.measured.peak_bytes is None:
         raise Unverified("The worker could not report its peak memory.")
     if seen.peak_bytes is None:

@@ -57,7 +57,7 @@ def vllm_server(built, tmp_path_factory):
 
 
 @contextmanager
-def serving(command, folder):
+def serving(command, folder, variables=None, health_path="health"):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     url, log = f"http://127.0.0.1:{port}", folder / "log"
@@ -68,12 +68,12 @@ def serving(command, folder):
             stdout=output,
             stderr=output,
             cwd=folder,
-            env=os.environ | NO_SPIN_WAIT,
+            env=os.environ | NO_SPIN_WAIT | (variables or {}),
             start_new_session=True,
         )
     try:
         deadline = time.monotonic() + START_TIMEOUT_S
-        while not is_healthy(url):
+        while not is_healthy(f"{url}/{health_path}"):
             if process.poll() is not None or time.monotonic() > deadline:
                 pytest.fail(f"It did not start:\n{log.read_text()[-4000:]}", pytrace=False)
             time.sleep(0.25)
@@ -86,6 +86,6 @@ def serving(command, folder):
 
 def is_healthy(url):
     try:
-        return ask(parse_url(f"{url}/health"), 5)[0] == 200
+        return ask(parse_url(url), 5)[0] == 200
     except OSError:
         return False

@@ -17,6 +17,10 @@ from .energy import EnergyMeter
 from .speeds import Batch, Timeline
 
 _SCHEDULER_TIMES = Path("/proc/thread-self/schedstat")
+_ENDED_EARLY = (
+    "The model ended its answer early, and the server cannot ignore end-of-text. "
+    "Lower --gen-tokens."
+)
 
 
 class Sender:
@@ -51,7 +55,7 @@ class Sender:
         cell = self._cell
         length, gen_tokens = cell.length - cell.gen_tokens, gen_tokens or cell.gen_tokens
         kept = [[] if fresh else context for context in self._contexts]
-        prompts = [context + self._prompts.take(length - len(context)) for context in kept]
+        prompts = [context + self._new_prompt(length - len(context)) for context in kept]
         batch, joules = Batch(), self.meter.joules()
         cpu_s, waited_s, began = time.thread_time(), _waited_for_a_core_s(), time.perf_counter()
         requests = (self._request(prompt, gen_tokens) for prompt in prompts)
@@ -71,6 +75,10 @@ class Sender:
                 self._add(batch, outcome, length, began)
         return batch
 
+    def _new_prompt(self, length: int) -> list[int]:
+        prompt = self._prompts.take(length)
+        return self._prompts.without_end(prompt) if self._engine.stops_at_end_of_text else prompt
+
     async def _request(self, prompt: list[int], gen_tokens: int) -> TokenStream | str:
         """Send one request. Return its finished stream, or the error message if it failed."""
         try:
@@ -84,7 +92,10 @@ class Sender:
         """Add a finished request to the batch: as a timeline, a failure or an untimed request."""
         usage, sent_s = stream.usage, stream.submitted_at - began
         count, token_s = usage.completion_tokens, [sent_s + it for it in stream.token_times]
-        if count != stream.max_tokens and not usage.may_have_more_tokens:
+        is_models_end = usage.finish_reason == "stop" and self._engine.stops_at_end_of_text
+        if is_models_end and count < stream.max_tokens:
+            batch.untimed.append(_ENDED_EARLY)
+        elif count != stream.max_tokens and not usage.may_have_more_tokens:
             batch.failures.append(f"{count} tokens arrived, not {stream.max_tokens}")
         elif usage.why_untimed:
             batch.untimed.append(usage.why_untimed)

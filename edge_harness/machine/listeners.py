@@ -13,6 +13,7 @@ from . import osfiles
 from .osfiles import Unreadable
 
 PROC = Path("/proc")
+_LISTENING = "0A"  # A socket's state in /proc/net/tcp.
 
 # These programs forward connections to a server that runs elsewhere.
 _FORWARDERS = re.compile(
@@ -26,9 +27,11 @@ def find_server_processes(url: str, proc: Path = PROC) -> set[int]:
     """Return the pids of the server's root processes. Raise Unreadable if none is found."""
     if not _is_local(url):
         raise Unreadable("the server is on another host")
-    port = parse_url(url).port
-    own = {pid for pid, forwards in _listeners(url).items() if not forwards}
+    port, listeners = parse_url(url).port, _listeners(url)
+    own = {pid for pid, forwards in listeners.items() if not forwards}
     if found := own or _behind_docker_proxy(str(port), proc):
+        return found
+    if not listeners and (found := _of_a_service_account(url, proc)):
         return found
     raise Unreadable(f"the processes of the server on port {port} were not found")
 
@@ -71,6 +74,27 @@ def _listeners(url: str) -> dict[int, bool]:
 
 def _addresses_of(url: str) -> set[str]:
     return {str(found[4][0]) for found in socket.getaddrinfo(parse_url(url).host, None)}
+
+
+def _of_a_service_account(url: str, proc: Path) -> set[int]:
+    """Return the root process of the account that owns the port, if it has only one.
+
+    Linux hides which of another user's processes has a socket, but shows the socket's owner. An
+    account with a single process tree, such as Ollama's, runs nothing but the server.
+    """
+    port, tables = parse_url(url).port, (osfiles.read(proc / "net" / it) for it in ("tcp", "tcp6"))
+    rows = [line.split() for table in tables for line in table.splitlines()[1:]]
+    owners = {row[7] for row in rows if row[3] == _LISTENING and row[1].endswith(f":{port:04X}")}
+    if len(owners) != 1 or "0" in owners:
+        return set()
+    parents = {}
+    for status in proc.glob("[0-9]*/status"):
+        if owners.intersection(osfiles.entry(status, "Uid").split()[:1]):
+            if _FORWARDERS.fullmatch(osfiles.entry(status, "Name")):
+                return set()
+            parents[status.parent.name] = osfiles.entry(status, "PPid")
+    roots = {int(pid) for pid, parent in parents.items() if parent not in parents}
+    return roots if len(roots) == 1 else set()
 
 
 def _behind_docker_proxy(port: str, proc: Path) -> set[int]:

@@ -23,6 +23,7 @@ PLAIN_CHAT = (
 _TRAINING_TAGS = re.compile(r"\{%(-?)\s*(end)?generation\s*(-?)%\}")
 _NAMED_TOKENS = [f"{name}_token" for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
 _GENERIC_CLASSES = ("PreTrainedTokenizerFast", "TokenizersBackend")
+_ANCHORS = ("\n", "0", ".", "a")
 _CONTEXT_TOKENS = 4
 _MAX_PENDING = 16
 _BROKEN = "\N{REPLACEMENT CHARACTER}"
@@ -57,6 +58,9 @@ class TextCodec(Protocol):
     def encode(self, prompt: Prompt) -> list[int]: ...
 
     def decode(self, ids: Sequence[int]) -> str: ...
+
+    def as_prompt(self, ids: Sequence[int]) -> str:
+        """Return the text that `encode` turns into these ids, with its special tokens."""
 
 
 class Tokenizer:
@@ -110,6 +114,11 @@ class Tokenizer:
 
     def decode(self, ids: Sequence[int]) -> str:
         return str(self._tokenizer.decode(list(ids), skip_special_tokens=True))
+
+    def as_prompt(self, ids: Sequence[int]) -> str:
+        ids, added = list(ids), self.encode("")  # Encoding adds the start token again.
+        start = len(added) if ids[: len(added)] == added else 0
+        return str(self._tokenizer.decode(ids[start:], skip_special_tokens=False))
 
     def spell(self, ids: Sequence[int]) -> list[str | None]:
         """Return each token's name in the vocabulary, or None for an unknown id."""
@@ -188,6 +197,15 @@ class TextStream:
             self._context = self._pending
         self._pending = []
         return new
+
+
+def encode_continuation(tokenizer: TextCodec, text: str) -> list[int]:
+    """Tokenize `text` as a continuation, without the tokens that are added at a text's start."""
+    for anchor in _ANCHORS:
+        start, joined = tokenizer.encode(anchor), tokenizer.encode(anchor + text)
+        if joined[: len(start)] == start:
+            return joined[len(start) :]
+    return []
 
 
 def _chat_template(files: ModelFiles, config: dict[str, Any]) -> str:

@@ -1,6 +1,11 @@
 """Cancellation and memory of a server on this host, observed in its processes."""
 
+import socket
+
 import pytest
+
+from edge_harness.backends.server.session import ServerEngine
+from edge_harness.sessions.text import ClaimedMemory
 
 from ..support.commands import harness
 from ..support.fake_server import FakeServer
@@ -41,6 +46,15 @@ def test_a_server_that_goes_on_after_the_hang_up_never_passes(traits, outcome, r
     assert (record["outcome"], reason in record["reason"]) == (outcome, True), record["reason"]
 
 
+def test_work_is_not_blamed_on_the_cancel_while_another_client_is_connected():
+    with (
+        server_process(**ON_THE_CPU, faults=["no_metrics", "keeps_generating"]) as url,
+        socket.create_connection(("127.0.0.1", int(url.rpartition(":")[2]))),
+    ):
+        record = accept(url, "cancellation", "--cancel-timeout", 0.5)
+    assert (record["outcome"], "Another client" in record["reason"]) == ("skipped", True)
+
+
 def test_an_answer_that_ends_by_itself_is_not_taken_for_a_stop():
     faults = ["no_metrics", "keeps_generating"]
     with server_process(**ON_THE_CPU, longest_answer=200, faults=faults) as url:
@@ -70,3 +84,10 @@ def test_memory_is_measured_with_the_context_full():
     growth = unlimited["evidence"]["peak_bytes"] - short["evidence"]["peak_bytes"]
     assert growth == pytest.approx((1024 - 64) * MIB / 4, rel=0.1)
     assert unlimited["evidence"]["context_tokens"] == 1022
+
+
+def test_memory_on_a_gpu_that_the_os_does_not_show_is_unverified(monkeypatch):
+    monkeypatch.setattr(ServerEngine, "claimed_memory", ClaimedMemory(100 * MIB, 100 * MIB))
+    with server_process(first_token_s=0, tok_s=1e6) as url:
+        record = accept(url, "memory")
+    assert (record["outcome"], "not the GPU's own" in record["reason"]) == ("skipped", True)

@@ -171,6 +171,27 @@ def test_a_server_in_a_container_is_found_behind_dockers_proxy(write, tmp_path, 
         find_server_processes("127.0.0.1:8001", tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("other", "found"),
+    [(("runner", 20), {20}), (("ssh", 20), None), (("bash", 1), None)],
+    ids=["a service", "a tunnel", "a person's account"],
+)
+def test_another_accounts_server_is_found_by_its_sockets_owner(
+    write, tmp_path, monkeypatch, other, found
+):
+    monkeypatch.setattr(psutil, "net_connections", lambda _: [])
+    listener = "0: 0100007F:2CAA 00000000:0000 0A 00000000:00000000 00:00000000 00000000 997 0 5"
+    write("net", tcp=f"sl local_address rem_address st\n{listener}")
+    processes = {1: ("init", 0, 0), 20: ("ollama", 1, 997), 21: (*other, 997)}
+    for pid, (name, parent, uid) in processes.items():
+        write(str(pid), status=f"Name:\t{name}\nPPid:\t{parent}\nUid:\t{uid}\t{uid}\t{uid}\t{uid}")
+
+    if found:
+        assert find_server_processes("127.0.0.1:11434", tmp_path) == found
+    with pytest.raises(Unreadable):
+        find_server_processes(f"127.0.0.1:{11435 if found else 11434}", tmp_path)
+
+
 def test_only_other_processes_work_on_a_gpu_counts(gpu, tmp_path):
     def work(pid, percent):
         return SimpleNamespace(pid=pid, smUtil=percent, timeStamp=1)

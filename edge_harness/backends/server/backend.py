@@ -1,5 +1,6 @@
 """A model behind a server that the user runs. The harness only sends it requests."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -15,6 +16,8 @@ from ..backend import Backend
 if TYPE_CHECKING:
     from ...gate.signals.signal import Signal
     from ...sessions.text import TextEngine
+
+log = logging.getLogger(__name__)
 
 
 class ServerBackend(Backend):
@@ -32,13 +35,16 @@ class ServerBackend(Backend):
         route = ResolvedRoute(spec, settings, Device("server"))
         if not settings.url:
             return route.missing("no server was given.", "Give the server's address as --url.")
-        from .discovery import ServerMissing, ServerRoute, find_server
+        from .discovery import TIMEOUT_S, ServerMissing, ServerRoute, find_server
+        from .ollama.api import recognise
 
         try:
-            server = find_server(settings.url, settings)
+            server = recognise(find_server(settings.url, settings), TIMEOUT_S)
         except ServerMissing as missing:
             return route.missing(*missing.args)
-        settings = replace(settings, model=server.shown_model)
+        if server.dtype and settings.dtype not in ("auto", server.dtype):
+            log.warning("--dtype is ignored: the server reports %s.", server.dtype)
+        settings = replace(settings, model=server.shown_model, dtype=server.dtype or settings.dtype)
         device, is_visible = Device("server", name=str(server)), server.has_visible_processes()
         return ServerRoute(spec, settings, device, server=server, has_visible_processes=is_visible)
 
@@ -49,9 +55,13 @@ class ServerBackend(Backend):
         return frozenset([Observable.MEMORY] if is_visible else [])
 
     async def open_text(self, plan: Plan) -> "TextEngine":
+        from .discovery import ServerRoute
+        from .ollama.api import FAMILY
+        from .ollama.session import OllamaEngine
         from .session import ServerEngine
 
-        return await ServerEngine.open(plan)
+        is_ollama = isinstance(plan.route, ServerRoute) and plan.route.server.family == FAMILY
+        return await (OllamaEngine if is_ollama else ServerEngine).open(plan)
 
     def signals(self, settings: Settings) -> dict[str, Callable[[], "Signal"]]:
         from .signal import ServerSignal

@@ -13,7 +13,7 @@ from ...machine.server_processes import ServerProcesses
 from ...routes.resolve import ResolvedRoute
 from .http import KEY_VARIABLE, ask, escaped, quoted
 
-_TIMEOUT_S = 30.0
+TIMEOUT_S = 30.0
 _FAMILIES = ("vllm", "llamacpp", "sglang")
 
 
@@ -34,6 +34,10 @@ class Server:
     version: str | None = None
     context: int | None = None
     slots: int | None = None
+    is_lemonade: bool = False
+    dtype: str | None = None
+    weights: str | None = None
+    """The name of the model's file, which tells its process from those of other models."""
 
     @property
     def address(self) -> str:
@@ -67,7 +71,7 @@ class ServerRoute(ResolvedRoute):
 
 def find_server(url: str, settings: Settings) -> Server:
     """Query the server at `url` and return its description, or raise ServerMissing."""
-    root, timeout_s = server_root(url), min(settings.start_timeout, _TIMEOUT_S)
+    root, timeout_s = server_root(url), min(settings.start_timeout, TIMEOUT_S)
     api, listed = _list_models(root, timeout_s)
     model = _choose_model(settings, listed, shown(root))
     card = listed.get(model) or next(iter(listed.values()), {})
@@ -82,10 +86,10 @@ def find_server(url: str, settings: Settings) -> Server:
     version = quoted(facts.get("version") or facts.get("build_info")) or None
     per_slot = facts.get("default_generation_settings")
     context = per_slot.get("n_ctx") if isinstance(per_slot, dict) else card.get("max_model_len")
-    if card.get("owned_by") == "lemonade":
+    if is_lemonade := card.get("owned_by") == "lemonade":
         context = card.get("context_length")
-    slots = facts.get("total_slots")
-    return Server(root, api, model, family, version, _positive_int(context), _positive_int(slots))
+    context, slots = _positive_int(context), _positive_int(facts.get("total_slots"))
+    return Server(root, api, model, family, version, context, slots, is_lemonade)
 
 
 def _list_models(root: URL, timeout_s: float) -> tuple[URL, dict[str, dict[str, Any]]]:
@@ -114,6 +118,8 @@ def _choose_model(settings: Settings, listed: dict[str, dict[str, Any]], address
     asked = settings.model
     if asked not in listed:  # The user may give a name in the form that the harness shows.
         asked = next((name for name in listed if escaped(name) == asked), asked)
+    if asked not in listed and f"{asked}:latest" in listed:  # Ollama's default tag.
+        asked += ":latest"
     # With several routes, --model names local files, which the server may list under another name.
     has_other_routes = len(settings.route) > 1 or "all" in settings.route
     if asked == UNNAMED_MODEL or (has_other_routes and listed and asked not in listed):

@@ -57,7 +57,7 @@ async def _from_llama_cpp(
         # The server reports nothing for a token that ends inside a character, so force the text's
         # own token. The reported probabilities are those before the bias.
         forced = {"prompt": tokens[:end], "temperature": 0, "logit_bias": [[tokens[end], 1000]]}
-        answer = await _post(url, body | forced, timeout_s, _LlamaCppAnswer)
+        answer = await ask_for_log_probabilities(url, body | forced, timeout_s, _LlamaCppAnswer)
         top = answer.completion_probabilities[0].top_logprobs
         rows.append(Distribution.of_top({each.id: each.logprob for each in top}))
     return rows
@@ -68,7 +68,9 @@ async def _from_vllm(
 ) -> list[Distribution]:
     async def ask(count: int) -> _VllmAnswer:
         body = {"model": server.model, "prompt": tokens, "max_tokens": 1, "prompt_logprobs": count}
-        return await _post(under(server.api, "completions"), body, timeout_s, _VllmAnswer)
+        return await ask_for_log_probabilities(
+            under(server.api, "completions"), body, timeout_s, _VllmAnswer
+        )
 
     try:
         answer = await ask(TOP_TOKENS)
@@ -85,7 +87,9 @@ async def _from_sglang(
 ) -> list[Distribution]:
     body = {"input_ids": tokens, "sampling_params": {"max_new_tokens": 1}, "return_logprob": True}
     body |= {"top_logprobs_num": TOP_TOKENS, "logprob_start_len": 0}
-    answer = await _post(under(server.root, "generate"), body, timeout_s, _SglangAnswer)
+    answer = await ask_for_log_probabilities(
+        under(server.root, "generate"), body, timeout_s, _SglangAnswer
+    )
     return [
         Distribution.of_top({token: value for value, token, _ in row or ()})
         for row in answer.meta_info.input_top_logprobs[start:]
@@ -99,7 +103,9 @@ READERS: dict[str | None, Reader] = {
 }
 
 
-async def _post(url: URL, body: object, timeout_s: float, answer_type: type[T]) -> T:
+async def ask_for_log_probabilities(
+    url: URL, body: object, timeout_s: float, answer_type: type[T]
+) -> T:
     try:
         status, data = await fetch(url, timeout_s, body, key_for=url)
         if status == 200:

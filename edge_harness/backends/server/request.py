@@ -11,7 +11,7 @@ from ...config.address import under
 from ...models.tokenizer import Prompt, as_source
 from .discovery import Server
 from .http import KEY_VARIABLE, as_json, credentials, new_session, quoted, read_bounded
-from .streaming.events import BrokenStream, RejectedRequest
+from .streaming.events import BrokenStream, RejectedRequest, Transcript
 from .tokenizer import ServerTokenizer
 
 # Ask for token counts or ids in each chunk. Turn off the repetition penalty, because a server's
@@ -29,6 +29,8 @@ _NOT_UNDERSTOOD = (400, 404, 405, 415, 422, 501)
 
 class Requester:
     """A sender of streaming requests, which remembers what the server accepts."""
+
+    transcript_type = Transcript
 
     def __init__(self, server: Server, tokenizer: ServerTokenizer) -> None:
         self._server, self._tokenizer = server, tokenizer
@@ -73,14 +75,22 @@ class Requester:
                 continue
             first_refusal = first_refusal or refusal
             if not may_retry or "messages" in body:
-                is_rejected = response.status in _NOT_UNDERSTOOD
-                raise (RejectedRequest if is_rejected else BrokenStream)(first_refusal)
+                raise _error_for(response.status, first_refusal)
             if isinstance(body["prompt"], str):
                 if response.status in (400, 422) and "chat" not in refusal:
                     raise BrokenStream(first_refusal)
                 forms = ["chat"]
             else:
                 forms = forms[1:]
+
+    async def _open_stream(
+        self, url: URL, body: dict[str, Any], on_send: Callable[[], None]
+    ) -> aiohttp.ClientResponse:
+        """Send one streaming request, with no retry."""
+        response = await self._post(url, body, on_send)
+        if response.status != 200:
+            raise _error_for(response.status, await _describe_refusal(response))
+        return await _as_stream(response)
 
     async def _post(
         self, url: URL, body: dict[str, Any], on_send: Callable[[], None]
@@ -106,6 +116,10 @@ class Requester:
                 return "completions", {"prompt": source}
             source = [{"role": "user", "content": source}]
         return "chat/completions", {"messages": source}
+
+
+def _error_for(status: int, refusal: str) -> BrokenStream:
+    return (RejectedRequest if status in _NOT_UNDERSTOOD else BrokenStream)(refusal)
 
 
 async def _describe_refusal(response: aiohttp.ClientResponse) -> str:

@@ -31,20 +31,22 @@ log = logging.getLogger(__name__)
 class ServerEngine(TextEngine):
     """A text engine that sends its requests to a server."""
 
+    _requester_type = Requester
+
     def __init__(self, plan: Plan, server: Server, tokenizer: ServerTokenizer) -> None:
         settings = plan.route.settings
         context = min(filter(None, [server.context, settings.max_model_len]), default=None)
         super().__init__(plan, tokenizer, context, server.slots)
         self.server, self.versions = server, plan.route.versions
         self.bars_end_of_text = self._is_llama_cpp = server.family == "llamacpp"
-        if self._is_llama_cpp and plan.dtype == "float32":
-            # llama.cpp's KV cache is float16 by default, and the server does not report its type.
+        if server.family in ("llamacpp", "ollama") and plan.dtype == "float32":
+            # Their KV cache is float16 by default, and they do not report its type.
             self.precision = "float16"
         self._counter = TrafficCounter()
         self.observers = {self._counter.add}
         """Callbacks that receive each request's stream when the request starts."""
         self.metrics = MetricsPage(settings.url, settings.metrics_url)
-        self._requester = Requester(server, tokenizer)
+        self._requester = self._requester_type(server, tokenizer)
         self._claims = ClaimChecker(tokenizer)
         self._is_open = True
 
@@ -116,6 +118,11 @@ class ServerEngine(TextEngine):
     async def _check_claims(self, prompt: Prompt, transcript: Transcript) -> str | None:
         return await self._claims.check(prompt, transcript, self._requester.sends_ids)
 
+    def _note_end_of_text(self, transcript: Transcript) -> None:
+        """Learn that a server of unknown type has no `ignore_eos`. OpenAI's API has none."""
+        if transcript.finish_reason == "stop":
+            self.stops_at_end_of_text = True
+
     async def _start(self, prompt: Prompt, sampling: Sampling) -> ServerStream:
         """Start a request.
 
@@ -138,7 +145,10 @@ class ServerEngine(TextEngine):
         send = partial(self._requester.stream, prompt, options)
         timeout_s = self.route.settings.call_timeout
         check = partial(self._check_claims, prompt)
-        stream = ServerStream(self.route.name, send, check, ids, max_tokens, timeout_s)
+        transcript = self._requester.transcript_type(max_tokens)
+        stream = ServerStream(self.route.name, send, check, ids, transcript, timeout_s)
+        if sampling.ignore_eos and self.server.family is None:
+            stream.task.add_done_callback(lambda _: self._note_end_of_text(transcript))
         self._unfinished.add(stream)
         stream.task.add_done_callback(lambda _: self._unfinished.discard(stream))
         for observer in self.observers:

@@ -69,6 +69,11 @@ class ServerTokenizer:
     def decode(self, ids: Sequence[int]) -> str:
         return self._codec.decode(ids)
 
+    def as_prompt(self, ids: Sequence[int]) -> str:
+        return (
+            self._codec.as_prompt(ids) if isinstance(self._codec, Tokenizer) else self.decode(ids)
+        )
+
 
 def _from_files(name: str) -> Tokenizer:
     return Tokenizer(open_files(name, needs_weights=False))

@@ -6,7 +6,10 @@ import re
 from collections.abc import Callable
 from pydoc_data.topics import topics
 
+from .prompt_set import ENDLESS_TEXT
+
 _CHARACTERS = 60_000
+_FRESH_TOKENS = 2
 
 
 def prose() -> str:
@@ -23,6 +26,7 @@ class FreshPrompts:
     """A source of prompts: two random tokens, then a passage that is the same in every run."""
 
     def __init__(self, encode: Callable[[str], list[int]]) -> None:
+        self._ending = encode(f".{ENDLESS_TEXT}")[1:]
         self._text = encode(prose())[1:]  # The first token may be the model's start token.
         self._unseeded, self._seeded = random.Random(), random.Random(0)
         distinct = list(set(self._text))
@@ -36,6 +40,11 @@ class FreshPrompts:
         """Return a prompt that depends only on the seed, so that two models can both get it."""
         chooser = random.Random(seed)
         return self._continued(chooser.choices(self._text, k=4), chooser, length)
+
+    def without_end(self, prompt: list[int]) -> list[int]:
+        """Return a prompt of the same length and start, whose answer has no natural end."""
+        kept = max(len(prompt) - len(self._ending), _FRESH_TOKENS)
+        return prompt[:kept] + self._ending[len(self._ending) + kept - len(prompt) :]
 
     def _continued(self, first: list[int], chooser: random.Random, length: int) -> list[int]:
         start = chooser.randrange(len(self._text))

@@ -18,6 +18,7 @@ from .situations import SHORT_REQUEST_TOKENS, Situation, SituationLog, submit_gr
 _SERVER_SPARE_TOKENS = 2  # llama-server stops a request just before its context is full.
 _SERVER_FULL_SHARE = 0.9  # Without the model's tokenizer, a prompt's length is approximate.
 _FILL_ATTEMPTS, _SAMPLE_S = 4, 0.25
+_NO_CONTEXT = "The server does not report its context length. Give --max-model-len."
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class MemoryCheck:
     reservation_returned: bool | None = None
     budget: Budget | None = None
     claimed: ClaimedMemory | None = None
-    why_unmeasured: str | None = None
+    why_unverified: str | None = None
 
     @property
     def is_full(self) -> bool:
@@ -132,7 +133,7 @@ async def fill_server(engine: TextEngine, log: SituationLog) -> MemoryCheck:
         max_model_len=context,
         measured=MemoryUse(ram or None, None, ram, gpu or None),
         claimed=claimed,
-        why_unmeasured=why_a_proxy,
+        why_unverified=why_a_proxy or (None if engine.context_limit else _NO_CONTEXT),
     )
 
 
@@ -140,8 +141,7 @@ async def _fill(engine: TextEngine, context: int, log: SituationLog) -> int:
     """Run a request that nearly fills a server's context. Return the tokens that it reached."""
     room = context - SHORT_REQUEST_TOKENS - _SERVER_SPARE_TOKENS
     if engine.context_limit is None or room < 2:
-        why = "is too short" if engine.context_limit else "length is not reported"
-        log.not_exercised[Situation.END_OF_CONTEXT] = f"the server's context {why}"
+        log.not_exercised[Situation.END_OF_CONTEXT] = "the context is unknown or too short"
         return 0
     # Words are only a guess at tokens, so approach the end by the server's own counts.
     length = room if engine.tokenizer.is_exact else room // 2
@@ -149,9 +149,10 @@ async def _fill(engine: TextEngine, context: int, log: SituationLog) -> int:
         prompt = prompt_of_length(engine.tokenizer, length)
         stream = await submit_greedy(engine, prompt)
         await log.finish(Situation.END_OF_CONTEXT, stream, prompt)
-        read = max(stream.usage.prompt_tokens or 0, length)
+        counted = stream.usage.prompt_tokens
+        read = max(counted or 0, length)
         reached = read + stream.usage.completion_tokens
-        if reached >= _SERVER_FULL_SHARE * context or engine.tokenizer.is_exact:
+        if reached >= _SERVER_FULL_SHARE * context or engine.tokenizer.is_exact or not counted:
             break
         length += int((room - read) * length / read * _SERVER_FULL_SHARE)
     return reached

@@ -1,13 +1,15 @@
 """Stream the twelve prompts, one at a time."""
 
+import itertools
 import statistics
+from collections import Counter
 from dataclasses import asdict, dataclass, field
 from functools import partial
 from typing import Any
 
 from ...sessions.stream import Usage
 from ...sessions.text import TextEngine
-from .prompt_set import LONG_PROMPT_TOKENS, twelve_prompts
+from .prompt_set import ENDLESS_TEXT, LONG_PROMPT_TOKENS, twelve_prompts
 
 REQUIRED_TOKENS = 128
 
@@ -22,6 +24,8 @@ class Generation:
     usage: Usage
     may_repeat: bool = True
     """False if a new request with `prompt_ids` would not test the same thing."""
+    continues: str | None = None
+    """The name of the prompt, if this request continues an answer that the model ended early."""
 
 
 @dataclass(frozen=True)
@@ -33,14 +37,26 @@ class Generations:
     shortened: dict[str, int] = field(default_factory=dict)
     """The prompts that were cut to the model's own limit, with the length that each was cut to."""
 
+    def counts(self) -> Counter[str]:
+        """Return the tokens that each prompt got, including its continuations."""
+        counts: Counter[str] = Counter()
+        for each in self.done:
+            counts[each.continues or each.name] += each.usage.completion_tokens
+        return counts
+
     def cut_short(self) -> dict[str, int]:
         """Return the token count of each prompt that got fewer tokens than requested."""
-        counts = {
-            each.name: each.usage.completion_tokens
-            for each in self.done
-            if not each.usage.may_have_more_tokens
+        unsure = {it.continues or it.name for it in self.done if it.usage.may_have_more_tokens}
+        return {
+            name: count
+            for name, count in self.counts().items()
+            if count < self.asked_tokens and name not in {*unsure, *self.too_long}
         }
-        return {name: count for name, count in counts.items() if count < self.asked_tokens}
+
+    @property
+    def continued(self) -> set[str]:
+        """The prompts whose answers took several requests."""
+        return {each.continues for each in self.done if each.continues}
 
     def unverified_reasons(self) -> list[str]:
         """Return the reasons why a server's answers do not prove the criterion."""
@@ -48,6 +64,11 @@ class Generations:
         if inexact := [each for each in self.done if not each.usage.count_is_exact]:
             names, why = ", ".join(each.name for each in inexact), inexact[0].usage.why_untimed
             found.append(f"The server's token count is missing or inconsistent for {names}. {why}")
+        if self.continued == self.counts().keys() and self.done:
+            found.append(
+                f"The server ended every answer before {self.asked_tokens} tokens. Check its stop "
+                "strings, and any limit on the length of its answers."
+            )
         longest = max((each.usage.prompt_tokens or 0 for each in self.done), default=0)
         expected = min(self.shortened.values(), default=LONG_PROMPT_TOKENS + 1)
         if longest < expected:
@@ -75,20 +96,24 @@ class Generations:
         }
 
     def __str__(self) -> str:
-        fewest = min((each.usage.completion_tokens for each in self.done), default=0)
+        counts = self.counts()
+        fewest = min(counts.values(), default=0)
         rates = [each.usage.decode_tok_s for each in self.done if each.usage.decode_tok_s]
         speed = f", median {statistics.median(rates):.1f} tok/s" if rates else ""
         cut = "".join(
             f"\n{name} was cut to {length} tokens, to fit the model's own limit"
             for name, length in self.shortened.items()
         )
-        return f"{len(self.done)} prompts, at least {fewest} tokens each{speed}{cut}"
+        if self.continued:
+            cut += f"\n{len(self.continued)} answers ended at end-of-text, and were continued"
+        return f"{len(counts)} prompts, at least {fewest} tokens each{speed}{cut}"
 
 
 async def generate_all(engine: TextEngine, max_tokens: int, model_limit: int | None) -> Generations:
     """Generate `max_tokens` greedy tokens for each prompt that fits in the context.
 
-    A prompt that is too long for the model itself (`model_limit`) is cut to fit.
+    A prompt that is too long for the model itself (`model_limit`) is cut to fit. If the backend
+    cannot ignore end-of-text, further requests continue each answer that ends early.
     """
     done, too_long, shortened = [], {}, {}
     model_limit = model_limit if engine.tokenizer.is_exact else None
@@ -98,13 +123,26 @@ async def generate_all(engine: TextEngine, max_tokens: int, model_limit: int | N
         if model_limit and max_tokens < model_limit < len(prompt) + REQUIRED_TOKENS:
             prompt = _without_middle(prompt, model_limit - max_tokens)
             shortened[name] = len(prompt)
-        if (needed := len(prompt) + max_tokens) > engine.max_model_len:
-            too_long[name] = needed
-            shortened.pop(name, None)
-            continue
-        async with await submit(prompt, max_tokens=max_tokens, ignore_eos=True) as stream:
-            await stream.finish()
-        done.append(Generation(name, prompt, stream.token_ids, stream.text, stream.usage))
+        missing = max_tokens
+        for part in itertools.count(1):
+            if (needed := len(prompt) + missing) > engine.max_model_len:
+                too_long[name] = needed
+                shortened.pop(name, None)
+                break
+            async with await submit(prompt, max_tokens=missing, ignore_eos=True) as stream:
+                await stream.finish()
+            title, continues = (name, None) if part == 1 else (f"{name}, part {part}", name)
+            usage = stream.usage
+            done.append(
+                Generation(title, prompt, stream.token_ids, stream.text, usage, continues=continues)
+            )
+            missing -= usage.completion_tokens
+            has_ended_early = missing > 0 and usage.finish_reason == "stop"
+            is_stuck = part > 1 and not usage.completion_tokens
+            if is_stuck or not (has_ended_early and engine.stops_at_end_of_text):
+                break
+            text = engine.tokenizer.as_prompt(prompt) + stream.text + ENDLESS_TEXT
+            prompt = engine.tokenizer.encode(text)
     return Generations(max_tokens, done, too_long, shortened)
 
 

@@ -60,6 +60,8 @@ class TextWorkload(AbWorkload):
         prompts = [self._prompts.seeded(seed, length) for seed in seeds]
         requests = (self._generate(it, sizes.gen_tokens, ignore_eos=True) for it in prompts)
         usages = [stream.usage for stream in await asyncio.gather(*requests)]
+        if self._engine.stops_at_end_of_text and any(it.finish_reason == "stop" for it in usages):
+            return {}
         if not all(usage.completion_tokens for usage in usages):
             raise WorkerError(f"{self._engine.route.name}: a request ended without any token.")
         if any(usage.why_untimed for usage in usages):

@@ -122,12 +122,7 @@ class Transcript:
             data = rest.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         *lines, self._partial_line = (self._partial_line + data).split(b"\n")
         for line in lines:
-            if line.startswith(b"data:"):
-                self._take(line[5:], time_s)
-            elif self._partial_event and not line.strip():
-                raise BrokenStream(f"an event is not JSON: {_quote(self._partial_event)}")
-            elif line.startswith(b"error:"):  # The error format of older llama.cpp builds.
-                raise BrokenStream(_quote(line[6:]))
+            self._take_line(line, time_s)
         if len(self._partial_line) + len(self._partial_event) > MAX_BYTES:
             raise BrokenStream(f"the server sent an event of over {MAX_BYTES >> 20} MiB")
         if len(self.pieces) > self._max_pieces:
@@ -141,6 +136,14 @@ class Transcript:
             is_full = (self.usage.completion_tokens or self.live_tokens) >= self.max_tokens
             self.finish_reason = "length" if is_full else UNKNOWN_FINISH
 
+    def _take_line(self, line: bytes, time_s: float) -> None:
+        if line.startswith(b"data:"):
+            self._take(line[5:], time_s)
+        elif self._partial_event and not line.strip():
+            raise BrokenStream(f"an event is not JSON: {quote_event(self._partial_event)}")
+        elif line.startswith(b"error:"):  # The error format of older llama.cpp builds.
+            raise BrokenStream(quote_event(line[6:]))
+
     def _take(self, data: bytes, time_s: float) -> None:
         if self._partial_event:
             data, self._partial_event = self._partial_event + b"\n" + data, b""
@@ -148,14 +151,14 @@ class Transcript:
             chunk = _decode(data)
         except (msgspec.ValidationError, UnicodeError, RecursionError):
             if data.strip() != b"[DONE]":
-                raise BrokenStream(f"an event is not a completion: {_quote(data)}") from None
+                raise BrokenStream(f"an event is not a completion: {quote_event(data)}") from None
             self.is_done = True
             return
         except msgspec.DecodeError:  # An event's data may take several lines.
             self._partial_event = data.strip()
             return
         if chunk.error or chunk.object == "error":
-            raise BrokenStream(_quote(data))
+            raise BrokenStream(quote_event(data))
         if self.first_response_s is None:
             self.first_response_s = time_s
         so_far = None
@@ -197,5 +200,5 @@ def _positive(count: int | None) -> int | None:
     return count if count and count > 0 else None
 
 
-def _quote(data: bytes) -> str:
+def quote_event(data: bytes) -> str:
     return quoted(as_json(data)) or quoted(data.decode(errors="replace"))

@@ -41,11 +41,11 @@ class ServerStream(TokenStream):
         send: Send,
         check: Check,
         prompt_ids: list[int],
-        max_tokens: int,
+        transcript: Transcript,
         timeout_s: float,
     ) -> None:
-        super().__init__(prompt_ids, max_tokens)
-        self._transcript = Transcript(max_tokens)
+        super().__init__(prompt_ids, transcript.max_tokens)
+        self._transcript = transcript
         self.failure: str | None = None
         self._disagreement: str | None = None
         self._is_out_of_files = False

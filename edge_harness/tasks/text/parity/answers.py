@@ -3,12 +3,11 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from ....models.tokenizer import TextCodec
+from ....models.tokenizer import TextCodec, encode_continuation
 from ....sessions.text import TextEngine
 from ....worker.wire.calls import Scores
 from ..prompts import Generation, has_read
 
-_ANCHORS = ("\n", "0", ".", "a")
 _MIN_SCORED_SHARE = 0.25
 
 
@@ -71,7 +70,7 @@ async def recover_answers(
             ids = await engine.greedy_ids(prompt, usage.completion_tokens)
         basis = Basis.IDS if ids else Basis.TEXT
         text = each.text.partition("\N{REPLACEMENT CHARACTER}")[0]
-        if tokens := ids or _continuation(tokenizer, text):
+        if tokens := ids or encode_continuation(tokenizer, text):
             answers.append(Answer(each.name, prompt, tokens, basis))
             coverage.compared.setdefault(each.name, basis)  # Requests can share a name.
         else:
@@ -93,15 +92,6 @@ def comparable_positions(
         or not bans_end_of_text
         or tokenizer.decode([token, choice]) != tokenizer.decode([token])
     ]
-
-
-def _continuation(tokenizer: TextCodec, text: str) -> list[int]:
-    """Tokenize `text` as a continuation, without the tokens that are added at a text's start."""
-    for anchor in _ANCHORS:
-        start, joined = tokenizer.encode(anchor), tokenizer.encode(anchor + text)
-        if joined[: len(start)] == start:
-            return joined[len(start) :]
-    return []
 
 
 def _count_unambiguous(tokenizer: TextCodec, tokens: list[int], scores: Scores) -> int:
