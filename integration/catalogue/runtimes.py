@@ -106,6 +106,8 @@ def a_long_prompt_cut_in_silence(worker):
 
 @fault(uneven_steps)
 def a_cancelled_slot_that_is_not_reset(worker):
+    uneven_steps(worker)  # At full speed, the tiny model can finish before the cancel arrives.
+
     @replaces(worker.Scheduler, "_finish")
     def _(original, scheduler, request):
         slot = scheduler._running.get(request)

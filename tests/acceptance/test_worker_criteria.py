@@ -57,7 +57,8 @@ def test_a_fault_fails_its_criterion(inject, tiny_model, criterion, faults, stat
     [
         ("", set()),
         ("wrong_beside_another_request", {"concurrent", "slow_consumer", "beside_cancel"}),
-        ("wrong_after_cancel", {"after_cancel", "prefill_chunk"}),
+        ("wrong_after_cancel", {"after_cancel", "concurrent", "slow_consumer", "prefill_chunk"}),
+        ("wrong_in_the_cancelled_slot", {"concurrent"}),
         ("wrong_in_the_running_request_after_cancel", {"beside_cancel"}),
         ("wrong_past_2400", {"end_of_context"}),
         ("wrong_after_a_pause", {"slow_consumer"}),

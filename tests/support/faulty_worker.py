@@ -151,6 +151,23 @@ def wrong_in_the_running_request_after_cancel():
     _wrong_when(lambda request: request in kept)
 
 
+def wrong_in_the_cancelled_slot():
+    """Make the next request in the cancelled request's slot wrong, and no other."""
+
+    @replaces(Scheduler, "cancel")
+    def _(original, scheduler, stream, epoch):
+        kept.append(scheduler._running.get(scheduler._find(stream)))
+        original(scheduler, stream, epoch)
+
+    @replaces(Request, "step")
+    def _(original, request, slot, chunk_tokens):
+        if slot in kept and not request.generated:
+            kept[:] = [request]
+        return original(request, slot, chunk_tokens)
+
+    _wrong_when(lambda request: request in kept)
+
+
 def wrong_past_2400():
     _wrong_when(lambda request: len(request.prompt) + request.generated > 2400)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Iterator
+from itertools import cycle, islice
 
 from ...models.model import Model
 from ...planning.planner import DEFAULT_CONTEXT
@@ -12,6 +13,7 @@ from .prompt_set import counting_prompts, prompt_of_length, twelve_prompts
 from .situations import SHORT_REQUEST_TOKENS, Situation, SituationLog, submit_greedy
 
 _CONCURRENT = ("story", "python", "short-chat")
+_MOST_CONCURRENT = 9
 _TOKENS_BEFORE_CANCEL = _TOKENS_BEFORE_BOUNDARY = 8
 _LONGEST_REQUEST = 1024
 _SERVER_SPARE_TOKENS = 2  # llama-server stops a request just before its context is full.
@@ -28,10 +30,12 @@ async def exercise(engine: TextEngine, log: SituationLog, model: Model) -> None:
         requests = (Situation.CONCURRENT, Situation.SLOW_CONSUMER, Situation.CANCELLED)
         log.not_exercised |= dict.fromkeys(requests, _TOO_SHORT)
     else:
-        await _run_together(engine, log, short)
-        await _read_slowly(engine, log, short, context)
+        # The cancel comes first. The request after it may get another slot than the cancelled
+        # request's, and only the concurrent requests are sure to use every slot.
         if Situation.AFTER_CANCEL not in log.done:  # The cancellation criterion may have run.
             await _cancel(engine, log, context)
+        await _run_together(engine, log, short)
+        await _read_slowly(engine, log, short, context)
     if not engine.observes(Observable.MEMORY):  # Otherwise the memory check fills the context.
         # A server's context can be far longer than a reference can score.
         end = min(context, engine.route.settings.max_model_len or DEFAULT_CONTEXT)
@@ -83,7 +87,9 @@ def _boundaries(model: Model) -> Iterator[tuple[Situation, int]]:
 
 
 async def _run_together(engine: TextEngine, log: SituationLog, prompts: list[list[int]]) -> None:
-    """Run different prompts at once. With two slots, the third request reuses a freed slot."""
+    """Fill every slot at once, and queue a request that must reuse a freed slot."""
+    count = min(max(len(prompts), (engine.max_num_seqs or 0) + 1), _MOST_CONCURRENT)
+    prompts = list(islice(cycle(prompts), count))
     streams = await asyncio.gather(*(submit_greedy(engine, prompt) for prompt in prompts))
     for stream, prompt in zip(streams, prompts, strict=True):
         await log.finish(Situation.CONCURRENT, stream, prompt)
