@@ -1,10 +1,11 @@
-"""The arguments of the commands that read the history.
+"""The arguments of the commands that read the history or compare.
 
 Here --host and --route are filters, not settings. A profile must not filter a listing, and a
 history may contain routes that only another host's profile defines.
 """
 
 import argparse
+import sys
 from collections.abc import Callable, Mapping
 from datetime import UTC, datetime
 from pathlib import Path
@@ -23,6 +24,7 @@ def add_history_arguments(commands: Mapping[str, argparse.ArgumentParser]) -> No
     _add_sources(commands["history merge"], commands["history import"])
     for name in ("compare", "report"):
         _add_comparison_options(commands[name])
+    _add_sides(commands["ab"])
     compare = commands["compare"]
     side = "a run id, a file, or a selector such as host:NAME, route:NAME or variant:NAME"
     compare.add_argument("base", metavar="BASE", nargs="?", help=side)
@@ -39,6 +41,26 @@ def add_history_arguments(commands: Mapping[str, argparse.ArgumentParser]) -> No
         help="the .html or .md file to write; can be repeated (default: edge-report.html)",
     )
     commands["matrix"].add_argument("matrix", metavar="FILE", type=_PATH)
+
+
+def _add_sides(ab: argparse.ArgumentParser) -> None:
+    for side in "ab":
+        ab.add_argument(
+            f"--{side}",
+            metavar="NAME=VALUE",
+            action="append",
+            default=[],
+            help=f"a setting or route-table key for side {side.upper()} only; can be repeated",
+        )
+    _add_threshold(ab)
+    ab.add_argument(
+        "--max-time",
+        metavar="SECONDS",
+        type=_checked(values.seconds),
+        default=300,
+        help="stop measuring after this time, even if undecided (default: 300)",
+    )
+    ab.add_argument("--strict", action="store_true", help="also fail if inconclusive")
 
 
 def _add_filter(parser: argparse.ArgumentParser, key: str, *choices: str) -> None:
@@ -89,13 +111,7 @@ def _add_sources(merge: argparse.ArgumentParser, importer: argparse.ArgumentPars
 
 
 def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "--threshold",
-        metavar="SHARE",
-        type=_checked(_fraction),
-        default=0.05,
-        help="the smallest change that counts, such as 5%% or 0.05 (default: 5%%)",
-    )
+    _add_threshold(parser)
     parser.add_argument(
         "--baseline",
         metavar="RUN",
@@ -114,15 +130,20 @@ def _add_comparison_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _fraction(value: object) -> float:
-    text = str(value).strip()
-    try:
-        number = float(text.removesuffix("%"))
-    except ValueError:
-        number = 0
-    fraction = number / 100 if text.endswith("%") or number >= 1 else number
-    if not 0 < fraction < 1:
-        raise ValueError("a value between 0 and 100%, as in 5% or 0.05")
+def _add_threshold(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--threshold",
+        metavar="SHARE",
+        type=_checked(_threshold),
+        default=0.05,
+        help="the smallest change that counts, such as 2%% (default: 5%%)",
+    )
+
+
+def _threshold(text: str) -> float:
+    fraction = values.share(text)
+    if "%" not in text:  # 0.5 and 5 are easy to mean differently.
+        print(f"--threshold {float(text):g} is read as {fraction * 100:g}%.", file=sys.stderr)
     return fraction
 
 

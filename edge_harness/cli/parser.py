@@ -77,6 +77,15 @@ COMMANDS = {
         ("limit", "runs", "inputs", "dim"),
         prints_colour=True,
     ),
+    "ab": Command(
+        "ab.ab",
+        "find out whether B is slower than A, even on a noisy host",
+        ("model", "worker", "window", "record"),
+        (
+            *("clean_window", "retries", "warmup_runs", "graph", "inputs", "dim", "min_placement"),
+            *("prompt_tokens", "gen_tokens", "context_tokens", "concurrency"),
+        ),
+    ),
     "history list": Command("history.list_records", "list records", extras=("history",)),
     "history merge": Command(
         "history.merge", "add other hosts' histories, without duplicates", extras=("history",)
@@ -99,6 +108,7 @@ _OPERANDS = {
     "external": "--graph GRAPH ",
     "history merge": "FILE... ",
     "history import": "FILE... ",
+    "ab": "--a NAME=VALUE --b NAME=VALUE ",
     "compare": "[BASE [NEW]] ",
     "matrix": "FILE ",
 }

@@ -15,6 +15,7 @@ import msgspec
 from ..config.secrets import scrub, secret_values
 from ..config.settings import dashed
 from ..errors import HarnessError, WorkerError
+from ..machine.osfiles import Unreadable
 from ..planning.device_lock import DEVICE_LOCKS
 from ..planning.ledger import Reservation
 from ..planning.target import target_of
@@ -80,6 +81,11 @@ class Worker:
     @property
     def is_usable(self) -> bool:
         return not self._stopped.done() and not self._process.has_exited
+
+    def process_ids(self) -> set[int]:
+        if self.route.python.is_foreign:
+            raise Unreadable("the worker runs on another OS")
+        return {self.pid}
 
     def last_line(self) -> str:
         return scrub("".join(self._process.tail()[-1:]), secret_values(self.route.spec.env))

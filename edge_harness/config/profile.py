@@ -21,7 +21,7 @@ Parsers = Mapping[str, Callable[[object], Any]]
 
 _SETTINGS: Parsers = {name: each.parse for name, each in OPTIONS.items() if name != "host_profile"}
 _ROUTE_SETTINGS: Parsers = {name: each.parse for name, each in OPTIONS.items() if each.per_route}
-_ROUTE_KEYS: Parsers = {
+ROUTE_KEYS: Parsers = {
     "base": values.text,
     "python": values.text,
     "provider_options": values.pairs,
@@ -76,8 +76,8 @@ def _read(path: Path) -> dict[str, Any]:
 def _route_table(path: Path, name: str, table: dict[str, Any]) -> RouteTable:
     if name == "all" or not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name, re.ASCII):
         raise BadInput(f"{path}: {name!r} is not a valid route name. Use letters, digits, dashes.")
-    parsed = _parse_table(table, {**_ROUTE_KEYS, **_ROUTE_SETTINGS}, path, f" in [routes.{name}]")
-    keys = {key: parsed.pop(key) for key in _ROUTE_KEYS if key in parsed}
+    parsed = _parse_table(table, {**ROUTE_KEYS, **_ROUTE_SETTINGS}, path, f" in [routes.{name}]")
+    keys = {key: parsed.pop(key) for key in ROUTE_KEYS if key in parsed}
     return RouteTable(keys, parsed)
 
 

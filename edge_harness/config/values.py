@@ -67,6 +67,19 @@ def number(low: float, high: float) -> Callable[[object], float]:
 seconds = number(0.001, 1_000_000)
 
 
+def share(value: object) -> float:
+    """Parse 5%, 5 or 0.05 into 0.05. A bare number from 1 up is a percentage."""
+    text = str(value).strip()
+    try:
+        number = float(text.removesuffix("%"))
+    except ValueError:
+        number = 0
+    fraction = number / 100 if text.endswith("%") or number >= 1 else number
+    if not 0 < fraction < 1:
+        raise ValueError("a value between 0 and 100%, as in 5% or 0.05")
+    return fraction
+
+
 def size(value: object) -> int:
     """Parse a size such as 8GiB or 500MB into bytes."""
     match = _SIZE.fullmatch(str(value).strip())

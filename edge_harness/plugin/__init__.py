@@ -7,6 +7,7 @@ the harness, prints, writes files and starts processes only when a test uses an 
 # ruff: noqa: F401 - pytest finds the hooks and fixtures among this module's names
 from .collection import pytest_collection_modifyitems, pytest_make_collect_report
 from .fixtures import (
+    edge_ab,
     edge_cell,
     edge_engine,
     edge_graph,

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from ..routes.resolve import ResolvedRoute
     from ..sessions.text import TextEngine
     from ..tasks.task import Case
+    from .measuring.ab import AbRunner
     from .measuring.graphs import GraphLoader
     from .recording.notes import Notes
 
@@ -95,3 +96,17 @@ async def edge_graph(edge_route: ResolvedRoute, edge_record: Notes) -> AsyncIter
 
     async with AsyncExitStack() as sessions:
         yield GraphLoader(edge_route, edge_record, sessions)
+
+
+@pytest.fixture
+def edge_ab(
+    request: pytest.FixtureRequest, edge_route: ResolvedRoute, edge_record: Notes
+) -> AbRunner:
+    """An async function that measures two variations of the case in pairs, as `ab` does."""
+    from .measuring.ab import AbRunner
+
+    run = current_run(request.config)
+    case = {"route": edge_route.name}
+    if run.config.models[edge_route.name][1:]:
+        case["model"] = edge_route.settings.model
+    return AbRunner(run.config, case, run.recorder, edge_record)

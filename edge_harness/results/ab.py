@@ -5,6 +5,7 @@ from typing import Any, Literal
 import msgspec
 
 from .history.reading import Entry
+from .wording import change
 
 RECORD_NAME = "ab"
 
@@ -55,6 +56,13 @@ class AbResult(msgspec.Struct, kw_only=True):
     in_blocks: bool
     """Whether the sides were loaded in turn, because both did not fit in memory."""
     notes: list[str]
+
+    def __str__(self) -> str:
+        changes = (
+            f"{it.metric} {it.verdict}" + (f" ({change(it.ratio)})" if it.ratio else "")
+            for it in self.comparisons
+        )
+        return f"{self.b.label} against {self.a.label}: {', '.join(changes)}"
 
 
 def ab_result_of(entry: Entry) -> AbResult | None:

@@ -41,6 +41,11 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e15 else f"{value:#.3g}".removesuffix(".")
 
 
+def change(ratio: float) -> str:
+    """Format a ratio as a change, such as +5.0%."""
+    return f"{ratio - 1:+.1%}" if ratio < 10 else f"{number(ratio)}x"
+
+
 def when(time: datetime) -> str:
     with suppress(OverflowError):  # In year 1 or 9999, the time in UTC may be out of range.
         time = time.astimezone(UTC)

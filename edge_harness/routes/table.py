@@ -5,7 +5,7 @@ The command line overrides a route's table in the profile, which overrides the r
 
 import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ..config.profile import Profile, load_profile
@@ -29,6 +29,8 @@ class Config:
     """The models of each route. `route_settings` has only the last model given."""
     given: Mapping[str, str]
     """The settings given for this run outside the profile, each with its option name."""
+    options: Mapping[str, object] = field(default_factory=dict, repr=False)
+    """The values of those settings, as they were given."""
 
     @property
     def all_routes_selected(self) -> bool:
@@ -84,7 +86,8 @@ def load_config(given: Mapping[str, object], spell: Callable[[str], str] = str) 
     for name in settings.route:
         if name != "all" and name not in routes:
             raise BadInput(f'There is no route "{name}". {suggest(name, routes)}')
-    return Config(settings, routes, route_settings, models, {it: spell(it) for it in overrides})
+    spelled, options = {it: spell(it) for it in overrides}, {it: given[it] for it in overrides}
+    return Config(settings, routes, route_settings, models, spelled, options)
 
 
 def _is_for_workers(settings: dict[str, Any], routes: dict[str, Route]) -> bool:
@@ -122,9 +125,14 @@ def _build_route(
         raise BadInput(f'{where} has the unknown base "{base}". {suggest(base, builtin)}')
     else:
         route, inherited = _build_route(base, profile, (*derived, name))
+    return replace(with_keys(route, keys), name=name), {**inherited, **table.settings}
 
+
+def with_keys(route: Route, table: Mapping[str, Any]) -> Route:
+    """Return the route with a route table's keys. Options and variables add to the route's own."""
+    keys = dict(table)
     options = keys.pop("provider_options", {})
     if route.provider:
         keys["provider"] = replace(route.provider, options={**route.provider.options, **options})
     keys["env"] = {**route.env, **keys.get("env", {})}
-    return replace(route, name=name, **keys), {**inherited, **table.settings}
+    return replace(route, **keys)

@@ -73,6 +73,9 @@ class GraphSession(Session):
         """
         return self.link.run(self.inputs if inputs is None else inputs, out)
 
+    def process_ids(self) -> set[int]:
+        return self.link.worker.process_ids()
+
     async def close(self) -> None:
         await self.link.close()
 

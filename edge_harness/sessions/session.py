@@ -7,6 +7,7 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING, Self
 
 from ..errors import ExitStatus, WorkerError
+from ..machine.osfiles import Unreadable
 from ..routes.resolve import ResolvedRoute
 
 if TYPE_CHECKING:
@@ -43,6 +44,14 @@ class Session(ABC):
 
     def observes(self, what: Observable) -> bool:
         return what in self.route.spec.backend.observes_on(self.route)
+
+    @property
+    def runs_on_this_host(self) -> bool:
+        return True
+
+    def process_ids(self) -> set[int]:
+        """Return the pids at the root of the backend's process tree, or raise Unreadable."""
+        raise Unreadable("the session does not name its processes")
 
     @abstractmethod
     async def close(self) -> None:

@@ -69,10 +69,6 @@ class TextEngine(Session):
     @abstractmethod
     def is_usable(self) -> bool: ...
 
-    @property
-    def runs_on_this_host(self) -> bool:
-        return True
-
     async def submit(
         self,
         prompt: Prompt,
@@ -94,10 +90,6 @@ class TextEngine(Session):
     @abstractmethod
     async def activity(self) -> Activity:
         """Return the backend's gauges and counters, or raise ActivityUnreadable."""
-
-    @abstractmethod
-    def process_ids(self) -> set[int]:
-        """Return the pids at the root of the backend's process tree, or raise Unreadable."""
 
     def processes(self) -> ServerProcesses:
         """Return the processes of a server on this host, or raise Unreadable."""

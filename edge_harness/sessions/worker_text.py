@@ -10,7 +10,6 @@ from typing import Self
 from ..client.memory import MemoryUse
 from ..client.worker import Worker
 from ..errors import BadInput, Unverified, WorkerError
-from ..machine.osfiles import Unreadable
 from ..models.model import open_files
 from ..models.tokenizer import Prompt, TextStream, Tokenizer
 from ..planning.plan import Plan
@@ -77,9 +76,7 @@ class WorkerEngine(TextEngine):
         )
 
     def process_ids(self) -> set[int]:
-        if self.route.python.is_foreign:
-            raise Unreadable("the worker runs on another OS")
-        return {self.worker.pid}
+        return self.worker.process_ids()
 
     async def memory(self) -> MemoryUse:
         return await self.worker.memory()

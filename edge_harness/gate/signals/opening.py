@@ -1,7 +1,7 @@
 """Open the signals that were asked for, and say why any cannot be watched."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import psutil
 
@@ -18,10 +18,10 @@ from .signal import Signal
 
 
 def open_signals(
-    settings: Settings, loads_server: bool | None
+    settings: Settings, loads_server: bool | None, also_ours: Iterable[int] = ()
 ) -> tuple[dict[str, Signal], dict[str, str]]:
     wanted = settings.signals or SIGNALS
-    roots, blind = {os.getpid()}, None
+    roots, blind = {os.getpid(), *also_ours}, None
     may_be_under_test = loads_server is not False
     if settings.url and may_be_under_test and {"cpu", "gpu"}.intersection(wanted):
         try:

@@ -40,7 +40,7 @@ def markers_of(item: pytest.Item) -> list[str]:
 
 def kind_of(item: pytest.Item) -> Kind:
     is_benchmark = item.get_closest_marker("edge_benchmark") or uses(item, "edge_window")
-    return "benchmark" if is_benchmark else "criterion"
+    return "benchmark" if is_benchmark or uses(item, "edge_ab") else "criterion"
 
 
 def is_built_in(item: pytest.Item) -> bool:

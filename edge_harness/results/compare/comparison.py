@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from ..wording import describe_test, number, when
+from ..wording import change, describe_test, number, when
 from .baseline import VariancePool, pool_of
 from .changes import Difference, differences, environment_differences
 from .runs import SETUP_PARAMS, CaseRun, Measurement, RecordedResult, Series
@@ -87,8 +87,8 @@ def wording_of(comparison: MetricComparison) -> Wording:
     return Wording(
         test=describe_test(comparison.name, workload),
         values=f"{values} {comparison.unit or ''}".strip(),
-        change="" if comparison.ratio is None else _change(comparison.ratio),
-        interval=f"({_change(interval[0])} to {_change(interval[1])})" if interval else "",
+        change="" if comparison.ratio is None else change(comparison.ratio),
+        interval=f"({change(interval[0])} to {change(interval[1])})" if interval else "",
     )
 
 
@@ -258,10 +258,6 @@ def _why_not_comparable(
     if _is_emulated(seen[1]) != _is_emulated(series):
         return "incomparable", "one run was emulated"
     return "inconclusive", "no earlier run passed with a value above zero"
-
-
-def _change(ratio: float) -> str:
-    return f"{ratio - 1:+.1%}" if ratio < 10 else f"{number(ratio)}x"
 
 
 def _is_emulated(series: Series) -> bool:
