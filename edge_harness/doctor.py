@@ -98,7 +98,9 @@ async def _run_text(route: ResolvedRoute, sample: SampleText) -> Finding:
         raise Refused(*plan.refusals)
     count = len(sample.expected) if sample.expected else _NEW_TOKENS
     async with await load_engine(plan) as engine:
-        stream = await (await engine.submit(sample.prompt, max_tokens=count)).finish()
+        stream = await (
+            await engine.submit(sample.prompt, max_tokens=count, with_ids=bool(sample.expected))
+        ).finish()
     placement, generated = engine.placement, stream.usage.completion_tokens
     facts = {"versions": engine.versions, "placement": placement and asdict(placement)}
     if sample.expected and stream.token_ids != sample.expected:
@@ -114,7 +116,7 @@ async def _run_text(route: ResolvedRoute, sample: SampleText) -> Finding:
         return Finding("model", "unverified", detail, "Update the runtime.", facts)
     if placement and not placement.is_at_least(route.settings.min_placement):
         return Finding("model", "failed", f"{detail}.", _REPORT_IT, facts)
-    return Finding("model", "passed", detail, facts=facts)
+    return Finding("model", "passed", detail, engine.advice, facts)
 
 
 def describe_host(host: Survey) -> dict[str, Any]:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from ..config.settings import DEFAULT_MODEL, Settings
 from ..models.checkpoint import Checkpoint
 from ..models.files import ModelFiles
+from ..models.gguf.names import is_gguf
 from ..models.gguf.weights import GgufWeights
 from ..models.model import Model
 from ..planning.budget import Budget, Job, model_budget, with_overheads
@@ -20,6 +21,7 @@ from ..planning.support import UNCHECKED, Support
 from ..routes.diagnosis import Finding, check_device
 from ..routes.resolve import ResolvedRoute
 from ..routes.route import ProviderSpec, Route
+from ..routes.setup import build_environment
 from ..sessions.session import Observable
 
 if TYPE_CHECKING:
@@ -45,6 +47,8 @@ class Backend(ABC):
     """What this backend's sessions can report, which decides the criteria that apply."""
     is_external = False
     """Whether the user runs the model in a server at --url, so the harness plans no memory."""
+    is_server = False
+    """Whether sessions talk to a server, which tokenizes and applies the chat template itself."""
     ignored_settings: frozenset[str] = frozenset()
     """The settings that have no effect on this backend. The user is warned about each one given."""
     default_model = DEFAULT_MODEL
@@ -65,6 +69,14 @@ class Backend(ABC):
     def observes_on(self, route: ResolvedRoute) -> frozenset[Observable]:
         """Return what a session on this route can report, if that depends on the route."""
         return self.observes
+
+    def is_for(self, model: str) -> bool:
+        """Return whether to try the backend's routes for this --model when no route is named."""
+        return not is_gguf(model)
+
+    def set_up(self, spec: Route, python: str | None) -> str:
+        """Install the route's runtime, and return the path of its interpreter or program."""
+        return build_environment(spec, python)
 
     def check_install(self, route: ResolvedRoute, host: "Survey") -> Iterable[Finding]:
         """Return the results of `doctor`'s steps before `model`, in order. Steps are optional."""
@@ -107,7 +119,7 @@ class Backend(ABC):
         """Load the plan's model, or raise Refused."""
 
     def open_plain(self, plan: Plan, on_cpu: bool) -> AbstractAsyncContextManager["Scorer"]:
-        """Load the model in the plain runtime. Required if the backend observes LOADING."""
+        """Load the model in the plain runtime. Required if the backend observes PLAIN_RUNTIME."""
         raise NotImplementedError
 
     def may_need_its_device(self, plan: Plan) -> bool:

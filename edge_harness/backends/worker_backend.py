@@ -12,7 +12,7 @@ from ..planning.plan import Plan
 from ..planning.target import reserve
 from ..routes.diagnosis import Finding, check_worker_install
 from ..routes.resolve import ResolvedRoute, resolve_worker
-from ..routes.route import Route
+from ..routes.route import ENGINE_FEATURES, Route
 from ..sessions.loading import Loading
 from ..sessions.session import Observable
 from ..worker.wire.calls import LoadCheckpoint
@@ -36,9 +36,7 @@ class WorkerBackend(Backend):
     services: tuple[str, str]
     """The worker services of the engine and of the plain runtime, as `/path/file.py:Class`."""
     observes = frozenset(Observable)
-    ignored_settings = frozenset(
-        {"url", "metrics_url", "genai", "profile_dir", "cuda_graphs", "compile", "cpu_offload"}
-    )
+    ignored_settings = frozenset({"url", "metrics_url", "genai", "profile_dir", *ENGINE_FEATURES})
     may_cache_prefixes = batches_requests = False
 
     def resolve(self, spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:

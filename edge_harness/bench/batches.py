@@ -32,7 +32,7 @@ class Sender:
                 f"This cell needs {cell.length} tokens, but the context has only {limit}. "
                 "Lower --prompt-tokens, --context-tokens or --gen-tokens, or raise --max-model-len."
             )
-        if engine.route.spec.backend.is_external:
+        if engine.route.spec.backend.is_server:
             require_connections(cell.concurrency)
         self._engine, self._cell = engine, cell
         self._prompts = FreshPrompts(engine.tokenizer.encode)

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
 import psutil
@@ -28,7 +29,12 @@ class WorkerProcess:
     """A worker process, monitored by threads so that a busy event loop does not matter."""
 
     def __init__(
-        self, command: list[str], env: dict[str, str], startup: dict[str, Any], on_gpu: bool = False
+        self,
+        command: list[str],
+        env: dict[str, str],
+        startup: dict[str, Any],
+        on_gpu: bool = False,
+        on_output: Callable[[bytes], None] = lambda _: None,
     ) -> None:
         self._popen = subprocess.Popen(
             command,
@@ -46,7 +52,7 @@ class WorkerProcess:
         self.was_killed = self.exit_timed_out = False
         self._tree = ProcessTree([self.pid])
         self.memory = TreeMemory(self._tree, on_gpu)
-        self._tail = b""
+        self._tail, self._on_output = b"", on_output
         self._ended = threading.Event()
         self._drainer = threading.Thread(target=self._drain, daemon=True)
         self._drainer.start()
@@ -138,6 +144,7 @@ class WorkerProcess:
         with self._popen.stdout as output:
             while data := output.read(1 << 16):
                 self._tail = (self._tail + data)[-_TAIL_BYTES:]
+                self._on_output(data)
 
     def _await_exit(self) -> None:
         self._popen.wait()

@@ -3,6 +3,7 @@
 import re
 
 DTYPES = ("auto", "float32", "bfloat16", "float16", "int4")
+KV_DTYPES = ("float16", "bfloat16", "float32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 
 _GGUF_FLOATS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}
 _GGUF_QUANTISATION = re.compile(
@@ -13,6 +14,17 @@ _GGUF_QUANTISATION = re.compile(
 def dtype_name(gguf_type: str) -> str:
     """Return the harness's name for a GGUF type: `q4_k_m` for Q4_K_M, and `float16` for F16."""
     return _GGUF_FLOATS.get(gguf_type.lower(), gguf_type.lower())
+
+
+def gguf_type(dtype: str) -> str:
+    """Return llama.cpp's name for a type, which undoes `dtype_name`."""
+    return next((short for short, name in _GGUF_FLOATS.items() if name == dtype), dtype)
+
+
+def parse_kv_dtype(value: object) -> str:
+    if (name := dtype_name(str(value))) not in KV_DTYPES:
+        raise ValueError(f"one of {', '.join(KV_DTYPES)}")
+    return name
 
 
 def parse_dtype(value: object) -> str:

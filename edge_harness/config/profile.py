@@ -24,12 +24,13 @@ _ROUTE_SETTINGS: Parsers = {name: each.parse for name, each in OPTIONS.items() i
 ROUTE_KEYS: Parsers = {
     "base": values.text,
     "python": values.text,
+    "program": values.text,
     "provider_options": values.pairs,
     "env": values.pairs,
     "runtime_reserve": values.size,
 }
 _PATHS = {"history", "inputs", "profile_dir", "graph", "hardware"}
-_PATHS_OR_NAMES = {"model", "tokenizer", "reference", "python", "provider_dir"}
+_PATHS_OR_NAMES = {"model", "tokenizer", "reference", "python", "program", "provider_dir"}
 _BACKSLASH_HINT = (
     "In double quotes a backslash starts an escape, so write a Windows path in single quotes: "
     r"'C:\Users\me\python.exe'."

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from ..errors import BadInput
 from . import values
-from .dtypes import DTYPES, parse_dtype
+from .dtypes import DTYPES, KV_DTYPES, parse_dtype, parse_kv_dtype
 from .limits import limit_texts
 from .secrets import scrub
 from .values import list_of, number, one_of, seconds, size, some_of, switch, text, whole_number
@@ -113,7 +113,8 @@ class Settings:
         None, "model", "DEVICE", _device, "try this kind of device before the other kinds")
     model: str = _setting(
         DEFAULT_MODEL, "model", "MODEL", _models,
-        "a Hugging Face model id, a checkpoint folder or an exported ONNX folder; accept and bench "
+        "a Hugging Face model id, a checkpoint folder, an exported ONNX folder, or a GGUF model as "
+        "FILE.gguf or REPO:QUANT; accept and bench "
         "also take an .onnx or .pt2 graph; repeat the option to test several models", repeats=True)
     url: str | None = _setting(
         None, "model", "URL", text, "an OpenAI-compatible server's address, with or without /v1")
@@ -136,6 +137,12 @@ class Settings:
     compile: bool = _setting(False, "model", None, switch, "let vLLM compile with torch.compile")
     cpu_offload: int | None = _setting(
         None, "model", "SIZE", size, "let vLLM offload this much of the weights from GPU to RAM")
+    gpu_layers: int | None = _setting(
+        None, "model", "N", whole_number(0, 100_000),
+        "the layers that llama.cpp offloads to the GPU (default: all)")
+    kv_dtype: str | None = _setting(
+        None, "model", "TYPE", parse_kv_dtype,
+        f"the type of llama.cpp's KV cache: {', '.join(KV_DTYPES)} (default: float16)")
     digest_weights: bool = _setting(
         False, "model", None, switch, "add each weight file's SHA-256 to the plan")
     mask: tuple[str, ...] = _setting(

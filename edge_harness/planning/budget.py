@@ -70,6 +70,14 @@ class Job:
         return self.dtype if self.dtype in VALUE_BYTES else self.weights.float_type
 
     @property
+    def gpu_layers(self) -> int:
+        """The layers on the GPU, on a route that can split them. The output layer counts as one."""
+        layers, asked = self.weights.architecture.layers + 1, self.route.settings.gpu_layers
+        if self.route.device.kind == "cpu":
+            return 0
+        return layers if asked is None else min(asked, layers)
+
+    @property
     def is_calibrated(self) -> bool:
         """Whether the job runs on an x86 Linux CPU, where the budgets were fitted."""
         route, settings = self.route, self.route.settings

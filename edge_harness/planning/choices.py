@@ -45,6 +45,9 @@ def recorded_choices(config: Config, host: Inventory) -> Iterator[Choice]:
     """Yield the choices on the host that a --hardware file describes."""
     settings, named = config.settings, names_routes(config)
     names = config.selected_routes() if named else tuple(config.routes)
+    names = tuple(
+        it for it in names if named or config.route_settings[it].model in config.models_on(it)
+    )
     ordered = sorted(host.devices, key=lambda it: not _matches(it, settings.prefer))
     if named:
         for name in names:

@@ -13,7 +13,7 @@ from ..routes.resolve import resolve_helper
 from ..routes.route import EXPORTER
 from .budget import Budget, Job
 from .ledger import memory_refusal
-from .plan import Demand
+from .plan import Demand, Offload
 from .precision import dtypes_on
 
 _SHORTEST_USEFUL_CONTEXT = 16
@@ -38,6 +38,22 @@ class Fit(Job):
     @cached_property
     def demands(self) -> tuple[Demand, ...]:
         return tuple(Demand(pool, size, self._free(pool)) for pool, size in self.needs.items())
+
+    @cached_property
+    def offload(self) -> Offload | None:
+        if "gpu_layers" not in self.route.spec.features:
+            return None
+        layers, room = self.weights.architecture.layers + 1, self._rooms
+        fitting = (it for it in range(layers, 0, -1) if self._with_layers(it)._fits(room))
+        is_known = self.demands[0].name in room
+        return Offload(layers, self.gpu_layers, next(fitting, 0) if is_known else None)
+
+    def _with_layers(self, count: int) -> "Fit":
+        settings = replace(self.route.settings, gpu_layers=count)
+        return replace(self, route=replace(self.route, settings=settings))
+
+    def _fits(self, room: dict[str, int]) -> bool:
+        return all(self.needs[pool] <= room[pool] for pool in room)
 
     def refusals(self) -> Iterator[Refusal]:
         name = self.model.files.name
@@ -66,8 +82,14 @@ class Fit(Job):
         return Demand(HOST_RAM, needed, self._free(HOST_RAM)) if needed else None
 
     @cached_property
+    def _rooms(self) -> dict[str, int]:
+        return {it.name: self._room(it) for it in self.demands if it.free_bytes is not None}
+
+    @cached_property
     def _remedy(self) -> str:
-        room = {it.name: self._room(it) for it in self.demands if it.free_bytes is not None}
+        if self.offload and self.offload.fitting:
+            return f"Pass --gpu-layers {self.offload.fitting}."
+        room = self._rooms
         for variant, options in self._variants():
             context = variant._longest_context(room)
             if context and not ((export := variant._export()) and export.is_short):
@@ -101,8 +123,8 @@ class Fit(Job):
 
     def _longest_context(self, room: dict[str, int]) -> int | None:
         def overflows(context: int) -> bool:
-            needs = replace(self, workload=replace(self.workload, max_model_len=context)).needs
-            return any(needs[pool] > room[pool] for pool in room)
+            workload = replace(self.workload, max_model_len=context)
+            return not replace(self, workload=workload)._fits(room)
 
         asked = self.workload.max_model_len
         contexts = range(min(_SHORTEST_USEFUL_CONTEXT, asked), asked + 1)

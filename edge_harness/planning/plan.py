@@ -26,6 +26,20 @@ class Demand:
 
 
 @dataclass(frozen=True)
+class Offload:
+    """How a model's layers are split between a GPU and the CPU. The output layer counts as one."""
+
+    layers: int
+    on_gpu: int
+    fitting: int | None
+    """The most layers that fit on the GPU. None if its free memory is unknown."""
+
+    def __str__(self) -> str:
+        room = "" if self.fitting is None else f", and {self.fitting} fit there"
+        return f"{self.on_gpu} of {self.layers} layers are offloaded to the GPU{room}."
+
+
+@dataclass(frozen=True)
 class Plan:
     route: ResolvedRoute
     refusals: tuple[Refusal, ...]
@@ -41,6 +55,8 @@ class Plan:
     """Each weight file's SHA-256, with --digest-weights."""
     support: Support | None = None
     """None for an exported model, and if the route or the weight format is refused."""
+    offload: Offload | None = None
+    """None unless the route can put some of the layers on its GPU."""
 
     def admission(self) -> tuple[Model, str, Workload, Budget]:
         """Return the model, dtype, workload and budget. Raises Refused if not admitted."""
@@ -67,5 +83,6 @@ class Plan:
             "kv_is_upper_bound": self.model and not self.model.architecture.is_cache_known,
             "architecture_supported": self.support and self.support.is_supported,
             "pools": list(map(asdict, self.demands)),
+            **({"offload": asdict(self.offload)} if self.offload else {}),
             **({"weights_sha256": self.digests} if self.digests else {}),
         }

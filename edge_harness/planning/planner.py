@@ -130,6 +130,7 @@ def _plan(route: ResolvedRoute, target: Target, read: _Reader, sequences: int = 
         budget=fit.budget,
         demands=() if route.refusal else fit.demands,
         support=support,
+        offload=None if route.refusal else fit.offload,
     )
 
 

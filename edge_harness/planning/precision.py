@@ -4,6 +4,7 @@ from ..errors import Refusal
 from ..machine.hardware import HostDevice
 from ..models.checkpoint import VALUE_BYTES, Checkpoint
 from ..models.decoder import UNKNOWN_DTYPE
+from ..models.gguf.weights import GgufWeights
 from ..models.model import Model
 from ..routes.registry import installed_routes
 from ..routes.resolve import ResolvedRoute
@@ -39,6 +40,8 @@ def _problem(route: ResolvedRoute, model: Model, device: HostDevice) -> tuple[st
     asked, weights, name = route.settings.dtype, model.weights, model.files.name
     if not isinstance(weights, Checkpoint):
         if asked != "auto" and weights.dtype not in (asked, UNKNOWN_DTYPE):
+            if isinstance(weights, GgufWeights):
+                return f"{name} is in {weights.dtype}, not {asked}.", "Leave out --dtype."
             remedy = "Leave out --dtype, or give the model's checkpoint as --model."
             return f"{name} was exported as {weights.dtype}, not {asked}.", remedy
     elif weights.is_pickled:

@@ -29,6 +29,8 @@ UNCHECKED = Support(None, "Support for the architecture is checked only when the
 def tokenizer_refusal(route: ResolvedRoute, model: Model) -> Refusal | None:
     """Return a refusal if the run would find no tokenizer. Parsing one would take too long."""
     other = route.settings.tokenizer
+    if route.spec.backend.is_server and not other:
+        return None
     try:
         files = open_files(other, needs_weights=False) if other else model.files
     except Refused as refused:

@@ -214,7 +214,7 @@ class PytestRun:
                 self._finish(session)
 
     def _keys_of(self, route: str) -> list[CaseKey]:
-        models = self.config.models[route]
+        models = self.config.models_on(route)
         if len(models) == 1:
             return [CaseKey(route, models[0], route)]
         names = [re.sub(r"[^A-Za-z0-9_.-]", "_", PureWindowsPath(model).name) for model in models]

@@ -27,6 +27,8 @@ def candidates(
             spec, own = config.routes[name], config.route_settings[name]
             if not named and str(device).partition(":")[0] not in spec.devices:
                 continue
+            if not (named or spec.backend.is_for(own.model if for_text else "")):
+                continue
             if spec.backend.is_external and not for_text:
                 raise BadInput(f"{name} cannot run an ONNX graph. Choose another --route.")
             route = resolve(spec, replace(own, device=device or own.device), quick)

@@ -44,19 +44,19 @@ def check_worker_install(route: ResolvedRoute, host: Survey) -> Iterator[Finding
     yield _check_driver(route, host)
     # If no interpreter works, the preferred one shows what the user has to fix.
     python = route.interpreter or next(iter(route.tried_interpreters), None)
-    yield from _check_python(route, python) if python else [_refused("interpreter", route)]
+    yield from _check_python(route, python) if python else [failed_step("interpreter", route)]
     yield check_device(route)
 
 
 def check_device(route: ResolvedRoute) -> Finding:
     if route.refusal or masked(route):
-        return _refused("device", route)
+        return failed_step("device", route)
     device = route.device
     facts = {**vars(device), "versions": route.versions}
     return Finding("device", "passed", f"{device}{', emulated' * device.emulated}", facts=facts)
 
 
-def _refused(step: str, route: ResolvedRoute) -> Finding:
+def failed_step(step: str, route: ResolvedRoute) -> Finding:
     refusal = route.refusal or masked(route)
     assert refusal
     return Finding(step, "failed", refusal.message.removeprefix(f"{route.name}: "), refusal.remedy)

@@ -144,7 +144,7 @@ def resolve_worker(spec: Route, settings: Settings, quick: bool) -> ResolvedRout
         remedy = f"Correct or unset {variable}."
         return route.missing(f"there is no worker script at {script}.", remedy)
     route, devices = _with_interpreter(route, quick)
-    return _with_device(route, devices) if route.available else route
+    return with_device(route, devices) if route.available else route
 
 
 def _with_interpreter(route: ResolvedRoute, quick: bool) -> tuple[ResolvedRoute, list[Device]]:
@@ -182,7 +182,8 @@ def _with_interpreter(route: ResolvedRoute, quick: bool) -> tuple[ResolvedRoute,
     return route.missing(message, remedy), []
 
 
-def _with_device(route: ResolvedRoute, found: list[Device]) -> ResolvedRoute:
+def with_device(route: ResolvedRoute, found: list[Device]) -> ResolvedRoute:
+    """Return the route on the best of the devices that its runtime found, or as unavailable."""
     settings, kinds = route.settings, list(route.spec.devices)
     devices = [device for device in found if device.kind in kinds]
     preferred = _matching(devices, settings.prefer)

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 DEFAULT_ROUTE = "ort-cpu"
 SERVER_ROUTE = "server"
-ENGINE_FEATURES = ("compile", "cuda_graphs", "cpu_offload")
+ENGINE_FEATURES = ("compile", "cuda_graphs", "cpu_offload", "gpu_layers", "kv_dtype")
 
 MIB = 1 << 20
 
@@ -99,6 +99,8 @@ class Route:
     emulator_env: Mapping[str, str] = field(default_factory=dict)
     """Variables that make the provider list its emulator, so that it can be reported or allowed."""
     python: str | None = None
+    program: str | None = None
+    """The runtime's own program, for a backend that starts one instead of a worker."""
     owner: "Backend | None" = field(default=None, repr=False)
     """The backend that defines the route. The registry sets it; read it through `backend`."""
 

@@ -7,6 +7,8 @@ import shutil
 import subprocess
 import sys
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import filelock
@@ -42,27 +44,37 @@ def built_interpreter(spec: Route) -> str | None:
 def build_environment(spec: Route, base: str | None) -> str:
     """Build the route's environment from `base`, unless it is up to date. Return its Python."""
     if problem := system_problem(spec):
-        raise _refusal(spec, *problem)
+        raise setup_refusal(spec, *problem)
     if not spec.requirements:
         needs = f"It needs {spec.beyond_setup}. Set {spec.variable('PYTHON')} to its interpreter."
-        raise _refusal(spec, "there is nothing to install.", needs if spec.beyond_setup else "")
+        raise setup_refusal(
+            spec, "there is nothing to install.", needs if spec.beyond_setup else ""
+        )
     marker = _marker_path(spec.name)
+    with building(spec):
+        built = _read_marker(marker)
+        if built and built[1] == _contents(spec) and base is None:
+            log.info("%s is already set up", spec.name)
+            return built[0]
+        base_python = _base_interpreter(spec, base)
+        _check_wheels(spec, base_python)
+        marker.unlink(missing_ok=True)  # Only a complete environment has a marker.
+        python = _build(spec, base_python)
+        marker.write_text(json.dumps({"python": python, "requirements": _contents(spec)}))
+        return python
+
+
+@contextmanager
+def building(spec: Route) -> Iterator[None]:
+    """Hold the lock on the route's environment, and explain a failure of the disk."""
+    lock = _marker_path(spec.name).with_suffix(".lock")
     try:
-        marker.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(marker.with_suffix(".lock")):
-            built = _read_marker(marker)
-            if built and built[1] == _contents(spec) and base is None:
-                log.info("%s is already set up", spec.name)
-                return built[0]
-            base_python = _base_interpreter(spec, base)
-            _check_wheels(spec, base_python)
-            marker.unlink(missing_ok=True)  # Only a complete environment has a marker.
-            python = _build(spec, base_python)
-            marker.write_text(json.dumps({"python": python, "requirements": _contents(spec)}))
-            return python
+        lock.parent.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(lock):
+            yield
     except OSError as error:
         raise HarnessError(
-            f"Cannot build in {marker.parent} ({error}). Fix the folder, or set {CACHE_VARIABLE}."
+            f"Cannot build in {lock.parent} ({error}). Fix the folder, or set {CACHE_VARIABLE}."
         ) from None
 
 
@@ -88,20 +100,20 @@ def _check_wheels(spec: Route, base_python: Interpreter) -> None:
         return
     for gpu in nvidia_gpus() if spec.wheels.nvidia_driver else ():
         if problem := driver_problem(spec, gpu.device.driver):
-            raise _refusal(spec, *problem)
+            raise setup_refusal(spec, *problem)
     try:
         found = describe(base_python, spec.env, _DESCRIBE_TIMEOUT_S)
     except NoAnswer:
         return  # The build step will report what is wrong with the interpreter.
     if found.platform not in spec.platforms:
-        raise _refusal(
+        raise setup_refusal(
             spec,
             f"it has no wheels for {found.platform}, only for {', '.join(spec.platforms)}.",
             "Name a Python for one of these with --python, or build the runtime yourself and "
             f"set {spec.variable('PYTHON')} to its interpreter.",
         )
     if found.python not in spec.wheels.pythons:
-        raise _refusal(
+        raise setup_refusal(
             spec,
             f"it has no wheels for Python {found.python}.",
             f"Install Python {' or '.join(spec.wheels.pythons)}, and name it with --python.",
@@ -131,7 +143,7 @@ def _base_interpreter(spec: Route, base: str | None) -> Interpreter:
     base_python = Interpreter(locate(base or sys.executable))
     if problem := interpreter_problem(base_python, spec):
         system = "Windows " if needs_foreign_worker(spec) else ""
-        raise _refusal(
+        raise setup_refusal(
             spec,
             f"there is no {system}Python to build from ({base}: {problem}).",
             f"Install a {system}Python, 3.11 or later, and name it with --python.",
@@ -166,13 +178,26 @@ def _build(spec: Route, base_python: Interpreter) -> str:
 
 
 def _run(spec: Route, python: Interpreter, program: str | Path, *arguments: str) -> None:
-    """Run a module or a script in the interpreter. Raise Refused with its last lines."""
+    """Run a module or a script in the interpreter."""
     start = [python.path_to(program)] if isinstance(program, Path) else ["-m", program]
+    remedy = (
+        "Check that this host can reach the packages, and that they are built for this Python "
+        "and processor; use --python to build from another Python. "
+        f"Or set {spec.variable('PYTHON')}."
+    )
+    command = [*python.launch, *start, *arguments]
+    run_installer(spec, str(program), command, python.environment(spec.env), remedy)
+
+
+def run_installer(
+    spec: Route, name: str, command: list[str], env: dict[str, str], remedy: str
+) -> None:
+    """Run a command and log its output. If it fails, raise Refused with its last lines."""
     tail: deque[str] = deque(maxlen=3)
     secrets = secret_values(spec.env)
     with subprocess.Popen(
-        [*python.launch, *start, *arguments],
-        env=python.environment(spec.env),
+        command,
+        env=env,
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
@@ -183,14 +208,9 @@ def _run(spec: Route, python: Interpreter, program: str | Path, *arguments: str)
             tail.append(scrub(line.strip(), secrets))
             log.info("  %.150s", tail[-1])
     if process.returncode:
-        raise _refusal(
-            spec,
-            f"{program} failed, so the route is not set up: {' '.join(tail):.600}",
-            "Check that this host can reach the packages, and that they are built for this Python "
-            f"and processor; use --python to build from another Python. "
-            f"Or set {spec.variable('PYTHON')}.",
-        )
+        message = f"{name} failed, so the route is not set up: {' '.join(tail):.600}"
+        raise setup_refusal(spec, message, remedy)
 
 
-def _refusal(spec: Route, message: str, remedy: str) -> Refused:
+def setup_refusal(spec: Route, message: str, remedy: str) -> Refused:
     return Refused(Refusal("route_unavailable", f"{spec.name}: {message}", remedy))

@@ -39,7 +39,19 @@ class Config:
     def selected_routes(self) -> tuple[str, ...]:
         if self.all_routes_selected:
             return tuple(self.routes)
-        return self.settings.route or (SERVER_ROUTE if self.settings.url else DEFAULT_ROUTE,)
+        if self.settings.route or self.settings.url:
+            return self.settings.route or (SERVER_ROUTE,)
+        return tuple(dict.fromkeys(map(self._default_route, self.models[DEFAULT_ROUTE])))
+
+    def models_on(self, route: str) -> tuple[str, ...]:
+        """Return the route's models. A route that was not named gets only those of its format."""
+        is_for, is_named = self.routes[route].backend.is_for, route in self.settings.route
+        return tuple(model for model in self.models[route] if is_named or is_for(model))
+
+    def _default_route(self, model: str) -> str:
+        on_cpu = (name for name, route in self.routes.items() if "cpu" in route.devices)
+        names = (it for it in (DEFAULT_ROUTE, *on_cpu) if self.routes[it].backend.is_for(model))
+        return next(names, DEFAULT_ROUTE)
 
     def was_named(self, route: str) -> bool:
         """Return False if only `all` selected the route. Such a route may be unavailable."""

@@ -19,6 +19,8 @@ class Observable(Enum):
 
     LOADING = auto()
     """The harness plans and loads the model itself."""
+    PLAIN_RUNTIME = auto()
+    """The same model can also run without the engine's scheduler, for parity to compare."""
     PLACEMENT = auto()
     MEMORY = auto()
     TOKEN_IDS = auto()

@@ -51,6 +51,10 @@ class TextEngine(Session):
     stops_at_end_of_text = False
     """Whether the backend is known to end an answer at end-of-text, even with `ignore_eos`."""
     claimed_memory: ClaimedMemory | None = None
+    end_of_text: set[int] | None = None
+    """The tokens that end an answer, if the runtime adds to those in the model's files."""
+    advice: str | None = None
+    """Something in the installation that the user should know of, and that fails no criterion."""
     has_exited = holds_reservation = False
     """Whether the engine's processes have exited, and whether its memory is still reserved."""
 

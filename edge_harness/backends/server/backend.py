@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from ...config.settings import UNNAMED_MODEL, Settings
 from ...planning.plan import Plan
 from ...routes.resolve import ResolvedRoute
-from ...routes.route import SERVER_ROUTE, Route
+from ...routes.route import ENGINE_FEATURES, SERVER_ROUTE, Route
 from ...sessions.session import Observable
 from ...worker.wire.device import Device
 from ..backend import Backend
@@ -23,13 +23,16 @@ log = logging.getLogger(__name__)
 class ServerBackend(Backend):
     routes = (Route(SERVER_ROUTE, {"server": None}, dtypes=("unknown",)),)
     priority = 3
-    is_external = True
+    is_external = is_server = True
     ignored_settings = frozenset({
         "device", "prefer", "mask", "allow_emulated", "emulated_text", "min_placement", "threads",
         "max_num_seqs", "max_num_batched_tokens", "digest_weights", "genai",
-        "provider_dir", "profile_dir", "cuda_graphs", "compile", "cpu_offload",
+        "provider_dir", "profile_dir", *ENGINE_FEATURES,
     })  # fmt: skip
     default_model = UNNAMED_MODEL
+
+    def is_for(self, model: str) -> bool:
+        return True
 
     def resolve(self, spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:
         route = ResolvedRoute(spec, settings, Device("server"))

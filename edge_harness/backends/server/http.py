@@ -5,6 +5,8 @@ import base64
 import errno
 import json
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import aiohttp
@@ -19,6 +21,8 @@ KEY_VARIABLE = "OPENAI_API_KEY"
 MAX_BYTES = 16 << 20
 
 NETWORK_ERRORS = (aiohttp.ClientError, OSError)
+
+_own_keys: dict[tuple[object, ...], str] = {}
 
 
 class ServerError(WorkerError):
@@ -90,6 +94,16 @@ def ask(url: URL, timeout_s: float, body: object = None) -> tuple[int, Any]:
     return status, as_json(data)
 
 
+@contextmanager
+def using_key(server: URL, key: str) -> Iterator[None]:
+    """Send `key`, and not the user's, to a server that the harness started."""
+    _own_keys[_origin(server)] = key
+    try:
+        yield
+    finally:
+        _own_keys.pop(_origin(server), None)
+
+
 def credentials(target: URL, server: URL | None) -> dict[str, str]:
     """Return the Authorization header for a request to `target`, if one applies.
 
@@ -98,7 +112,7 @@ def credentials(target: URL, server: URL | None) -> dict[str, str]:
     if target.user or target.password:
         pair = f"{target.user or ''}:{target.password or ''}".encode()
         return {"Authorization": f"Basic {base64.b64encode(pair).decode()}"}
-    key = os.environ.get(KEY_VARIABLE, "").strip()
+    key = _own_keys.get(_origin(target)) or os.environ.get(KEY_VARIABLE, "").strip()
     if not key or server is None or _origin(target) != _origin(server):
         return {}
     if not (key.isascii() and key.isprintable()):

@@ -45,7 +45,7 @@ class ServerEngine(TextEngine):
         self._counter = TrafficCounter()
         self.observers = {self._counter.add}
         """Callbacks that receive each request's stream when the request starts."""
-        self.metrics = MetricsPage(settings.url, settings.metrics_url)
+        self.metrics = self._metrics_page()
         self._requester = self._requester_type(server, tokenizer)
         self._claims = ClaimChecker(tokenizer)
         self._is_open = True
@@ -123,6 +123,20 @@ class ServerEngine(TextEngine):
         if transcript.finish_reason == "stop":
             self.stops_at_end_of_text = True
 
+    def _metrics_page(self) -> MetricsPage:
+        return MetricsPage(self.route.settings.url, self.route.settings.metrics_url)
+
+    def _sampling_options(self, sampling: Sampling) -> dict[str, Any]:
+        options: dict[str, Any] = {
+            "max_tokens": sampling.max_tokens,
+            "temperature": sampling.temperature,
+        }
+        if sampling.seed is not None:
+            options["seed"] = sampling.seed
+        if sampling.ignore_eos:
+            options["ignore_eos"] = True
+        return options
+
     async def _start(self, prompt: Prompt, sampling: Sampling) -> ServerStream:
         """Start a request.
 
@@ -131,11 +145,7 @@ class ServerEngine(TextEngine):
         if not self._is_open:
             raise ServerError(f"{self.route.name}: the engine is closed. Open a new one.")
         source, max_tokens = as_source(prompt), sampling.max_tokens
-        options: dict[str, Any] = {"max_tokens": max_tokens, "temperature": sampling.temperature}
-        if sampling.seed is not None:
-            options["seed"] = sampling.seed
-        if sampling.ignore_eos:
-            options["ignore_eos"] = True
+        options = self._sampling_options(sampling)
         # llama.cpp returns token ids only together with log probabilities.
         if sampling.with_ids and self._is_llama_cpp:
             is_chat = not isinstance(source, str | None)

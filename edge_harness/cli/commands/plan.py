@@ -41,6 +41,8 @@ def _show_budget(chosen: Plan) -> None:
     print_table(terms, indent=2, right=[1])
     if chosen.model and not chosen.model.architecture.is_cache_known:
         print("The KV cache of this model family is not known, so kv is an upper bound.")
+    if chosen.offload:
+        print(chosen.offload)
     for demand in chosen.demands:
         free = "whose free memory is unknown and was not checked"
         if demand.free_bytes is not None:

@@ -6,7 +6,6 @@ from dataclasses import replace
 from ...config.values import suggest
 from ...errors import BadInput, ExitStatus
 from ...routes.resolve import resolve
-from ...routes.setup import build_environment
 from ...routes.table import Config
 from ..progress import showing_progress
 from ..result import Result
@@ -17,7 +16,7 @@ def setup(config: Config, arguments: argparse.Namespace) -> Result:
     if (name := arguments.name) not in config.routes:
         raise BadInput(f'There is no route "{name}". {suggest(name, config.routes)}')
     spec = config.routes[name]
-    python = build_environment(spec, arguments.python)
+    python = spec.backend.set_up(spec, arguments.python)
     route = resolve(spec, replace(config.route_settings[name], allow_emulated=True))
 
     print(f"{name}: set up as {python}")

@@ -20,6 +20,7 @@ _OUTCOMES: dict[Verdict, Outcome] = {Verdict.PASS: "passed", Verdict.FAIL: "fail
 _PARAMS_WHEN_CHANGED = (
     *("max_model_len", "max_num_seqs", "max_num_batched_tokens"),
     *("cuda_graphs", "compile", "cpu_offload", "genai", "variant"),
+    *("gpu_layers", "kv_dtype"),
 )
 
 

@@ -93,7 +93,7 @@ async def fill_and_close(
             for pool, size in allowed.items()
             if peaks[pool] > size
         ],
-        context_tokens=len(prompt) + min(len(stream.events) for stream in streams),
+        context_tokens=len(prompt) + min(stream.usage.completion_tokens for stream in streams),
         max_model_len=context,
         worker_gone=engine.has_exited,
         reservation_returned=not engine.holds_reservation,

@@ -157,7 +157,7 @@ class TextCase(Case):
 
     async def chats(self) -> ChatReplies:
         """Return the replies of a server's chat endpoint, which are requested once."""
-        if not self.route.spec.backend.is_external:
+        if not self.route.spec.backend.is_server:
             return ChatReplies()
         self._chats = self._chats or await send_chats(await self.engine(), await self.generations())
         return self._chats
@@ -171,7 +171,10 @@ class TextCase(Case):
                 if not self.runs_text:
                     raise
                 self._probe, self._why_no_probe = [], str(error)
-            if not self.runs_text:
+            if obstacle := text_refusal(self.route):
+                if not self._probe:
+                    self._probe = None
+                    raise Unverified(f"{obstacle.message} {obstacle.remedy}")
                 self._record_device([part.report.placement for part in self._probe])
                 self.versions = self._probe[0].report.versions
         return self._probe
@@ -182,16 +185,18 @@ class TextCase(Case):
                 "The harness cannot see which checkpoint a server runs. Give it as --reference, "
                 "and the precision that it is served in as --dtype."
             )
+        is_server = self.route.spec.backend.is_server
         generations = await self.generations() if self.runs_text else None
         text_path = TextPath()
         if generations and self._engine:
             chats = await self.chats()
             await self._exercise()
-            engine = await self.engine() if self.route.spec.backend.is_external else self._engine
+            engine = await self.engine() if is_server else self._engine
             others = self.situations.uncancelled()
             text_path, replies = await check_text_path(engine, generations.done, others, chats)
             generations = replace(generations, done=[*generations.done, *replies])
-        await self.unload()  # Free the memory for the references, which load one at a time.
+        if not is_server:  # A server must still tokenize, and repeat answers that had no ids.
+            await self.unload()  # Free the memory for the references, which load one at a time.
         parity = TextParity.of_probe(await self.probe())
         parity.text_path = text_path
         parity.unverified += text_path.unverified
@@ -230,9 +235,11 @@ class TextCase(Case):
                 seen.parts[f"the probe's {name}"] = report.placement
             else:
                 seen.not_run[f"the probe's {name}"] = report.refusal_text
-        if self.runs_text and (decoder := (self._engine or await self.engine()).placement):
+        engine = (self._engine or await self.engine()) if self.runs_text else None
+        if engine and (decoder := engine.placement):
             seen.parts["the decoder"] = decoder
             seen.evidence |= vars(decoder)
+            seen.note = seen.note or engine.advice
         return seen
 
     async def graph_to_time(self) -> tuple[Path, Tensors] | None:

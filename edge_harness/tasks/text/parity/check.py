@@ -141,7 +141,7 @@ async def compare_tokens(
     except (Refused, Unverified) as error:
         parity.unverified.append(_NO_REFERENCE.format(error))
     try:
-        if engine.observes(Observable.LOADING):
+        if engine.observes(Observable.PLAIN_RUNTIME):
             await _compare_with_plain_runtime(parity, engine, generations, log)
             await _compare_with_own_file(parity, engine, generations, log)
     except Refused as refused:

@@ -40,12 +40,17 @@ def chat_encodings(reference: Tokenizer, chat: Chat) -> list[list[int]]:
     return [reference.encode_chat(chat, now + timedelta(days)) for days in (0, -1, 1)]
 
 
-def end_of_text_difference(model: Model, source: Model, reference: Tokenizer) -> str | None:
-    """Describe how the tokens that end an answer differ from the source model's."""
+def end_of_text_difference(
+    model: Model, source: Model, reference: Tokenizer, added: set[int] | None = None
+) -> str | None:
+    """Describe how the tokens that end an answer differ from the source model's.
+
+    `added` has the tokens at which the runtime stops, whatever the model's files say.
+    """
     own, needed = set(model.end_of_text()), set(source.end_of_text())
     # onnxruntime-genai's builder also adds the tokenizer's end-of-turn token.
     extra = set(reference.spell(list(own - needed))) - {reference.eos_token}
-    if needed <= own and not extra:
+    if needed <= own | (added or set()) and not extra:
         return None
     return (
         f"{model.files.name} ends an answer at the tokens {sorted(own)}, and the reference at "

@@ -55,9 +55,12 @@ async def check_text_path(
     if reference is not engine.tokenizer:
         reference = await _check_tokenizer(path, engine, source, reference)
     if model := engine.plan.model:
-        path.add("end-of-text tokens", end_of_text_difference(model, source, reference))
+        path.add(
+            "end-of-text tokens",
+            end_of_text_difference(model, source, reference, engine.end_of_text),
+        )
     path.add("decoded text", await _decoding_difference(engine, [*done, *others], reference))
-    if not engine.route.spec.backend.is_external or path.faults:
+    if not engine.route.spec.backend.is_server or path.faults:
         return path, []
     # A server that wraps every prompt in a template is reported when its tokens are compared.
     if all(has_read(each.usage, len(each.prompt_ids)) for each in done):
