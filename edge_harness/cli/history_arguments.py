@@ -17,10 +17,12 @@ T = TypeVar("T")
 
 
 def add_history_arguments(commands: Mapping[str, argparse.ArgumentParser]) -> None:
-    for name in ("history list", "history merge", "compare", "report"):
+    for name in ("history list", "history export", "history merge", "compare", "report"):
         _add_filter(commands[name], "host")
         _add_filter(commands[name], "route")
     _add_listing(commands["history list"])
+    _add_listing(commands["history export"])
+    commands["history export"].add_argument("output", metavar="FILE.csv", type=_PATH)
     _add_sources(commands["history merge"], commands["history import"])
     for name in ("compare", "report"):
         _add_comparison_options(commands[name])
@@ -105,8 +107,7 @@ def _add_sources(merge: argparse.ArgumentParser, importer: argparse.ArgumentPars
         dest="as_route",
         metavar="ROUTE",
         type=text,
-        default="server",
-        help="the route to record (default: server)",
+        help="the route to record (default: server, or llama-bench for its results)",
     )
 
 

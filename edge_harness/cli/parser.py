@@ -92,8 +92,11 @@ COMMANDS = {
     ),
     "history import": Command(
         "history.import_runs",
-        "add the results of llama-benchy or mjolnir",
+        "add the results of llama-bench, llama-benchy or mjolnir",
         extras=("history", "variant", "label"),
+    ),
+    "history export": Command(
+        "history.export", "write the records' metrics to a CSV file", extras=("history",)
     ),
     "history schema": Command("history.schema", "print the JSON Schema of a record"),
     "compare": Command("compare.compare", "find regressions between runs", extras=("history",)),
@@ -109,6 +112,7 @@ _OPERANDS = {
     "history merge": "FILE... ",
     "history import": "FILE... ",
     "ab": "--a NAME=VALUE --b NAME=VALUE ",
+    "history export": "FILE.csv ",
     "compare": "[BASE [NEW]] ",
     "matrix": "FILE ",
 }
@@ -145,7 +149,9 @@ def build_parser() -> argparse.ArgumentParser:
     for name, command in COMMANDS.items():
         family, _, verb = name.rpartition(" ")
         if family not in families:
-            head = families[""].add_parser(family, help="list or add records", allow_abbrev=False)
+            head = families[""].add_parser(
+                family, help="list, add or export records", allow_abbrev=False
+            )
             families[family] = head.add_subparsers(metavar="COMMAND", required=True)
         parsers[name] = families[family].add_parser(
             verb,

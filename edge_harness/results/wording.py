@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, datetime
+from pathlib import PureWindowsPath
 from typing import Any
 
 _SHORT_NAMES = {
@@ -14,6 +15,16 @@ _SHORT_NAMES = {
 }
 _SELF_EXPLAINED = ("variant", "backend", "config", "image", "dtype", "device")
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
+
+
+def describe_model(model: str, params: Mapping[str, Any]) -> str:
+    """Return the last part of a model's name, followed by its precision if that is known."""
+    return f"{PureWindowsPath(model).name or model} {precision_of(params)}".strip()
+
+
+def precision_of(params: Mapping[str, Any]) -> str:
+    dtype = params.get("dtype")
+    return "" if dtype in (None, "unknown") else str(dtype)
 
 
 def describe_test(name: str, workload: Mapping[str, Any]) -> str:

@@ -1,11 +1,13 @@
+import csv
 import json
 from pathlib import Path
 
 import jsonschema
+import numpy as np
 import pytest
 
 from ..support.commands import ROOT, harness, read_history
-from ..support.histories import acceptance, sweep, write
+from ..support.histories import DIRTY, SETUP, acceptance, rate, record, sweep, write
 
 FIRST = [*acceptance(0, host="a"), sweep(1, 50.0, host="a", note="an unknown key")]
 SECOND = [sweep(2, 50.0, host="b", route="own-route"), sweep(3, 50.0, host="b", outcome="failed")]
@@ -32,11 +34,59 @@ def test_list_filters(options, expected):
 
 
 def test_a_listing_shows_names_as_one_line_of_text_and_names_skipped_lines():
-    Path(write([sweep(0, 50, host="a\x1b[2J\nb"), {}])).touch()
+    Path(write([sweep(0, 50, noise=0, host="a\x1b[2J\nb"), {}])).touch()
     ran = harness("history", "list")
 
-    assert "run-0  a [2J b  ort-cpu  sweep  passed" in ran.stderr
+    assert "run-0  a [2J b  ort-cpu  tiny float32  sweep  passed  decode_tok_s 50.0" in ran.stderr
     assert "line 2: skipped" in ran.stderr
+
+
+def exported(*options):
+    ran = harness("history", "export", "out.csv", *options)
+    with Path("out.csv").open(encoding="utf-8-sig", newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert (ran.status, ran.json["rows"]) == (0, len(rows))
+    return rows
+
+
+def test_export_has_a_row_for_each_metric_of_the_chosen_records():
+    values = [-3.0, 1.0, 2.0, 10.0]
+    metrics = {"a": rate([*values, None]), "b": rate([]), "c": None, "d": rate([7])}
+    params = {**SETUP, "concurrency": 4, "batch": 8}
+    write([*FIRST, *SECOND, record(4, model="模型", params=params, metrics=metrics, window=DIRTY)])
+    full, empty, single = exported("--last", "1")
+
+    names = ("median", "mean", "stdev", "min", "p95", "max")
+    expected = [1.5, 2.5, np.std(values, ddof=1), -3, np.percentile(values, 95), 10]
+    assert [float(full[name]) for name in names] == pytest.approx(expected)
+    assert [empty[name] for name in ("count", *names)] == ["0", *[""] * 6]
+    assert (single["p95"], single["stdev"]) == ("7.0", "")
+    names = ("model", "dtype", "concurrency", "other_params", "window")
+    assert [full[name] for name in names] == ["模型", "float32", "4", '{"batch":8}', "dirty"]
+    assert [row["run_id"] for row in exported("--host", "b")] == ["run-2", "run-3"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cell"),
+    [
+        *((f"{sign}1+1", f"'{sign}1+1") for sign in "=+-@"),
+        ("\t\r=1+1", "'=1+1"),
+        ('a;"=1+1', "a;'\"=1+1"),
+        ('a-b, "c"\n=d', 'a-b, "c" =d'),
+    ],
+)
+def test_exported_text_is_not_a_formula(text, cell):
+    write([record(host=text, params={"variant": text}, metrics={text: rate([1], unit=text)})])
+    (row,) = exported()
+    assert {row[name] for name in ("host", "variant", "metric", "unit")} == {cell}
+
+
+@pytest.mark.parametrize("name", ["kept.csv", "other.jsonl"])
+def test_export_does_not_overwrite_a_history(name):
+    write(FIRST, "kept.csv")
+    write(FIRST, "other.jsonl")
+    assert harness("history", "export", name, "--history", "kept.csv").status == 2
+    assert read_history(Path(name)) == FIRST
 
 
 def test_merge_keeps_every_key_and_can_be_repeated():
@@ -64,6 +114,7 @@ def test_merge_takes_only_the_chosen_host():
         ("history list --since yesterday", "--since: must be a date"),
         ("history merge absent.jsonl", "There is no file"),
         ("history import absent.json", "Cannot read"),
+        ("history export out.csv", "There is no history at"),
         ("compare --threshold 0", "as in 5% or 0.05"),
         ("compare --sent x", "--sent needs --matrix"),
         ("report --output x.pdf", ".html or .md"),

@@ -15,7 +15,8 @@ from ...results.compare.comparison import MetricComparison, by_severity, wording
 from ...results.compare.continuity import continue_series
 from ...results.compare.runs import CaseRun, clock_warnings, gather, latest
 from ...results.compare.sides import Side, compare_sides, find_run, side_of
-from ...results.history.importers import Origin, import_file
+from ...results.history.imported import Origin
+from ...results.history.importers import import_file
 from ...results.history.reading import Entry, decode_entry, read_history
 from ...results.matrix import load_matrix
 from ...results.record import to_json

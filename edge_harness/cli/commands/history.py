@@ -1,9 +1,10 @@
-"""`edge-harness history list`, `merge`, `import` and `schema`"""
+"""`edge-harness history list`, `merge`, `import`, `export` and `schema`"""
 
 import argparse
 import json
 import os
 import socket
+import statistics
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -15,11 +16,15 @@ from ...config.secrets import scrub_labels, scrub_record, secret_values
 from ...errors import BadInput, ExitStatus
 from ...results.compare.runs import SETUP_PARAMS
 from ...results.history import writing as history
-from ...results.history.importers import Origin, import_file
+from ...results.history.export import to_csv
+from ...results.history.imported import Origin
+from ...results.history.importers import import_file
 from ...results.history.reading import Entry, as_object, read_history
+from ...results.key_metrics import SPEEDS
 from ...results.record import json_schema, to_json, to_plain
-from ...results.wording import counted, describe_test, one_line
+from ...results.wording import counted, describe_model, describe_test, number, one_line
 from ...routes.table import Config
+from ..output_files import replace_file
 from ..progress import showing_progress
 from ..result import Result
 
@@ -63,13 +68,31 @@ def import_runs(config: Config, arguments: argparse.Namespace) -> Result:
                 raise BadInput(f"{path} cannot be imported into itself. Name another --history.")
             if not (found := import_file(path, origin)):
                 raise BadInput(
-                    f"{path} is neither llama-benchy's JSON (--format json) nor mjolnir's "
-                    'history.jsonl. For an edge-harness history, use "edge-harness history merge".'
+                    f"{path} is not the output of llama-bench (-o json, jsonl or csv), "
+                    "llama-benchy (--format json) or mjolnir (history.jsonl). "
+                    'For an edge-harness history, use "edge-harness history merge".'
                 )
             records += found
         secrets = secret_values(settings.label)
         lines = [to_json(scrub_record(to_plain(record), secrets)).decode() for record in records]
         return _add(settings.history, lines, arguments)
+
+
+def export(config: Config, arguments: argparse.Namespace) -> Result:
+    source, output = existing(config.settings.history), arguments.output
+    if output.suffix.lower() != ".csv" or (os.path.exists(output) and output.samefile(source)):
+        raise BadInput(f"Cannot export to {output}. Name a .csv file that is not the history.")
+    with showing_progress():
+        entries: Iterable[Entry] = (
+            it for it, _ in read_history(source) if _is_listed(it, arguments)
+        )
+        text, rows = to_csv(deque(entries, arguments.last) if arguments.last else entries)
+    try:
+        replace_file(output, text)
+    except OSError as error:
+        raise BadInput(f"Cannot write {output} ({error.strerror}). Name another file.") from None
+    print(f"Wrote {counted(rows, 'row')} to {output}.")
+    return ExitStatus.PASSED, {"output": output, "rows": rows}
 
 
 def schema(_: Config, __: argparse.Namespace) -> Result:
@@ -117,7 +140,17 @@ def _row(entry: Entry) -> tuple[str, ...]:
     marks += ["emulated"] if params.get("emulated") else []
     outcome = ", ".join([str(evidence.get("verdict") or entry.outcome), *marks])
     note = one_line(str(entry.reason or evidence.get("summary") or ""), 80)
-    return entry.run_id, entry.host, entry.route, describe_test(entry.name, workload), outcome, note
+    model, test = describe_model(entry.model or "", params), describe_test(entry.name, workload)
+    return entry.run_id, entry.host, entry.route, model, test, outcome, _speed(entry), note
+
+
+def _speed(entry: Entry) -> str:
+    """Return the median of the record's main speed metric, or "" if it has none."""
+    metrics = entry.metrics or {}
+    for name in SPEEDS:
+        if (it := metrics.get(name)) and (values := [v for v in it.values or () if v is not None]):
+            return f"{name} {number(statistics.median(values))}"
+    return ""
 
 
 def _histories_at(path: Path, target: Path) -> Iterator[Path]:

@@ -1,17 +1,18 @@
-"""Convert other tools' results to records: llama-benchy's JSON and mjolnir's history."""
+"""Convert the results of llama-benchy, mjolnir and llama-bench to records."""
 
-import hashlib
+import csv
 import logging
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import UTC, datetime
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
 from ...errors import BadInput
-from ..record import Metric, Record, canonical, to_json
+from ..record import Metric, Record
+from . import llama_bench
+from .imported import ImportedSweep, Origin
 from .salvage import read_chunks, salvage
 
 logger = logging.getLogger(__name__)
@@ -41,55 +42,44 @@ _BENCHY_SHAPE = ("prompt_size", "response_size", "context_size", "concurrency")
 _MJOLNIR_SHAPE = ("prompt", "gen", "context", "concurrency")
 
 
-@dataclass(frozen=True)
-class Origin:
-    """The host, route and labels to record, which an imported file may not contain."""
-
-    default_host: str
-    host: str | None = None
-    route: str = "server"
-    variant: str | None = None
-    labels: dict[str, str] | None = None
-
-
-@dataclass(frozen=True)
-class _Sweep:
-    """One run of either tool."""
-
-    tool: Literal["llama-benchy", "mjolnir"]
-    version: str | None
-    ts: str
-    host: str | None
-    params: dict[str, Any]
-    window: dict[str, Any] | None
-    cells: list[tuple[dict[str, Any], dict[str, Metric], dict[str, Any]]]
-    """Each cell's params, its metrics, and the cell as the source wrote it."""
-
-
 def import_file(path: Path, origin: Origin) -> list[Record]:
-    """Return the file's results as records, or an empty list if neither tool wrote the file."""
+    """Return the file's results as records, or an empty list if no known tool wrote the file."""
     records: list[Record] = []
-    warnings = []
+    warnings, rows = [], []
     for number, text in read_chunks(path):
-        documents, has_rest = salvage(text, lambda each: "benchmarks" in each or "cells" in each)
+        documents, has_rest = salvage(text, lambda it: _is_run(it) or llama_bench.is_result(it))
         if has_rest:
             warnings.append(f"{path}, line {number}: skipped text that is not a complete run.")
-        for document in documents:
-            try:
+        rows += [each for each in documents if not _is_run(each)]
+        for document in filter(_is_run, documents):
+            with _naming_faults(f"{path}, line {number}"):
                 read = _read_mjolnir if "cells" in document else _read_benchy
-                records += _records(read(document), document, origin)
-            except (KeyError, TypeError, ValueError, AttributeError, OverflowError) as error:
-                why = f"it has no {error}" if isinstance(error, KeyError) else error
-                raise BadInput(
-                    f"{path}, line {number}: cannot import this run ({why}). "
-                    "Use the original, unedited file."
-                ) from None
-    for warning in warnings if records else ():
+                records += read(document).records(origin)
+    with _naming_faults(str(path)):
+        if not (records or rows):
+            warnings, rows = [], llama_bench.read_csv(path)
+        records += [it for sweep in llama_bench.sweeps_of(rows) for it in sweep.records(origin)]
+    for warning in warnings:
         logger.warning(warning)
     return records
 
 
-def _read_benchy(document: dict[str, Any]) -> _Sweep:
+def _is_run(document: dict[str, Any]) -> bool:
+    return "benchmarks" in document or "cells" in document
+
+
+@contextmanager
+def _naming_faults(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (KeyError, TypeError, ValueError, AttributeError, OverflowError, csv.Error) as error:
+        why = f"it has no {error}" if isinstance(error, KeyError) else error
+        raise BadInput(
+            f"{place}: cannot import this run ({why}). Use the original, unedited file."
+        ) from None
+
+
+def _read_benchy(document: dict[str, Any]) -> ImportedSweep:
     version = msgspec.convert(document["version"], str)
     # llama-benchy has changed its metric definitions between minor versions.
     source = f"llama-benchy {'.'.join(version.split('.')[:2])}"
@@ -106,10 +96,17 @@ def _read_benchy(document: dict[str, Any]) -> _Sweep:
     for shape, _, _ in cells:
         if params and shape["context_tokens"]:
             shape.setdefault("phase", "cached")
-    return _Sweep("llama-benchy", version, document["timestamp"], None, params, None, cells)
+    return ImportedSweep(
+        tool="llama-benchy",
+        version=version,
+        ts=document["timestamp"],
+        params=params,
+        cells=cells,
+        **_common_fields(document),
+    )
 
 
-def _read_mjolnir(document: dict[str, Any]) -> _Sweep:
+def _read_mjolnir(document: dict[str, Any]) -> ImportedSweep:
     cells = []
     for cell in document["cells"]:
         measurements = {name: cell.get(key) for key, name in _MJOLNIR_METRICS.items()}
@@ -123,8 +120,23 @@ def _read_mjolnir(document: dict[str, Any]) -> _Sweep:
         clean = gate.get("clean") is True
         reasons = [] if clean else [gate.get("note") or "mjolnir's gate was not clean"]
         window = {**gate, "clean": clean, "reasons": reasons}
-    host = msgspec.convert(document.get("host"), str | None)
-    return _Sweep("mjolnir", None, document["ts"], host, params, window, cells)
+    return ImportedSweep(
+        tool="mjolnir",
+        ts=document["ts"],
+        host=msgspec.convert(document.get("host"), str | None),
+        params=params,
+        window=window,
+        cells=cells,
+        **_common_fields(document),
+    )
+
+
+def _common_fields(document: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "identity": document,
+        "model": msgspec.convert(document["model"], str),
+        "header": {key: it for key, it in document.items() if key not in ("benchmarks", "cells")},
+    }
 
 
 def _shape(cell: dict[str, Any], keys: tuple[str, ...], fills_context: object) -> dict[str, Any]:
@@ -149,37 +161,3 @@ def _metrics(
             yield name, Metric("tok/s", "higher", values, definition)
         else:
             yield name, Metric("s", "lower", [ms / 1000 for ms in values], definition)
-
-
-def _records(sweep: _Sweep, document: dict[str, Any], origin: Origin) -> Iterator[Record]:
-    when = datetime.fromisoformat(sweep.ts)
-    when = when.astimezone(UTC) if when.tzinfo else when.replace(tzinfo=UTC)
-    # The same run always gets the same id, so that importing it again adds nothing.
-    digest = hashlib.sha256(canonical(to_json(document))).hexdigest()[:8]
-    header = {key: it for key, it in document.items() if key not in ("benchmarks", "cells")}
-    params = {**sweep.params, **({"variant": origin.variant} if origin.variant else {})}
-    shared: dict[str, Any] = {
-        "run_id": f"{when:%Y%m%dT%H%M%SZ}-{digest}",
-        "ts": when.isoformat(timespec="seconds"),
-        "host": origin.host or sweep.host or origin.default_host,
-        "route": origin.route,
-        "model": msgspec.convert(document["model"], str),
-        "window": sweep.window,
-        "environment": {"versions": {sweep.tool: sweep.version}, "labels": origin.labels or {}},
-    }
-    for shape, metrics, cell in sweep.cells:
-        yield Record(
-            kind="benchmark",
-            name="sweep",
-            outcome="passed" if metrics else "skipped",
-            reason=None if metrics else f"{sweep.tool} has no measurements for this cell.",
-            params={**params, **shape},
-            metrics=metrics,
-            evidence={"imported_from": sweep.tool, "source": cell},
-            **shared,
-        )
-    # The harness did not observe this run, so the run has no verdict.
-    evidence = {"verdict": None, "imported_from": sweep.tool, "source": header}
-    yield Record(
-        kind="run", name="benchmarks", outcome="passed", params=params, evidence=evidence, **shared
-    )

@@ -120,5 +120,5 @@ def _recover(text: str) -> tuple[list[tuple[Entry, str]], str | None]:
 def _not_a_history(first_warning: str) -> BadInput:
     return BadInput(
         f"No record was found. {first_warning} Name a history file; "
-        'for the results of llama-benchy or mjolnir, use "edge-harness history import".'
+        'for the results of another tool, use "edge-harness history import".'
     )
