@@ -34,7 +34,7 @@ def describe_environment(route: ResolvedRoute, worker: Mapping[str, str]) -> dic
             "driver": route.device.driver,
         },
         "processor": processor_name(),
-        "interpreter": route.interpreter and route.interpreter.executable,
+        "interpreter": route.executable,
         "provider_options": provider and dict(provider.options),
         "power": {
             "plugged_in": plugged_in,

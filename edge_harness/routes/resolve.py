@@ -51,6 +51,11 @@ class ResolvedRoute:
         return f"{self.refusal.message} {self.refusal.remedy}" if self.refusal else None
 
     @property
+    def executable(self) -> str | None:
+        """The interpreter, or the runtime's own program, that the route starts."""
+        return self.interpreter.executable if self.interpreter else None
+
+    @property
     def python(self) -> Interpreter:
         """The route's interpreter. Raises Refused if the route is unavailable or has no worker."""
         if self.refusal:

@@ -29,6 +29,10 @@ class LlamaRoute(ResolvedRoute):
     extra_variables: Mapping[str, str] = field(default_factory=dict)
 
     @property
+    def executable(self) -> str:
+        return self.program
+
+    @property
     def versions(self) -> dict[str, str]:
         return {"llamacpp": self.build}
 

@@ -35,7 +35,7 @@ def _describe(route: ResolvedRoute) -> dict[str, Any]:
         "name": route.name,
         "available": route.available,
         "reason": route.reason,
-        "interpreter": route.interpreter and route.interpreter.executable,
+        "interpreter": route.executable,
         "device": route.device.kind,
         "device_name": route.device.name,
         "emulated": route.emulated,

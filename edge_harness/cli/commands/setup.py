@@ -16,19 +16,20 @@ def setup(config: Config, arguments: argparse.Namespace) -> Result:
     if (name := arguments.name) not in config.routes:
         raise BadInput(f'There is no route "{name}". {suggest(name, config.routes)}')
     spec = config.routes[name]
-    python = spec.backend.set_up(spec, arguments.python)
+    executable = spec.backend.set_up(spec, arguments.python)
     route = resolve(spec, replace(config.route_settings[name], allow_emulated=True))
 
-    print(f"{name}: set up as {python}")
+    print(f"{name}: set up as {executable}")
     if spec.beyond_setup:
         print(f"Setup cannot install {spec.beyond_setup}.")
-    if route.interpreter and route.interpreter.executable != python:
-        print(f"The route uses another interpreter instead: {route.interpreter.executable}")
+    if route.executable not in (None, executable):
+        kind = "interpreter" if route.interpreter else "program"
+        print(f"The route uses another {kind} instead: {route.executable}")
     emulated = ", emulated, so it needs --allow-emulated" if route.emulated else ""
     print(route.reason or f"{name}: available on {route.device}{emulated}")
     return ExitStatus.PASSED, {
         "route": name,
-        "interpreter": python,
+        "interpreter": executable,
         "requirements": spec.requirements,
         "not_installed": spec.beyond_setup,
         "available": route.available,
