@@ -46,15 +46,15 @@ class Expected:
         return [self.check_one(name, seen, least_db, quantised) for name in names]
 
     def check_one(self, name: str, seen: Tensors, least_db: float, quantised: bool) -> OutputCheck:
-        ours, theirs = ({name: it[name]} if name in it else {} for it in (seen, self.outputs))
-        if name in self.padding and name in seen and seen[name].shape == theirs[name].shape:
+        actual, wanted = ({name: it[name]} if name in it else {} for it in (seen, self.outputs))
+        if name in self.padding and name in seen and seen[name].shape == wanted[name].shape:
             is_padding = self.padding[name]
             if name in self.rankings:  # The indices must stay aligned with their scores.
-                ours = {name: seen[name].copy()}
-                ours[name][is_padding] = theirs[name][is_padding]
+                actual = {name: seen[name].copy()}
+                actual[name][is_padding] = wanted[name][is_padding]
             else:
-                ours, theirs = ({name: it[name][~is_padding]} for it in (ours, theirs))
-        return check_outputs(ours, theirs, least_db, self.rankings, quantised)[0]
+                actual, wanted = ({name: it[name][~is_padding]} for it in (actual, wanted))
+        return check_outputs(actual, wanted, least_db, self.rankings, quantised)[0]
 
 
 def with_scores(graph: GraphFile) -> GraphFile:
@@ -85,6 +85,6 @@ def _has_positions_of(graph: GraphFile, output: str, shape: tuple[int, ...], mas
     if shape[:2] != graph.shapes[mask]:
         return False
     # A pooled output can be as wide as the text is long, so the declared dimensions decide.
-    ours, theirs = (graph.declared_shapes.get(it, [])[1:2] for it in (output, mask))
-    is_named_alike = ours == theirs and any(isinstance(it, str) and it for it in ours)
+    of_output, of_mask = (graph.declared_shapes.get(it, [])[1:2] for it in (output, mask))
+    is_named_alike = of_output == of_mask and any(isinstance(it, str) and it for it in of_output)
     return len(shape) > 2 or is_named_alike

@@ -28,7 +28,7 @@ _MARGIN_DB = (
     12.0  # Two samples of the same rounding noise can differ this much in their worst part.
 )
 _USEFUL_DB = 3.0
-_TELLING_DB = 20.0
+_CONCLUSIVE_DB = 20.0  # Under a lower bound, a damaged output can pass too.
 _HALF_DB = 3.0  # Half of the noise power.
 _FEW = 0.1  # The share of an output's decisions that rounding may change.
 _RECALIBRATE = "calibrate on inputs like these"
@@ -192,7 +192,7 @@ def _calibration_doubt(loss: OutputCheck, clipping: OutputCheck | None) -> str |
         return f"and its scales leave too little to check; {_RECALIBRATE}"
     if not clipping or clipping.snr_db is None or loss.snr_db is None:
         return None
-    if loss.highest_bound_db < _TELLING_DB and clipping.snr_db < loss.snr_db + _HALF_DB:
+    if loss.highest_bound_db < _CONCLUSIVE_DB and clipping.snr_db < loss.snr_db + _HALF_DB:
         return f"and most of its error comes from values outside its ranges; {_RECALIBRATE}"
     return None
 
@@ -235,6 +235,6 @@ def _verdict(
 
 def without_proof(check: OutputCheck, why: str) -> OutputCheck:
     """Mark a passed output as unchecked if a fault could give the same SNR."""
-    if not check.ok or check.highest_bound_db >= _TELLING_DB:
+    if not check.ok or check.highest_bound_db >= _CONCLUSIVE_DB:
         return check
     return replace(check, ok=None, reason=f"which may be rounding or damage, because {why}")
