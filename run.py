@@ -21,11 +21,14 @@ STAMP = VENV / "edge-harness.stamp"
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 # The extras and the Python versions that have wheels on each platform.
 PLATFORMS = {
-    "Linux x86_64": ("export,dev", PYTHONS),
-    "Linux arm64": ("export,dev", PYTHONS),
-    "Darwin arm64": ("export,dev", PYTHONS),
-    "Windows x86_64": ("export,dev", PYTHONS),
-    "Windows arm64": ("genai,dev", PYTHONS[1:]),  # No PyTorch, and no PyYAML for Python 3.11.
+    "Linux x86_64": ("export,vision,dev", PYTHONS),
+    "Linux arm64": ("export,vision,dev", PYTHONS),
+    "Darwin arm64": ("export,vision,dev", PYTHONS),
+    "Windows x86_64": ("export,vision,dev", PYTHONS),
+    "Windows arm64": (
+        "genai,vision,dev",
+        PYTHONS[1:],
+    ),  # No PyTorch, and no PyYAML for Python 3.11.
 }
 WITHOUT_PYTORCH = """\
 run.py: PyTorch has no wheel for {}, so it is not installed. Nothing can be exported, and parity

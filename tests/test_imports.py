@@ -82,6 +82,8 @@ def test_every_import_is_declared_and_pinned():
     folders = ("tests", "integration", "benchmarks")
     tests = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
     pins = (ROOT / "constraints.txt").read_text().splitlines()
+    # A task imports its extra only when it reads a sample.
+    core += [it for name in ("vision",) for it in project["optional-dependencies"][name]]
 
     assert undeclared(controller, core) == set()
     assert undeclared(controller, [it for it in core if not it.startswith("yarl")]) == {"yarl"}

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from ..machine.devices.survey import Survey
     from ..sessions.graph import GraphSession
     from ..sessions.scorer import Scorer
+    from ..sessions.steps import ProgramSession
     from ..sessions.text import TextEngine
     from .samples import SampleGraph, SampleText
 
@@ -129,6 +130,10 @@ class Backend(ABC):
     def graph_session(self) -> "type[GraphSession]":
         """Return the class that runs a graph. Required if the backend has a `graph_family`."""
         raise NotImplementedError
+
+    def program_session(self) -> "type[ProgramSession] | None":
+        """Return the class that runs the tasks for pictures, embeddings and audio, if any."""
+        return None
 
     def signals(self, settings: Settings) -> dict[str, Callable[[], "Signal"]]:
         """Return a factory for each of the gate's signals that this backend provides."""

@@ -27,7 +27,7 @@ class Command:
 _ACCEPT = Command(
     "accept.accept",
     "run the acceptance criteria and record the results",
-    ("model", "generation", "criteria", "worker", "record"),
+    ("model", "generation", "criteria", "data", "worker", "record"),
     ("metrics_url", "inputs", "dim"),
     prints_colour=True,
 )
@@ -58,10 +58,16 @@ COMMANDS = {
         ("route", "url", "device", "allow_emulated"),
     ),
     "plan": Command(
-        "plan.plan", "check that a model fits, without loading it", ("model", "plan"), ("threads",)
+        "plan.plan",
+        "check that a model fits, without loading it",
+        ("model", "plan"),
+        ("threads", "reference"),
     ),
     "run": Command(
-        "run.run", "generate text for one prompt", ("model", "generation", "sampling", "worker")
+        "run.run",
+        "run a model on one prompt, picture or recording",
+        ("model", "generation", "sampling", "worker"),
+        ("data", "reference"),
     ),
     "accept": _ACCEPT,
     "parity": replace(_ACCEPT, handler="accept.parity", help="the same as accept --only parity"),
@@ -73,8 +79,8 @@ COMMANDS = {
     "bench": Command(
         "accept.bench",
         "run the benchmarks and record the results",
-        ("model", "worker", "window", "sweep", "record"),
-        ("limit", "runs", "inputs", "dim"),
+        ("model", "data", "worker", "window", "sweep", "record"),
+        ("limit", "reference", "runs", "inputs", "dim"),
         prints_colour=True,
     ),
     "ab": Command(
@@ -170,7 +176,13 @@ def build_parser() -> argparse.ArgumentParser:
 
 def _add_own_arguments(commands: Mapping[str, argparse.ArgumentParser]) -> None:
     run, setup = commands["run"], commands["setup"]
-    run.add_argument("--prompt", required=True, metavar="TEXT", help="the text to continue")
+    run.add_argument(
+        "--prompt",
+        "--input",
+        required=True,
+        metavar="TEXT",
+        help="the model's text, or the path of its picture or recording",
+    )
     run.add_argument("--chat", action="store_true", help="send the prompt as a chat message")
     setup.add_argument("name", metavar="ROUTE")
     setup.add_argument("--python", help="the Python to create the route's environment from")

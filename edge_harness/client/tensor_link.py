@@ -58,11 +58,17 @@ class TensorLink:
         self._channel.socket.settimeout(getattr(self.worker.route.settings, timeout))
 
     def run(self, inputs: Mapping[str, Array], out: Mapping[str, Array] | None = None) -> Tensors:
+        return self.request(inputs, {}, out)[0]
+
+    def request(
+        self, inputs: Mapping[str, Array], message: Message, out: Mapping[str, Array] | None = None
+    ) -> tuple[Tensors, Message]:
+        """Send the tensors with a message, and return the worker's tensors and message."""
         started = time.perf_counter()
         for name, array in inputs.items():
             if not isinstance(array, _NUMPY_VALUES) or array.dtype.kind not in "biufc":
                 raise BadInput(f'The input "{name}" must be a numpy array of numbers.')
-        outputs, reply = self._exchange(inputs, {})
+        outputs, reply = self._exchange(inputs, message)
         if "error" in reply:
             raise self.worker.call_failed(f"the run failed: {reply['error']}")
         if out is not None:
@@ -74,7 +80,7 @@ class TensorLink:
         elif reply["shared"]:
             outputs = {name: array.copy() for name, array in outputs.items()}
         self.times = RunTimes(reply["device_s"], time.perf_counter() - started)
-        return outputs
+        return outputs, reply
 
     async def share(self, request_bytes: int, reply_bytes: int) -> None:
         """Switch to a shared buffer, if a check shows that both processes see the same bytes."""

@@ -2,7 +2,7 @@
 
 import re
 
-DTYPES = ("auto", "float32", "bfloat16", "float16", "int4")
+DTYPES = ("auto", "float32", "bfloat16", "float16", "int4", "a8w8", "a16w8")
 KV_DTYPES = ("float16", "bfloat16", "float32", "q8_0", "q5_1", "q5_0", "q4_1", "q4_0", "iq4_nl")
 
 _GGUF_FLOATS = {"f32": "float32", "f16": "float16", "bf16": "bfloat16"}

@@ -29,7 +29,7 @@ ROUTE_KEYS: Parsers = {
     "env": values.pairs,
     "runtime_reserve": values.size,
 }
-_PATHS = {"history", "inputs", "profile_dir", "graph", "hardware"}
+_PATHS = {"history", "inputs", "profile_dir", "graph", "hardware", "data"}
 _PATHS_OR_NAMES = {"model", "tokenizer", "reference", "python", "program", "provider_dir"}
 _BACKSLASH_HINT = (
     "In double quotes a backslash starts an escape, so write a Windows path in single quotes: "

@@ -17,12 +17,12 @@ DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 UNNAMED_MODEL = "(the server's model)"
 DEVICE_KINDS = ("gpu_discrete", "gpu_integrated", "npu", "cpu")
 SIGNALS = ("server", "cpu", "gpu", "thermal", "power")
-CRITERIA = ("startup", "prompts", "cancellation", "parity", "placement", "memory")
-BENCHMARKS = ("sweep", "graph", "soak", "capacity")
+CRITERIA = ("startup", "prompts", "cancellation", "parity", "placement", "memory", "accuracy")
+BENCHMARKS = ("sweep", "graph", "inference", "soak", "capacity")
 
 Group = Literal[
     "host", "model", "plan", "worker", "generation", "sampling", "criteria", "graph", "window",
-    "sweep", "record",
+    "sweep", "record", "data",
 ]  # fmt: skip
 T = TypeVar("T")
 
@@ -116,13 +116,16 @@ class Settings:
         "a Hugging Face model id, a checkpoint folder, an exported ONNX folder, or a GGUF model as "
         "FILE.gguf or REPO:QUANT; accept and bench "
         "also take an .onnx or .pt2 graph; repeat the option to test several models", repeats=True)
+    task: str | None = _setting(
+        None, "model", "TASK", text,
+        "the kind of model, such as image-classification (default: inferred from the model)")
     url: str | None = _setting(
         None, "model", "URL", text, "an OpenAI-compatible server's address, with or without /v1")
     tokenizer: str | None = _setting(
         None, "model", "MODEL", text, "read the tokenizer from this model id or folder")
     dtype: str = _setting(
         "auto", "model", "TYPE", parse_dtype,
-        f"the weights' data type: {', '.join(DTYPES)}, or a GGUF quantisation such as q4_k_m")
+        f"the data type: {', '.join(DTYPES)}, or a GGUF quantisation such as q4_k_m")
     max_model_len: int | None = _setting(
         None, "model", "N", whole_number(2),
         "maximum tokens per sequence, including the prompt "
@@ -203,6 +206,16 @@ class Settings:
         "the checkpoint that parity compares with (default: the source model)")
     min_placement: float = _setting(
         0.5, "criteria", "SHARE", number(0, 1), "minimum share of the work on the device, 0 to 1")
+    min_accuracy: float | None = _setting(
+        None, "criteria", "SHARE", number(0, 1),
+        "minimum share of the reference's score on --data, 0 to 1 "
+        "(default: 0.99 with labels, 0.9 without, 0.98 for embeddings)")
+
+    data: Path | None = _setting(
+        None, "data", "PATH", values.path,
+        "a folder of pictures or audio, or a file of texts (default: a few built-in samples)")
+    max_samples: int | None = _setting(
+        None, "data", "N", _count, "use a seeded subset of at most this many samples")
 
     inputs: Path | None = _setting(
         None, "graph", "FILE.npz", values.path, "the graph's inputs (default: generated values)")
@@ -242,7 +255,7 @@ class Settings:
     retries: int = _setting(
         2, "sweep", "N", whole_number(0, 1000), "times to rerun a benchmark after a dirty window")
     benchmarks: tuple[str, ...] = _setting(
-        ("sweep", "graph"), "sweep", "NAMES", some_of(one_of(*BENCHMARKS)),
+        ("sweep", "graph", "inference"), "sweep", "NAMES", some_of(one_of(*BENCHMARKS)),
         f"the benchmarks to run: {', '.join(BENCHMARKS)}", repeats=True, per_route=False)
     prompt_tokens: tuple[int, ...] = _setting(
         (), "sweep", "N,...", some_of(_tokens),

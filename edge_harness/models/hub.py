@@ -6,6 +6,7 @@ import os
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -61,6 +62,37 @@ def open_hub_files(
             return snapshot
     remote = _Remote(repo)
     return remote.select(name, choose(remote.listed))
+
+
+def open_listed_repo(repo: str) -> ModelFiles:
+    """Return a repository with its full list of files, or its cached copy if the hub is down.
+
+    A cached copy cannot show whether an optional file, such as modules.json, exists.
+    """
+    try:
+        return _Remote(repo)
+    except Refused:
+        if snapshot := _cached_with_config(repo):
+            return snapshot
+        raise
+
+
+@lru_cache  # Each task asks in turn.
+def read_config(repo: str) -> dict[str, Any]:
+    """Return a repository's config.json, from the cache if possible, or nothing on any failure."""
+    try:
+        return (_cached_with_config(repo) or _Remote(repo)).optional_json("config.json")
+    except Refused:
+        return {}
+
+
+def _cached_with_config(repo: str) -> "_Snapshot | None":
+    try:
+        cached = hub.try_to_load_from_cache(repo, "config.json")
+    except ValueError:
+        message = f"{repo} is neither a folder nor a hub id."
+        raise unreadable(message, "Check the model's name or path.") from None
+    return _Snapshot(repo, Path(cached).parent) if isinstance(cached, str) else None
 
 
 class _Snapshot(Folder):

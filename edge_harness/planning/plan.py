@@ -57,6 +57,8 @@ class Plan:
     """None for an exported model, and if the route or the weight format is refused."""
     offload: Offload | None = None
     """None unless the route can put some of the layers on its GPU."""
+    task: str | None = None
+    """The task's name. None for text generation."""
 
     def admission(self) -> tuple[Model, str, Workload, Budget]:
         """Return the model, dtype, workload and budget. Raises Refused if not admitted."""
@@ -77,6 +79,7 @@ class Plan:
             "model": self.route.settings.model,
             "revision": self.model and self.model.files.revision,
             "dtype": self.dtype,
+            **({"task": self.task} if self.task else {}),
             **(asdict(self.workload) if self.workload else {}),
             "refusals": [asdict(refusal) for refusal in self.refusals],
             "budget": self.budget and asdict(self.budget),

@@ -25,9 +25,13 @@ from .target import Target, target_of
 DEFAULT_CONTEXT = 4096
 
 _Reader = Callable[[str], Model | Refused]
+TaskPlanner = Callable[[ResolvedRoute, Target], Plan | None]
+"""A function that plans a model of another task, and returns None for text generation."""
 
 
-def choose_plan(config: Config, to_run: bool = True) -> Plan:
+def choose_plan(
+    config: Config, to_run: bool = True, by_task: TaskPlanner = lambda *_: None
+) -> Plan:
     """Return the plan of the first route that admits the model, trying fast devices first.
 
     With `to_run=False`, planning waits neither for a runtime to load nor for another run, and
@@ -47,7 +51,7 @@ def choose_plan(config: Config, to_run: bool = True) -> Plan:
             continue
         route, target = choice
         plan = Plan(route, (route.refusal,), target=target) if route.refusal else None
-        plan = plan or make(route, target, read)
+        plan = plan or by_task(route, target) or make(route, target, read)
         if plan.admitted:
             return _with_digests(replace(plan, refusals=tuple(dict.fromkeys(refusals))))
         plans.append(plan)
@@ -57,7 +61,8 @@ def choose_plan(config: Config, to_run: bool = True) -> Plan:
     # The most useful refusal is from an available route that supports the model. Put it last.
     nearest = max(plans, key=_closeness_to_running)
     if nearest.route.refusal and nearest.target and (names_routes(config) or hardware):
-        nearest = _plan(nearest.route, nearest.target, read)  # Adds the budget.
+        where = nearest.route, nearest.target
+        nearest = by_task(*where) or _plan(*where, read)  # Adds the budget.
     others = [it for it in dict.fromkeys(refusals) if it not in nearest.refusals]
     return _with_digests(replace(nearest, refusals=(*others, *nearest.refusals)))
 

@@ -18,7 +18,7 @@ COLLECTED = pytest.StashKey[dict[str, pytest.Item]]()
 """Every test that was found, by id. --lf and a test id drop tests without calling any hook."""
 
 _CRITERIA_PACKAGE = "edge_harness_criteria"
-_FIXTURE = rb"\bedge_(?:cell|engine|graph|plan|record|route|settings|trial|window)\b"
+_FIXTURE = rb"\bedge_(?:cell|engine|graph|model|plan|record|route|settings|trial|window)\b"
 
 
 class RunAborted(pytest.exit.Exception):  # type: ignore[misc,name-defined]

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import AsyncExitStack
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import pytest
 import pytest_asyncio
@@ -68,6 +68,18 @@ async def edge_engine(
     yield engine
     if not run.was_interrupted:
         await engine.cancel_unfinished()
+        await edge_trial.raise_if_lost()
+
+
+@pytest_asyncio.fixture(loop_scope="session")
+async def edge_model(
+    request: pytest.FixtureRequest, edge_trial: Case
+) -> AsyncIterator[Callable[[Any], Awaitable[Any]]]:
+    """The loaded model of any task. Call it with a picture, a text or audio, and await it."""
+    run = current_run(request.config)
+    await run.benchmarks.fit(edge_trial, request.node)
+    yield await edge_trial.model()
+    if not run.was_interrupted:
         await edge_trial.raise_if_lost()
 
 

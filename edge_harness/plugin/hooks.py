@@ -25,6 +25,7 @@ _MARKERS = {
     "parity": "the tokens equal the plain runtime's, and agree with the source model's",
     "placement": "at least the required fraction of the work runs on the route's device",
     "memory": "peak memory is within the budget, and the reservation is released",
+    "accuracy": "the model keeps enough of the reference's score on the samples of --edge-data",
     "edge_benchmark(tolerates=())": "a benchmark, with a verdict separate from acceptance; "
     "the gate ignores the signals listed in tolerates",
     "soak": "a benchmark under sustained load for minutes; runs only on request",

@@ -23,6 +23,7 @@ def _lacking_another_option(settings: Settings) -> Iterator[tuple[str, str]]:
         (_GATE, settings.clean_window, "without --clean-window"),
         (_SWEEP, {"sweep", "soak"} & {*benchmarks}, "without the sweep or the soak benchmark"),
         (("graph",), "graph" in benchmarks, "without the graph benchmark"),
+        (("min_accuracy",), settings.data, "without --data"),
         (("seed",), settings.temperature, "at temperature 0"),
         (("emulated_text",), settings.allow_emulated, "without --allow-emulated"),
         (("prefer",), not settings.device, "together with --device"),

@@ -83,6 +83,10 @@ class ResolvedRoute:
         return bool(provider and cpu and provider.name == cpu.name)
 
     @property
+    def needs_static_shapes(self) -> bool:
+        return self.device.kind == "npu"
+
+    @property
     def versions(self) -> dict[str, str]:
         """The runtime's versions, if they are known before a model is loaded."""
         return {}

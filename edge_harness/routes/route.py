@@ -133,3 +133,5 @@ EXPORTER = Route(
 REFERENCE = Route(
     "reference", {"cpu": None}, modules=("torch", "transformers"), runtime_reserve=640 * MIB
 )
+# A task's pre-processing runs in the reference's interpreter, usually without PyTorch.
+PROCESSOR = Route("reference", {"cpu": None}, modules=("transformers",), runtime_reserve=96 * MIB)

@@ -73,6 +73,10 @@ class TextEngine(Session):
     @abstractmethod
     def is_usable(self) -> bool: ...
 
+    async def __call__(self, prompt: Prompt) -> str:
+        """Return the whole greedy answer to a prompt."""
+        return (await (await self.submit(prompt)).finish()).text
+
     async def submit(
         self,
         prompt: Prompt,

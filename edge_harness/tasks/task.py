@@ -1,13 +1,16 @@
 """A task is one kind of model. A case is one model of that kind on one route."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from ..config.entry_points import instantiate_all
+from ..config.values import suggest
 from ..errors import BadInput, Unverified
 from ..planning.plan import Plan
+from ..planning.target import Target
 from ..routes.resolve import ResolvedRoute
 from ..sessions.placement import Placement
 from ..sessions.session import Observable
@@ -40,6 +43,10 @@ class Task(ABC):
     def case(self, route: ResolvedRoute) -> "Case":
         """Return the case for the route's model. Nothing is loaded yet."""
 
+    def plan(self, route: ResolvedRoute, target: Target) -> Plan | None:
+        """Return the answer of `edge-harness plan`, or None to plan as for text generation."""
+        return None
+
 
 class Case(ABC):
     """One model on one route, which gets one verdict. It keeps the state that its tests share."""
@@ -50,6 +57,8 @@ class Case(ABC):
         self.criteria = tuple(name for name, need in task.criteria.items() if need in observed)
         self.observed_device: str | None = None
         self.loaded_dtype: str | None = None
+        self.params: dict[str, object] = {}
+        """More params for each of the case's records."""
 
     @property
     def dtype(self) -> str | None:
@@ -80,6 +89,10 @@ class Case(ABC):
     @abstractmethod
     async def check_placement(self) -> PlacementCheck:
         """Measure where each part of the model runs."""
+
+    async def model(self) -> Callable[[Any], Awaitable[Any]]:
+        """Return the loaded model, as the `edge_model` fixture gives it."""
+        raise Unverified(f"A {self.task.name} model has no edge_model.")
 
     async def engine(self) -> TextEngine:
         raise Unverified(f"{self.route.settings.model} is not a model that generates text.")
@@ -116,8 +129,15 @@ class Case(ABC):
 
 
 def case_on(route: ResolvedRoute) -> Case:
-    """Return the case for the route's model, from the first task that recognises the model."""
-    return next(task for task in installed_tasks() if task.recognises(route)).case(route)
+    return task_of(route).case(route)
+
+
+def task_of(route: ResolvedRoute) -> Task:
+    """Return the task that --task names, or else the first that recognises the route's model."""
+    tasks, name = {task.name: task for task in installed_tasks()}, route.settings.task
+    if name and name not in tasks:
+        raise BadInput(f'There is no task "{name}". {suggest(name, tasks)}')
+    return tasks[name] if name else next(it for it in tasks.values() if it.recognises(route))
 
 
 @cache

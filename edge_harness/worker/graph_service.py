@@ -16,6 +16,10 @@ class GraphService(Service):
     def compute(self, inputs: Tensors) -> Tensors:
         raise NotImplementedError
 
+    def respond(self, inputs: Tensors, request: Message) -> tuple[Tensors, Message]:
+        """Return the outputs, and what else the reply says."""
+        return self.compute(inputs), {}
+
     @queued
     def open_channel(self, call: Connect) -> None:
         self._channel = TensorChannel(connect(call.host, call.port))
@@ -40,7 +44,7 @@ class GraphService(Service):
             return {name: ~array for name, array in inputs.items()}, {}
         started = time.perf_counter()
         try:
-            outputs = self.compute(inputs)
+            outputs, reply = self.respond(inputs, request)
         except Exception as error:
             return {}, {"error": f"{type(error).__name__}: {error}"}
-        return outputs, {"device_s": time.perf_counter() - started}
+        return outputs, {**reply, "device_s": time.perf_counter() - started}

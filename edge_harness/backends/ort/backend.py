@@ -25,6 +25,7 @@ from .support import export_support
 if TYPE_CHECKING:
     from ..samples import SampleGraph
     from .graph import OrtGraphSession
+    from .program import OrtProgramSession
 
 
 class OrtBackend(WorkerBackend):
@@ -91,6 +92,11 @@ class OrtBackend(WorkerBackend):
         from .graph import OrtGraphSession
 
         return OrtGraphSession
+
+    def program_session(self) -> "type[OrtProgramSession]":
+        from .program import OrtProgramSession
+
+        return OrtProgramSession
 
 
 def _uses_genai(plan: Plan) -> bool:

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ...config.cache import cache_folder
 from ...errors import BadInput, Refused, WorkerError
+from ...models.graphs.graph_file import GraphFile
 from ...models.graphs.rewrite import follow_data_links
 from ...models.graphs.work import NodeWork, weigh_nodes
 from ...routes.resolve import ResolvedRoute
@@ -29,8 +30,9 @@ class OrtGraphSession(GraphSession):
         # A provider compiles for one set of shapes, so the shapes are part of the cache key.
         shapes_key = zlib.crc32(repr(sorted(graph.shapes.items())).encode(), graph.variant_key)
         compiled = cache_folder() / "compiled" / f"{graph.identity.digest[-16:]}-{shapes_key:08x}"
-        source = calls.GraphSource(path_to(graph.path), graph.dims)
-        model, differs = graph.read_rewritten()
+        is_fixed = route.needs_static_shapes or not graph.shapes_may_change
+        source = calls.GraphSource(path_to(graph.path), graph.dims if is_fixed else {})
+        model, differs = graph.read_rewritten(is_fixed)
         with ExitStack() as stack:
             if differs:
                 source.data_folder = path_to(follow_data_links(model, graph.path.parent))
@@ -43,25 +45,31 @@ class OrtGraphSession(GraphSession):
 
     async def _measure(self) -> Placement:
         self.evidence = await self.link.worker.call(calls.GetEvidence())
-        work = self._weigh(self.evidence)
-        placement = measure_placement(self.route, self.evidence, work, self.graph.opset)
-        if placement.fraction is None and any(node.multiply_adds is None for node in work):
-            # A provider hides the shapes inside fused nodes. An unoptimised CPU run shows them all.
-            on_cpu = self.route.as_reference(on_cpu=True)
-            try:
-                async with await self.open(on_cpu, self.graph, optimise=False) as plain:
-                    assert isinstance(plain, OrtGraphSession)
-                    work = self._weigh(plain.evidence)
-            except (Refused, WorkerError):
-                return placement
-            return measure_placement(self.route, self.evidence, work, self.graph.opset)
-        return placement
+        return await measure_graph(self.route, self.graph, self.evidence)
 
-    def _weigh(self, evidence: Evidence) -> list[NodeWork]:
-        model, _ = self.graph.read_rewritten()
-        kernels = evidence.kernels or []
-        shapes = {kernel.name: kernel.output_shapes for kernel in kernels}
-        return weigh_nodes(model, self.graph.shapes, shapes, Counter(it.name for it in kernels))
+
+async def measure_graph(route: ResolvedRoute, graph: GraphFile, evidence: Evidence) -> Placement:
+    """Return the placement that the evidence of the graph's first run shows."""
+    work = _weigh(graph, evidence)
+    placement = measure_placement(route, evidence, work, graph.opset)
+    if placement.fraction is None and any(node.multiply_adds is None for node in work):
+        # A provider hides the shapes inside fused nodes. An unoptimised CPU run shows them all.
+        on_cpu = route.as_reference(on_cpu=True)
+        try:
+            async with await GraphSession.open(on_cpu, graph, optimise=False) as plain:
+                assert isinstance(plain, OrtGraphSession)
+                work = _weigh(graph, plain.evidence)
+        except (Refused, WorkerError):
+            return placement
+        return measure_placement(route, evidence, work, graph.opset)
+    return placement
+
+
+def _weigh(graph: GraphFile, evidence: Evidence) -> list[NodeWork]:
+    model, _ = graph.read_rewritten()
+    kernels = evidence.kernels or []
+    shapes = {kernel.name: kernel.output_shapes for kernel in kernels}
+    return weigh_nodes(model, graph.shapes, shapes, Counter(it.name for it in kernels))
 
 
 def _profile_dir(route: ResolvedRoute) -> str | None:

@@ -13,6 +13,7 @@ from .routes import CPU, ROUTES
 
 if TYPE_CHECKING:
     from .graph import PyTorchGraphSession
+    from .program import PyTorchProgramSession
 
 
 class PyTorchBackend(WorkerBackend):
@@ -33,3 +34,8 @@ class PyTorchBackend(WorkerBackend):
         from .graph import PyTorchGraphSession
 
         return PyTorchGraphSession
+
+    def program_session(self) -> "type[PyTorchProgramSession]":
+        from .program import PyTorchProgramSession
+
+        return PyTorchProgramSession

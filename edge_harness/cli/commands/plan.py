@@ -9,11 +9,12 @@ from ...planning.plan import Plan
 from ...planning.planner import choose_plan
 from ...routes.table import Config
 from ...tables import print_table
+from ...tasks.planning import plan_by_task
 from ..result import Result
 
 
 def plan(config: Config, _: argparse.Namespace) -> Result:
-    chosen = choose_plan(config, to_run=False)
+    chosen = choose_plan(config, to_run=False, by_task=plan_by_task)
     config.warn_of_unused(chosen.route.name)
     for refusal in chosen.refusals:
         print(f"{refusal.device}: {refusal}" if refusal.device else refusal)
@@ -29,14 +30,17 @@ def plan(config: Config, _: argparse.Namespace) -> Result:
 
 
 def _show_budget(chosen: Plan) -> None:
-    if not (chosen.budget and chosen.workload):
+    if not chosen.budget:
         return
-    shape = f"{chosen.workload.max_num_seqs} x {chosen.workload.max_model_len} tokens"
+    workload = chosen.workload
+    shape = (
+        f"{workload.max_num_seqs} x {workload.max_model_len} tokens" if workload else chosen.task
+    )
     print(f"\n{chosen.route.settings.model} in {chosen.dtype}, {shape}")
     terms = [
         (term.removesuffix("_bytes"), format_size(size))
         for term, size in asdict(chosen.budget).items()
-        if term.endswith("_bytes") and term != "host_bytes"
+        if term.endswith("_bytes") and term != "host_bytes" and (size or workload)
     ]
     print_table(terms, indent=2, right=[1])
     if chosen.model and not chosen.model.architecture.is_cache_known:

@@ -4,12 +4,14 @@ import argparse
 import asyncio
 import logging
 
-from ...errors import ExitStatus
+from ...errors import ExitStatus, Refused
 from ...models.tokenizer import Prompt
 from ...planning.plan import Plan
 from ...planning.planner import choose_plan
 from ...routes.table import Config
 from ...sessions.text import load_engine
+from ...tasks.planning import plan_by_task
+from ...tasks.task import case_on
 from ..progress import showing_progress
 from ..result import Result
 
@@ -18,12 +20,28 @@ log = logging.getLogger(__name__)
 
 @showing_progress()
 def run(config: Config, arguments: argparse.Namespace) -> Result:
-    plan = choose_plan(config)
+    plan = choose_plan(config, by_task=plan_by_task)
     config.warn_of_unused(plan.route.name)
     for refusal in plan.refusals if plan.admitted else ():
         log.info("Skipped a device: %s", refusal.message)
+    if plan.task:
+        return asyncio.run(_answer(plan, arguments.prompt))
     chat = [{"role": "user", "content": arguments.prompt}]
     return asyncio.run(_generate(plan, chat if arguments.chat else arguments.prompt))
+
+
+async def _answer(plan: Plan, value: str) -> Result:
+    """Run a model of another task than text generation."""
+    if not plan.admitted:
+        raise Refused(*plan.refusals)
+    case = case_on(plan.route)
+    try:
+        answer = await (await case.model())(value)
+    finally:
+        await case.close()
+    print(answer)
+    log.info("%s: ran on %s", plan.route.name, case.observed_device or "an unknown device")
+    return ExitStatus.PASSED, {"answer": answer, "plan": plan.to_json()}
 
 
 async def _generate(plan: Plan, prompt: Prompt) -> Result:

@@ -45,6 +45,8 @@ class GraphFile:
     is_quantised = False
     """Whether any node rounds values to integers."""
     is_random = False
+    shapes_may_change = False
+    """Whether later runs may have other shapes than `inputs`, on a device that allows it."""
     _variant = b""
 
     def __init__(
@@ -124,9 +126,9 @@ class GraphFile:
                 ) from None
             raise
 
-    def read_rewritten(self) -> tuple[onnx.ModelProto, bool]:
+    def read_rewritten(self, fix_shapes: bool = True) -> tuple[onnx.ModelProto, bool]:
         """Return the model to give to a runtime, and whether it differs from the file."""
-        model, differs = rewrite(self.read(), self.shapes)
+        model, differs = rewrite(self.read(), self.shapes if fix_shapes else {})
         return model, differs or bool(self._variant)
 
     def with_model(self, model: onnx.ModelProto) -> Self:

@@ -45,7 +45,7 @@ def choose_inputs(
 ) -> Tensors:
     """Validate and return the given inputs, or generate inputs using the sizes in `dims`."""
     declared = {value.name: value for value in model.graph.input}
-    shapes = {name: _labelled_shape(value) for name, value in declared.items()}
+    shapes = {name: labelled_shape(value) for name, value in declared.items()}
     free = {dim for shape in shapes.values() for dim in shape or () if isinstance(dim, str)}
     sizes = dict(dims)
     if given is None:
@@ -83,7 +83,7 @@ def _type_of(value: onnx.ValueInfoProto) -> str:
     return type_name(value.type.tensor_type.elem_type)
 
 
-def _labelled_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
+def labelled_shape(value: onnx.ValueInfoProto) -> list[int | str] | None:
     """Return the declared shape, or None. An unnamed free dimension gets the name INPUT:AXIS."""
     if not value.type.tensor_type.HasField("shape"):
         return None

@@ -14,7 +14,7 @@ import pytest
 from ...errors import Unverified
 from ...gate.gate import Gate
 from ...gate.window import Window
-from ...sessions.session import Session
+from ...sessions.text import TextEngine
 from ..recording.notes import Notes
 
 _log = logging.getLogger(__name__)
@@ -42,8 +42,9 @@ class GatedTest:
             raise Unverified("pytest-benchmark is disabled, so nothing was timed. Enable it.")
 
     def _run_until_clean(self, gate: Gate) -> None:
-        if isinstance(engine := self._item.funcargs.get("edge_engine"), Session):
-            gate.count_as_ours(engine)
+        for engine in {*map(self._item.funcargs.get, ("edge_engine", "edge_model"))}:
+            if isinstance(engine, TextEngine):
+                gate.count_as_ours(engine)
         evidence = dict(self._notes.evidence)
         earlier: list[list[str]] = []
         marker = self._item.get_closest_marker("edge_benchmark")

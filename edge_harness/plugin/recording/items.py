@@ -11,7 +11,7 @@ from ...tasks.task import Case
 from ..collection import suite_folder
 
 # `memory` closes the engine, which frees memory for `parity`. The user's tests (None) run earlier.
-_ORDER = ("startup", "prompts", "cancellation", "placement", None, "memory", "parity")
+_ORDER = ("startup", "prompts", "cancellation", "placement", None, "accuracy", "memory", "parity")
 _UNRECORDED_MARKERS = {"asyncio", "parametrize", "usefixtures", "filterwarnings", "skipif"}
 
 
@@ -60,6 +60,8 @@ def applies(item: pytest.Item, case: Case) -> bool:
     """Return whether the case can run the benchmark at all."""
     if cell_of(item):
         return "sweep" in case.task.benchmarks
+    if is_built_in(item) and name_of(item) == "inference":
+        return "inference" in case.task.benchmarks
     family = case.route.spec.backend.graph_family
     if uses(item, "timed_graph") and not case.route.settings.graph:
         return "graph" in case.task.benchmarks and case.has_graph_for(family)

@@ -93,6 +93,7 @@ def _params(case: Case, uses_model: bool) -> dict[str, Any]:
         "device": route.device.kind if has_no_choice or route.available else None,
         **({} if route.spec.backend.is_external else threads),
         "emulated": route.emulated if route.available or route.emulated else None,
+        **case.params,
         **{
             name: getattr(settings, name)
             for name in _PARAMS_WHEN_CHANGED

@@ -57,7 +57,9 @@ class FleetReport:
         shown = set(map(id, kept[:_MAX_ROWS]))
         self.rows = [row for row in rows if id(row) in shown]
         has_own = any(OWN_TESTS in row.cells for row in self.rows)
-        self.columns = [*CRITERIA, *([OWN_TESTS] if has_own else [])]
+        has_accuracy = any("accuracy" in row.cells for row in self.rows)
+        criteria = [name for name in CRITERIA if name != "accuracy" or has_accuracy]
+        self.columns = [*criteria, *([OWN_TESTS] if has_own else [])]
         self.shares = [share for row in self.rows for share in shares_of(row)][:_MAX_ROWS]
         self.footprints = [each for row in self.rows if (each := footprint_of(row))]
         self.hosts = len({run.host for run in runs} | {host for host, _ in missing})

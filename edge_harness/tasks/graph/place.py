@@ -86,6 +86,7 @@ async def open_graph(
     """Load a graph where `edge-harness place` would. Raise Refused if no device accepts it."""
     config = load_config(settings)
     graph = GraphFile(Path(path), GraphOptions.of(config.settings), inputs)
+    graph.shapes_may_change = True
     report = GraphReport(graph.identity)
     if not (session := await _first_admitted(config, graph, report)):
         raise Refused(*report.refusals)

@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from types import MappingProxyType
 
-from ...errors import Refused
+from ...errors import BadInput, Refused
 from ...models.graphs.graph_file import GraphFile
 from ...routes.resolve import ResolvedRoute
 from ...sessions.session import Observable
@@ -28,6 +28,7 @@ class GraphTask(Task):
     ignored_settings = frozenset({
         "tokenizer", "dtype", "genai", "max_tokens", "max_model_len", "max_num_seqs",
         "max_num_batched_tokens", "prompt_tokens", "gen_tokens", "context_tokens", "concurrency",
+        "max_samples", "min_accuracy",
     })  # fmt: skip
 
     def recognises(self, route: ResolvedRoute) -> bool:
@@ -63,6 +64,11 @@ class GraphCase(Case):
         return read_shapes(Path(settings.model).expanduser(), reference, settings)
 
     def check_settings(self) -> None:
+        if self.route.settings.data:
+            raise BadInput(
+                f"--data cannot be used, because the task of {self.route.settings.model} is "
+                "unknown. Put its config.json beside it, or give its checkpoint as --reference."
+            )
         self.loaded_dtype = self._shapes[0][0].format
 
     async def load(self) -> None:

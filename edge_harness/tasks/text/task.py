@@ -37,6 +37,7 @@ _SEQUENCES = 2  # Cancellation needs a second request beside the one that it can
 
 class TextGeneration(Task):
     name = "text-generation"
+    ignored_settings = frozenset({"data", "max_samples", "min_accuracy"})
     criteria = MappingProxyType(
         {
             "startup": Observable.LOADING,
@@ -114,6 +115,9 @@ class TextCase(Case):
         return make_plan(replace(self.route, settings=settings), _SEQUENCES)
 
     async def load(self) -> TextEngine:
+        return await self.engine()
+
+    async def model(self) -> TextEngine:
         return await self.engine()
 
     async def engine(self) -> TextEngine:

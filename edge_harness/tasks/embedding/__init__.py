@@ -1,0 +1,1 @@
+"""The task whose model turns a text into a vector."""

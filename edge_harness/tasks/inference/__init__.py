@@ -1,0 +1,1 @@
+"""What the tasks for pictures, texts and audio share: loading, data, criteria and timing."""

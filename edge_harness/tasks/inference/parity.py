@@ -1,0 +1,95 @@
+"""Check that a model's error is only rounding: each graph on the CPU, then against the source.
+
+A quantised model's answers cannot show that, so its graphs are compared with their float32
+graphs, and the answers of those with the reference's.
+"""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx
+
+from ...errors import BadInput, Unverified
+from ...models.graphs.graph_file import GraphFile
+from ...models.graphs.inputs import fed_inputs, read_npz
+from ...models.graphs.options import GraphOptions
+from ...models.graphs.outline import read_outline
+from ...routes.resolve import ResolvedRoute
+from ...worker.wire.tensors import Tensors
+from ..checks import ParityCheck
+from ..graph.comparison import compare
+from ..graph.place import read_reference
+from ..outputs import OutputCheck
+
+
+@dataclass
+class InferenceParity(ParityCheck):
+    outputs: list[tuple[str, OutputCheck]] = field(default_factory=list)
+    unverified: list[str] = field(default_factory=list)
+
+    def add(self, against: str, checks: list[OutputCheck]) -> None:
+        self.outputs += [(against, check) for check in checks]
+        self.unverified += [f"{check}." for check in checks if check.ok is None]
+
+    def add_worst(self, against: str, samples: list[list[OutputCheck]]) -> None:
+        """Add each output's worst result over the samples."""
+        checks = sorted((it for each in samples for it in each), key=_badness)
+        self.add(against, list({check.name: check for check in checks}.values()))
+
+    def output_checks(self) -> list[tuple[str, OutputCheck]]:
+        return self.outputs
+
+    def __str__(self) -> str:
+        """Describe the worst output of each comparison. A decoder has dozens."""
+        worst = dict(sorted(self.outputs, key=lambda it: _badness(it[1])))
+        return "\n".join(f"{worst[name]}, against {name}" for name in dict(self.outputs))
+
+
+def _badness(check: OutputCheck) -> tuple[int, float]:
+    return (True, None, False).index(check.ok), -check.highest_bound_db
+
+
+async def compare_graph(
+    parity: InferenceParity,
+    route: ResolvedRoute,
+    name: str,
+    path: Path,
+    float_path: Path | None,
+    recorded: Path,
+) -> None:
+    """Compare the graph's last call in the folder `recorded` with the same call on the CPU."""
+    calls = sorted(recorded.glob(f"{name}-[0-9]*-inputs.npz"))
+    if not calls:
+        raise Unverified(f"The first sample did not make the {name} graph run.")
+    outputs = read_npz(calls[-1].with_name(calls[-1].name.replace("-inputs.", "-outputs.")))
+    graph, reference = GraphFile(path, GraphOptions(), calls[-1]), None
+    if float_path and graph.is_quantised:
+        try:
+            reference = read_reference(_with_names_of(graph, outputs, float_path, recorded), graph)
+        except BadInput as error:
+            raise Unverified(f"The source's export is not like {path.name}: {error}") from None
+        outputs = {key: it for key, it in outputs.items() if key in reference.declared_shapes}
+    seen = await compare(route, graph, reference, [outputs], lambda _: 0.0)
+    against = f"the {name} in float32" if reference else f"the {name} on {seen.compared_with}"
+    parity.add(against, seen.outputs)
+
+
+def _with_names_of(graph: GraphFile, outputs: Tensors, path: Path, folder: Path) -> Path:
+    """Return the float graph, or a copy that has the names of a user's own export, by position."""
+    outline = read_outline(path)
+    sides = ((fed_inputs(outline), graph.inputs), (outline.graph.output, outputs))
+    renamed = {
+        value.name: name
+        for values, names in sides
+        if not any(value.name in names for value in values)
+        for value, name in zip(values, names, strict=False)
+    }
+    if not renamed:
+        return path
+    model = onnx.load(path)
+    for value in (*model.graph.input, *model.graph.output):
+        value.name = renamed.get(value.name, value.name)
+    for edges in (it for node in model.graph.node for it in (node.input, node.output)):
+        edges[:] = [renamed.get(edge, edge) for edge in edges]
+    onnx.save(model, copy := folder / path.name)
+    return copy

@@ -1,0 +1,97 @@
+"""Image classification, and what other tasks for pictures share with it."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...models.files import ModelFiles
+from ...models.task_model import TaskModel
+from ...worker.wire.tensors import Array, Tensors
+from ..inference.accuracy import Grader
+from ..inference.data import Dataset, SampleFolder
+from ..inference.task import InferenceTask
+from .classes import ClassNames, TopOneGrader, find_labels
+from .pictures import BUILT_IN_PICTURES, LARGEST_SIZE, picture_folder, picture_sample
+
+_WORKER = "tasks.classification"
+_BYTES_PER_INPUT_PIXEL = 400
+_BYTES_PER_PHOTO_PIXEL = 10  # The processor holds the photo as an array and as Pillow's image.
+
+
+class PictureTask(InferenceTask):
+    """A task whose sample is a picture, which the model's own image processor prepares."""
+
+    processor = f"{_WORKER}:PictureProcessor"
+    config_files = ("preprocessor_config.json",)
+    built_in_data = BUILT_IN_PICTURES
+
+    def options(self, files: ModelFiles, source: ModelFiles | None) -> dict[str, Any]:
+        configs = (it.optional_json("config.json") for it in (files, source) if it)
+        return {"channels": next((it["num_channels"] for it in configs if "num_channels" in it), 3)}
+
+    def activation_bytes(self, model: TaskModel) -> int:
+        return _input_pixels(model) * _BYTES_PER_INPUT_PIXEL
+
+    def processor_bytes(self, model: TaskModel) -> int:
+        return super().processor_bytes(model) + math.prod(LARGEST_SIZE) * _BYTES_PER_PHOTO_PIXEL
+
+    def open_data(self, path: Path, model: TaskModel) -> SampleFolder:
+        return picture_folder(path)
+
+    def to_sample(self, value: Any) -> Tensors:
+        return picture_sample(value)
+
+    def largest_samples(self, model: TaskModel) -> list[Tensors]:
+        return [{"picture": np.full((*LARGEST_SIZE, 3), 128, np.uint8)}]
+
+
+@dataclass(frozen=True)
+class Classification:
+    """A classifier's answer."""
+
+    label: str
+    index: int
+    score: float
+    """The class's probability."""
+    logits: Array
+
+    def __str__(self) -> str:
+        return f"{self.label} ({self.score:.1%})"
+
+
+class ImageClassification(PictureTask):
+    name = "image-classification"
+    program = f"{_WORKER}:Classify"
+    torch_parts = f"{_WORKER}:classifier_parts"
+    source_model = f"{_WORKER}:SourceClassifier"
+    accuracy_metrics = ("top1_accuracy", "top1_agreement")
+
+    def recognises_config(self, config: Mapping[str, Any]) -> bool:
+        return "ForImageClassification" in str(config.get("architectures"))
+
+    def open_data(self, path: Path, model: TaskModel) -> SampleFolder:
+        data = super().open_data(path, model)
+        find_labels(data, ClassNames(model.config))
+        return data
+
+    def present(self, answer: Tensors, model: TaskModel) -> Classification:
+        logits = answer["logits"]
+        index = int(logits.argmax())
+        score = float(1 / np.exp(logits - logits[index]).sum())
+        return Classification(ClassNames(model.config).name(index), index, score, logits)
+
+    def grader(self, model: TaskModel, data: Dataset) -> Grader:
+        source = model.source.optional_json("config.json") if model.source else model.config
+        return TopOneGrader(ClassNames(model.config), ClassNames(source), data.is_labelled)
+
+
+def _input_pixels(model: TaskModel) -> int:
+    """Return the pixels of the graph's input, from the largest size in the processor's config."""
+    config = model.configs.optional_json("preprocessor_config.json")
+    sizes = [config.get("size"), config.get("crop_size")]
+    sides = [it for size in sizes for it in (size.values() if isinstance(size, dict) else [size])]
+    return max((side for side in sides if isinstance(side, int)), default=224) ** 2

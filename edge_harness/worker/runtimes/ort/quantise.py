@@ -1,0 +1,41 @@
+"""Quantise a model's graphs with ONNX Runtime's static quantiser."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import onnx
+from onnxruntime import quantization
+
+from ...service import Service, queued
+from ...wire.inference import QuantiseGraphs
+
+_ACTIVATIONS = {"a8w8": quantization.QuantType.QUInt8, "a16w8": quantization.QuantType.QUInt16}
+
+
+class Quantise(Service):
+    packages = ("onnxruntime", "onnx")
+
+    @queued
+    def export(self, call: QuantiseGraphs) -> None:
+        for name, path in call.graphs.items():
+            calls = sorted(Path(call.checkpoint).glob(f"{name}-[0-9]*-inputs.npz"))
+            _quantise(path, Path(call.output, f"{name}.onnx"), calls, call.precision)
+
+
+def _quantise(source: str, target: Path, calls: list[Path], precision: str) -> None:
+    feeds = (dict(np.load(path)) for path in calls)
+    # The quantiser writes files beside a model that it is given by path.
+    model = onnx.load(source)
+    # An attention mask adds about -1e38 to the scores, and no integer range can hold that.
+    has_attention = sum(node.op_type == "Softmax" for node in model.graph.node) > 1
+    quantization.quantize_static(
+        model,
+        target,
+        SimpleNamespace(get_next=lambda: next(feeds, None)),  # The calibration data.
+        quant_format=quantization.QuantFormat.QDQ,
+        op_types_to_quantize=["Conv", "Gemm", "MatMul"] if has_attention else None,
+        per_channel=True,
+        activation_type=_ACTIVATIONS[precision],
+        weight_type=quantization.QuantType.QInt8,
+    )
