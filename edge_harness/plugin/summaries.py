@@ -1,7 +1,7 @@
 """Format benchmark metrics for the closing table."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import fields
 
@@ -24,7 +24,7 @@ _COLUMNS = {
 
 def labels_of(records: Sequence[Record]) -> list[str]:
     """Return each record's name and sweep cell, and the params that tell equal names apart."""
-    names = [f"{it.name} {cell}" if (cell := _cell_of(it)) else it.name for it in records]
+    names = list(map(_name_of, records))
     seen: dict[tuple[str, str], set[str]] = defaultdict(set)
     for name, record in zip(names, records, strict=True):
         for key, value in record.params.items():
@@ -33,6 +33,11 @@ def labels_of(records: Sequence[Record]) -> list[str]:
     for name, record in zip(names, records, strict=True):
         own = [f"{key}={it}" for key, it in record.params.items() if len(seen[name, key]) > 1]
         labels.append(f"{name}[{one_line(', '.join(own), 80)}]" if own else name)
+    # Equal or very long params leave two labels the same.
+    totals, counts = Counter(labels), Counter[str]()
+    for index, label in enumerate(labels):
+        counts[label] += 1
+        labels[index] += f" #{counts[label]}" if totals[label] > 1 else ""
     return labels
 
 
@@ -77,6 +82,13 @@ def describe_windows(records: Sequence[Record]) -> str:
     )
     clean = sum(window["clean"] for window in windows)
     return f"Clean windows: {clean} of {len(windows)}. Watched: {watched}. Unwatched: {unwatched}."
+
+
+def _name_of(record: Record) -> str:
+    cell = str(_cell_of(record) or "")
+    if record.name == "capacity":  # Its cell has the ceiling of the search, not the result.
+        cell = cell.rpartition("-")[0]
+    return f"{record.name} {cell}".strip()
 
 
 def _cell_of(record: Record) -> Cell | None:

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+from collections import Counter
 
 import pytest
 
@@ -71,7 +72,8 @@ def show_table(terminal: pytest.TerminalReporter, case: Case, results: CaseResul
     labelled = zip(labels_of(results.records), results.records, strict=True)
     rows = [(label, each.outcome, _details(each, results)) for label, each in labelled]
     rows += [(limit, "unverified", why) for limit, why in results.unchecked_limits.items()]
-    rows += [(name, "not reached", "") for name in results.pending]
+    pending = Counter(results.pending).items()
+    rows += [(name, "not reached", f"{n} tests" if n > 1 else "") for name, n in pending]
     rows += [(name, "deselected", "") for name in results.absent()]
     rows += [(name, "left out", "") for name in results.left_out]
     rows.sort(key=lambda row: CRITERIA.index(row[0]) if row[0] in CRITERIA else len(CRITERIA))

@@ -6,7 +6,7 @@ from ..config.settings import Settings
 from .route import Route
 
 _GATE = ("signals", "max_foreign_cpu", "poll", "confirm", "window_timeout", "retries")
-_SWEEP = ("prompt_tokens", "gen_tokens", "context_tokens", "concurrency")
+_LENGTHS = ("prompt_tokens", "gen_tokens", "context_tokens")
 
 
 def why_ignored(route: Route, settings: Settings) -> Mapping[str, str]:
@@ -19,9 +19,11 @@ def why_ignored(route: Route, settings: Settings) -> Mapping[str, str]:
 
 def _lacking_another_option(settings: Settings) -> Iterator[tuple[str, str]]:
     benchmarks = settings.benchmarks
+    has_cells = "sweep" in benchmarks or "soak" in benchmarks
     for names, is_used, why in (
         (_GATE, settings.clean_window, "without --clean-window"),
-        (_SWEEP, {"sweep", "soak"} & {*benchmarks}, "without the sweep or the soak benchmark"),
+        (_LENGTHS, has_cells or "capacity" in benchmarks, "without the sweep, soak or capacity"),
+        (("concurrency",), has_cells, "without the sweep or the soak benchmark"),
         (("graph",), "graph" in benchmarks, "without the graph benchmark"),
         (("min_accuracy",), settings.data, "without --data"),
         (("seed",), settings.temperature, "at temperature 0"),

@@ -94,6 +94,8 @@ def test_capacity_finds_the_servers_slots():
     record = ran.records["capacity"]
     levels = [(level["concurrency"], level["ok"]) for level in record["evidence"]["levels"]]
     assert (ran.status, record["metrics"]["max_concurrency"]["values"]) == (0, [3])
+    assert "capacity 16in-16out  passed  max_concurrency is 3" in ran.stderr
+    assert "--gen-tokens has no effect" not in ran.stderr
     assert levels == [(1, True), (2, True), (3, True), (4, False)]
     assert [check["ok"] for check in record["evidence"]["limits"]] == [True, True]
 
@@ -111,6 +113,13 @@ def test_a_worker_is_loaded_for_the_highest_concurrency_and_a_criterion_takes_li
 
     ran = harness("accept", "--model", tiny_model, "--only", "startup", "--limit", "ready_s<0")
     assert (ran.status, ran.records["startup"]["outcome"]) == (3, "failed")
+
+
+def test_tests_with_equal_params_get_distinct_names(server):
+    marker = "@pytest.mark.parametrize('size', [1, '1', 2])"
+    Path("test_mine.py").write_text(f"import pytest\n{marker}\ndef test_it(edge_record, size): ...")
+    table = " ".join(run_pytest("--edge-url", server.url).stdout.split())
+    assert "it[size=1] #1 passed mine.it[size=1] #2 passed mine.it[size=2] passed" in table
 
 
 def test_limits_apply_to_a_users_own_metrics_under_pytest(server):

@@ -21,7 +21,7 @@ def test_a_later_models_pass_does_not_hide_a_failure_in_the_same_run():
     records = acceptance(0, "FAIL", FAILED, model="a") + acceptance(0, model="b")
 
     assert [row[2][0] + " " + row[3] for row in matrix(records)] == ["a FAIL", "b PASS"]
-    assert "ort-cpu, a: parity failed" in report(records)[0]
+    assert "a float32 on lab-01, ort-cpu: parity failed" in report(records)[0]
 
 
 def test_a_missing_route_has_a_row_for_each_model_of_its_last_run():
@@ -40,7 +40,7 @@ def test_each_model_of_the_last_run_is_compared_with_its_own_past():
     records = [sweep(day, levels[name][day], model=name) for day in (0, 1) for name in levels]
 
     assert compared(records) == [("a", "regressed", 1), ("b", "unchanged", 1)]
-    assert "lab-01, ort-cpu, a\n  regressed" in harness("compare").stderr
+    assert "lab-01, ort-cpu, a float32\n  regressed" in harness("compare").stderr
     assert compared(records[:2], "model:a", "model:b") == [("b", "regressed", 1)]
 
 

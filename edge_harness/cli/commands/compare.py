@@ -4,13 +4,14 @@ import argparse
 import logging
 import socket
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 from itertools import chain, groupby
-from operator import attrgetter
+from operator import itemgetter
 from pathlib import Path
 
 from ...errors import BadInput, ExitStatus
+from ...results.ab import ab_result_of
 from ...results.compare.comparison import MetricComparison, by_severity, wording_of
 from ...results.compare.continuity import continue_series
 from ...results.compare.runs import CaseRun, clock_warnings, gather, latest
@@ -20,7 +21,7 @@ from ...results.history.importers import import_file
 from ...results.history.reading import Entry, decode_entry, read_history
 from ...results.matrix import load_matrix
 from ...results.record import to_json
-from ...results.wording import counted, one_line
+from ...results.wording import counted, one_line, precision_of
 from ...routes.table import Config
 from ...tables import print_table
 from ..progress import showing_progress
@@ -38,6 +39,7 @@ class Sources:
             raise BadInput("--sent needs --matrix, which lists the expected hosts. Pass both.")
         self._settings, self._arguments = config.settings, arguments
         self._matrix = load_matrix(arguments.matrix) if arguments.matrix else None
+        self._ab_entries: dict[Path, list[Entry]] = {}
         # The history is read lazily, because two files can be compared without a history.
         self.history = cache(lambda: self._gather(existing(self._settings.history), arguments.sent))
 
@@ -70,6 +72,10 @@ class Sources:
         keys = {run.key for run in self._gather(self._arguments.sent)}
         return [run for run in self.history() if run.key in keys]
 
+    def ab_entries(self) -> list[Entry]:
+        """Return the A/B records that go with the runs in `sent`, once those have been read."""
+        return self._ab_entries[self._arguments.sent or self._settings.history]
+
     def missing(self) -> list[tuple[str, str]]:
         """Return each (host, route) of the matrix that sent no acceptance run."""
         if not self._matrix:
@@ -92,10 +98,18 @@ class Sources:
 
     def _gather(self, path: Path, also: Path | None = None) -> list[CaseRun]:
         records = chain(read_history(path), read_history(also) if also else ())
-        runs = continue_series(gather(entry for entry, _ in records if self._is_chosen(entry)))
+        ab_entries = self._ab_entries[path] = []
+
+        def chosen_entries() -> Iterator[Entry]:
+            for entry in filter(self._is_chosen, map(itemgetter(0), records)):
+                if ab_result_of(entry):
+                    ab_entries.append(entry)
+                yield entry
+
+        runs = continue_series(gather(chosen_entries()))
         for warning in clock_warnings(runs) if path != self._arguments.sent else ():
             _log.warning(one_line(warning, 600))
-        if not runs and not self._matrix:
+        if not (runs or ab_entries or self._matrix):
             is_filtered = self._arguments.only_hosts or self._arguments.only_routes
             chosen = " for that host and route" if is_filtered else ""
             raise BadInput(f'{path} has no records{chosen}. See "edge-harness history list".')
@@ -149,7 +163,9 @@ def _comparisons(sources: Sources, arguments: argparse.Namespace) -> list[Metric
 
 
 def _show(comparisons: Iterable[MetricComparison], show_unchanged: bool) -> None:
-    place = attrgetter("host", "route", "model")
+    def place(each: MetricComparison) -> tuple[str, str, str]:
+        return each.host, each.route, f"{each.model} {precision_of(each.params)}".strip()
+
     for heading, group in groupby(sorted(comparisons, key=place), place):
         shown = [it for it in by_severity(group) if show_unchanged or it.verdict != "unchanged"]
         if not shown:

@@ -23,7 +23,8 @@ def report(config: Config, arguments: argparse.Namespace) -> Result:
     with showing_progress():
         runs, missing = sources.history(), sources.missing()
     comparisons = sources.latest_comparisons()
-    fleet = FleetReport(runs, sources.sent, comparisons, missing, arguments.threshold)
+    sent, threshold = sources.sent, arguments.threshold
+    fleet = FleetReport(runs, sent, comparisons, missing, threshold, sources.ab_entries())
     for output in outputs:
         text = _RENDERERS[output.suffix.lower()](fleet)
         try:

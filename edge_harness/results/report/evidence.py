@@ -47,12 +47,12 @@ def shares_of(row: Row) -> list[PlacementShare]:
 
 def footprint_of(row: Row) -> Footprint | None:
     evidence = row.evidence("memory")
-    if not (budget := _amount(evidence.get("budget_bytes"))):
+    if not (budget := amount(evidence.get("budget_bytes"))):
         return None
     stated = _table(evidence.get("budget"))
-    sizes = ((name, _amount(stated.get(key))) for key, name in _BUDGET_TERMS.items())
+    sizes = ((name, amount(stated.get(key))) for key, name in _BUDGET_TERMS.items())
     terms = {name: size for name, size in sizes if size}
-    return Footprint(row, _amount(evidence.get("peak_bytes")), budget, terms)
+    return Footprint(row, amount(evidence.get("peak_bytes")), budget, terms)
 
 
 def outline(evidence: dict[str, Any]) -> str:
@@ -78,7 +78,7 @@ def _lines(data: dict[str, Any], depth: int) -> Iterator[str]:
 def _share(row: Row, part: str, placement: dict[str, Any]) -> PlacementShare:
     listed = placement.get("cpu_ops")
     ops = [op for op in listed if isinstance(op, dict)] if isinstance(listed, list) else []
-    fraction = _amount(placement.get("fraction"))
+    fraction = amount(placement.get("fraction"))
     return PlacementShare(
         row,
         part,
@@ -93,5 +93,6 @@ def _table(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _amount(value: Any) -> float | None:
+def amount(value: Any) -> float | None:
+    """Return the value if it is a number that can be shown as a size or a share."""
     return value if type(value) in (int, float) and 0 <= value < 1e30 else None

@@ -1,4 +1,4 @@
-"""Build the report's acceptance table: the latest result of each host and case."""
+"""Find the latest results of each host and case, and build the report's acceptance table."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
@@ -14,7 +14,7 @@ from ..compare.comparison import MetricComparison
 from ..compare.runs import CaseRun, RecordedResult, Series
 from ..history.reading import as_object
 from ..record import NOT_APPLICABLE, Kind
-from ..wording import describe_setup, describe_test
+from ..wording import describe_test
 
 OWN_TESTS = "own tests"
 """The column for all tests other than the built-in criteria."""
@@ -44,7 +44,7 @@ class Row:
     verdict: str
     """The verdict in the `run` record, or else INTERRUPTED or MISSING."""
     model: str = ""
-    setup: str = ""
+    params: dict[str, Any] = field(default_factory=dict)
     emulated: bool = False
     run_id: str | None = None
     ts: datetime | None = None
@@ -70,8 +70,56 @@ class BenchmarkProblem:
     host: str
     route: str
     model: str
+    params: dict[str, Any]
     verdict: str
     reason: str
+
+
+@dataclass(frozen=True)
+class CurrentCase:
+    """The latest acceptance, or the latest benchmarks, of one model and setup."""
+
+    host: str
+    route: str
+    model: str
+    params: dict[str, Any]
+    verdict: str
+    run: CaseRun
+    results: dict[Series, RecordedResult]
+    """The newest result of each test, oldest first. The latest run may have left some tests out."""
+
+    def newest(self, name: str) -> RecordedResult | None:
+        return next((it for key, it in reversed(self.results.items()) if key.name == name), None)
+
+
+def current_cases(
+    runs: Sequence[CaseRun], sent: Collection[CaseRun], kind: Kind
+) -> list[CurrentCase]:
+    cases = []
+    for (host, route), of_route in sorted(_by_route(runs, sent, kind).items()):
+        for setup in _current_setups(of_route):
+            if (last := setup[-1]) not in sent:
+                continue
+            results: dict[Series, RecordedResult] = {}
+            for run in (it for it in setup if it in sent and _is_current(it, last)):
+                for series, result in _tests(run).items():
+                    results.pop(series, None)
+                    results[series] = result
+            series = _series_of(last)
+            case = CurrentCase(
+                host, route, series.model, series.setup, _verdict(last), last, results
+            )
+            cases.append(case)
+    return cases
+
+
+def setup_key(model: str, params: dict[str, Any]) -> str:
+    """Return what tells two cases of a route apart. The threads, for example, do not."""
+    return repr([model, *map(params.get, ("dtype", "variant", "device", "kv_dtype", "gpu_layers"))])
+
+
+def evidence_of(result: RecordedResult) -> dict[str, Any]:
+    return {} if result.evidence is None else as_object(result.evidence)
 
 
 def benchmark_problems(
@@ -81,12 +129,14 @@ def benchmark_problems(
     received, found = {(run.host, run.route) for run in sent}, []
     for (host, route), of_route in _by_route(runs, sent, "benchmark").items():
         if (host, route) in received and of_route[-1] not in sent:
-            found.append(BenchmarkProblem(host, route, "", "NOT SENT", "No benchmarks arrived."))
+            reason = "No benchmarks arrived."
+            found.append(BenchmarkProblem(host, route, "", {}, "NOT SENT", reason))
         for *_, run in _current_setups(of_route):
             if run in sent and (verdict := _verdict(run)) != "PASS":
                 results = sorted(_tests(run).values(), key=lambda it: _RANKS[it.outcome])
-                reason = next((it.reason for it in results if it.reason), "")
-                found.append(BenchmarkProblem(host, route, _series_of(run).model, verdict, reason))
+                results += run.closing[1:] if run.closing else ()
+                reason, it = next((it.reason for it in results if it.reason), ""), _series_of(run)
+                found.append(BenchmarkProblem(host, route, it.model, it.setup, verdict, reason))
     return sorted(found, key=lambda each: (each.verdict != "FAIL", each.host, each.route))
 
 
@@ -103,7 +153,7 @@ def rows_of(
     for (host, route), of_route in _by_route(runs, sent, "criterion").items():
         if (host, route) not in missing and (host, "all") not in missing:
             rows += [_row(it, regressed) for it in _current_setups(of_route) if it[-1] in sent]
-    return sorted(rows, key=lambda row: (row.host, row.route, row.model, row.setup))
+    return sorted(rows, key=lambda row: (row.host, row.route, row.model, repr(row.params)))
 
 
 def _by_route(
@@ -120,7 +170,7 @@ def _by_route(
 def _current_setups(runs: list[CaseRun]) -> list[list[CaseRun]]:
     """Group a route's runs by model and setup, and drop the setups that are out of date."""
     setups: dict[str, list[CaseRun]] = defaultdict(list)
-    key_of = cache(_setup_key)
+    key_of = cache(lambda series: setup_key(series.model, series.setup))
     for run in runs:
         setups[key_of(_series_of(run))].append(run)
     last = runs[-1]
@@ -134,17 +184,13 @@ def _is_current(run: CaseRun, last: CaseRun) -> bool:
     return has_unknown_age or last.sort_time - run.sort_time <= _SUPERSEDED_AFTER
 
 
-def _setup_key(series: Series) -> str:
-    return repr([series.model, *map(series.setup.get, ("dtype", "variant", "device"))])
-
-
 def _row(runs: list[CaseRun], regressed: set[tuple[str, str, str, str, str]]) -> Row:
     run = runs[-1]
     series, verdict = _series_of(run), _verdict(run)
-    closing = _evidence(run.closing[1]) if run.closing else {}
+    closing = evidence_of(run.closing[1]) if run.closing else {}
     only = closing.get("only")
     row = Row(
-        *(run.host, run.route, verdict, series.model, describe_setup(series.setup)),
+        *(run.host, run.route, verdict, series.model, series.setup),
         emulated=bool(closing.get("emulated") or series.setup.get("emulated")),
         run_id=run.run_id,
         ts=run.ts,
@@ -152,7 +198,7 @@ def _row(runs: list[CaseRun], regressed: set[tuple[str, str, str, str, str]]) ->
         recent=[(_verdict(each), each.ts) for each in runs[-_RECENT_RUNS:]],
     )
     for series, result in _tests(run).items():
-        evidence = _evidence(result)
+        evidence = evidence_of(result)
         exempt = evidence.get("skip_code") == NOT_APPLICABLE
         does_not_apply = verdict == "PASS" or exempt or result.reason == _RELEASED_NOT_APPLICABLE
         check = Check(
@@ -181,9 +227,5 @@ def _verdict(run: CaseRun) -> str:
     if not run.closing:
         return "INTERRUPTED"
     result = run.closing[1]
-    stated = _evidence(result).get("verdict")
+    stated = evidence_of(result).get("verdict")
     return stated if stated in (*_VERDICTS.values(), "NOT RUN") else _VERDICTS[result.outcome]
-
-
-def _evidence(result: RecordedResult) -> dict[str, Any]:
-    return {} if result.evidence is None else as_object(result.evidence)

@@ -1,16 +1,16 @@
 """Build the data for the report's charts: one card per benchmark, host, route and setup."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import msgspec
 
 from ..compare.changes import environment_differences
 from ..compare.comparison import MetricComparison
-from ..compare.runs import CaseRun, RecordedResult, Series
+from ..compare.runs import SETUP_PARAMS, CaseRun, RecordedResult, Series
 from ..record import canonical, to_json
-from ..wording import describe_setup, describe_workload, one_line
+from ..wording import describe_setup, describe_workload, one_line, precision_of
 
 _MAX_RUNS = 200
 _MAX_BYTES = 4_000_000
@@ -49,6 +49,8 @@ class Card(msgspec.Struct):
     route: str
     model: str
     name: str
+    short_model: str
+    precision: str
     setup: str
     emulated: bool
     runs: list[Mark]
@@ -59,7 +61,13 @@ class Card(msgspec.Struct):
 class Trends:
     """The chart data. Runs are added newest first, until the page reaches its size limit."""
 
-    def __init__(self, runs: Sequence[CaseRun], comparisons: Iterable[MetricComparison]) -> None:
+    def __init__(
+        self,
+        runs: Sequence[CaseRun],
+        comparisons: Iterable[MetricComparison],
+        short: Callable[[str], str],
+    ) -> None:
+        self._short = short
         self.is_cut_short = False
         self._bytes_left = _MAX_BYTES
         self._cards: dict[tuple[str, ...], Card] = {}
@@ -117,8 +125,9 @@ class Trends:
         key = (series.host, series.route, series.model, series.name, repr(setup))
         if key not in self._cards:
             emulated = bool(setup.get("emulated"))
-            self._cards[key] = Card(*key[:4], describe_setup(setup), emulated, [], [])
-            self._bytes_left -= _HEADING_BYTES + _size(key)
+            names = self._short(series.model), precision_of(setup), describe_settings(setup)
+            self._cards[key] = Card(*key[:4], *names, emulated, [], [])
+            self._bytes_left -= _HEADING_BYTES + _size([key, names])
         card = self._cards[key]
         workload = TrendWorkload(describe_workload(series.workload), series.workload, {})
         card.workloads.append(workload)
@@ -133,6 +142,11 @@ class Trends:
             if place and (line := place[1].metrics.get(each.metric)):
                 line.verdict = each.verdict
                 line.base = each.base if isinstance(each.base, float) else None
+
+
+def describe_settings(params: dict[str, Any]) -> str:
+    """Describe a setup without its precision, which is shown beside the model's name."""
+    return describe_setup({it: params.get(it) for it in SETUP_PARAMS if it != "dtype"})
 
 
 def to_script(data: object) -> str:

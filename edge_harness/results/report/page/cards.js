@@ -1,4 +1,4 @@
-// Builds a card for each benchmark, host and route, and the light/dark theme switch.
+// Builds a card for each benchmark, host and route, the soaks' timelines, and the light/dark theme switch.
 
 const CARDS_AT_ONCE = 12;
 const THROUGHPUTS = ["total_decode_tok_s", "decode_tok_s"];
@@ -44,7 +44,7 @@ function trendCaption(metric, line) {
 function showCharts(charts, card, workload, metric) {
   const line = workload.metrics[metric];
   const trend = charts.appendChild(element("figure", "trend", trendCaption(metric, line)));
-  const drawings = [() => drawTrend(trend, card, line)];
+  const drawings = line.points.length > 1 ? [() => drawTrend(trend, card, line)] : [];
   const rate = line.unit === "tok/s" ? metric : THROUGHPUTS.find((name) => workload.metrics[name]);
   for (const axis of rate ? Object.keys(AXES) : []) {
     const other = Object.keys(AXES).find((name) => name !== axis);
@@ -62,7 +62,7 @@ function showCard(node, card) {
   const { workload = workloads.find(hasRegressed) ?? workloads[0] } = card.chosen;
   const metrics = Object.keys(workload?.metrics ?? {});
   const regressed = metrics.filter((name) => isRegressed(workload.metrics[name]));
-  const preferred = [card.chosen.metric, ...THROUGHPUTS.filter((name) => regressed.includes(name)), ...regressed, ...THROUGHPUTS];
+  const preferred = [card.chosen.metric, ...THROUGHPUTS.filter((name) => regressed.includes(name)), ...regressed, ...THROUGHPUTS, "kl_source"];
   const metric = preferred.find((name) => metrics.includes(name)) ?? metrics[0];
   const choose = (label, change) => {
     card.chosen = { workload, metric, ...change };
@@ -72,12 +72,13 @@ function showCard(node, card) {
   const named = (name, isBad) => (isBad ? `${name} (regressed)` : name);
   const [latest] = card.runs;
   const charts = element("div", "charts");
-  const subject = [card.name, workloads.length === 1 && workload.label, card.model, card.setup];
+  const subject = [card.host, card.route, card.setup, card.name, workloads.length === 1 && workload.label];
   const notes = [latest.notes && `In the latest run: ${latest.notes}`, workload?.metrics[metric].definition];
   node.replaceChildren(
     element("div", "heading",
       element("div", "",
-        element("h3", "", card.host, element("span", "muted", " / "), card.route,
+        element("h3", "", Object.assign(element("b", "model", card.short_model), { title: card.model }), " ",
+          card.precision && element("span", "precision", card.precision),
           card.emulated && tag("emulated", "emulated"), latest.interrupted && tag("is-interrupted", "interrupted")),
         element("small", "", subject.filter(Boolean).join(" · "))),
       element("div", "choices",
@@ -107,7 +108,13 @@ function showMore() {
   Object.assign(document.getElementById("more-cards"), { hidden: !left, textContent: `Show more (${left})`, onclick: showMore });
 }
 
-const redraw = () => shown.forEach((node, index) => showCard(node, cards[index]));
+function redraw() {
+  shown.forEach((node, index) => showCard(node, cards[index]));
+  for (const soak of document.querySelectorAll(".soak")) {
+    soak.querySelectorAll("figure").forEach((figure, index) => drawTimeline(figure, LINE_COLOURS[index]));
+  }
+}
+
 const prefersDark = matchMedia("(prefers-color-scheme: dark)");
 prefersDark.addEventListener("change", redraw);
 document.getElementById("theme").addEventListener("click", () => {
@@ -116,4 +123,5 @@ document.getElementById("theme").addEventListener("click", () => {
   dataset.theme = isDark ? "light" : "dark";
   redraw();
 });
+redraw();
 if (cards.length) showMore();

@@ -1,4 +1,4 @@
-// Draws the trend and curve charts. History text enters the page only through `element`, as text.
+// Draws the trends, curves and timelines. History text enters the page only through `element`, as text.
 "use strict";
 
 const HEIGHT = 190;
@@ -19,13 +19,15 @@ function colour(name, opacity = 1) {
   return `rgba(${red}, ${green}, ${blue}, ${opacity})`;
 }
 
-const format = (value) => value.toLocaleString("en", { maximumSignificantDigits: 4 });
+const format = (value) => value.toLocaleString("en", { maximumSignificantDigits: 4, notation: value && Math.abs(value) < 9e-5 ? "scientific" : "standard" });
 const when = (time, parts) => new Date(time * 1000).toLocaleString("en-GB", { timeZone: "UTC", ...parts });
+const duration = (seconds) => (seconds && seconds % 60 === 0 ? `${seconds / 60} min` : `${format(seconds)} s`);
+const widthOf = (_, labels) => Math.max(50, ...(labels ?? []).map((label) => 12 + 7 * label.length));
 const DAY = { day: "numeric", month: "short" };
 const MINUTE = { hour: "2-digit", minute: "2-digit" };
 
-// Draws `data` against evenly spaced `labels`, with `describe(index)` under the pointer.
-function plot(figure, { labels, data, series, bands, range, draw, describe }) {
+// Draws `data` against `seconds` or evenly spaced `labels`, with `describe(index)` under the pointer.
+function plot(figure, { labels, seconds, data, series, bands, range, draw = () => {}, describe }) {
   const holder = figure.appendChild(element("div", "plot"));
   const tip = figure.appendChild(Object.assign(element("div", "tip"), { hidden: true }));
   const font = `11px ${getComputedStyle(document.body).fontFamily}`;
@@ -37,24 +39,24 @@ function plot(figure, { labels, data, series, bands, range, draw, describe }) {
     const onLeft = cursor.left > over.clientWidth / 2;
     Object.assign(tip.style, { left: onLeft ? "48px" : "", right: onLeft ? "" : "0" });
   };
+  const ticks = seconds
+    ? { incrs: [1, 2, 5, 10, 15, 30, 60, 120, 300, 600, 1800, 3600, 21600, 86400], values: (_, times) => times.map(duration) }
+    : { incrs: [1, 2, 3, 5, 10, 20, 50, 100], values: (_, all) => all.map((at, i) => (labels[at] === labels[all[i - 1]] ? "" : labels[at])) };
   const chart = new uPlot({
     width: holder.clientWidth,
     height: HEIGHT,
     padding: [10, 18, 0, 0],
     legend: { show: false },
     cursor: { y: false, drag: { x: false }, points: { show: false } },
-    scales: { x: { time: false, range: [-0.3, labels.length - 0.7] }, y: { range } },
+    scales: { x: { time: false, range: seconds ? [0, seconds.at(-1) || 1] : [-0.3, labels.length - 0.7] }, y: { range } },
     axes: [
-      {
-        ...axis, size: 26, space: 56, grid: { show: false }, incrs: [1, 2, 3, 5, 10, 20, 50, 100],
-        values: (_, ticks) => ticks.map((at, i) => (labels[at] === labels[ticks[i - 1]] ? "" : labels[at])),
-      },
-      { ...axis, size: 50, space: 36, grid: { stroke: colour("rule"), width: 1 }, values: (_, ticks) => ticks.map(format) },
+      { ...axis, ...ticks, size: 26, space: 56, grid: { show: false } },
+      { ...axis, size: widthOf, space: 36, grid: { stroke: colour("rule"), width: 1 }, values: (_, ticks) => ticks.map(format) },
     ],
     series: [{}, ...series],
     bands,
     hooks: { draw: [draw], setCursor: [showTip] },
-  }, [labels.map((_, index) => index), ...data], holder);
+  }, [seconds ?? labels.map((_, index) => index), ...data], holder);
   const observer = new ResizeObserver(() => {
     if (!holder.isConnected) {
       observer.disconnect();
@@ -137,6 +139,18 @@ function drawTrend(figure, card, line) {
         ...changes,
       ];
     },
+  });
+}
+
+function drawTimeline(figure, shade) {
+  const { times, values, unit } = JSON.parse(figure.dataset.chart);
+  figure.replaceChildren(figure.firstChild);
+  plot(figure, {
+    seconds: times,
+    data: [values],
+    series: [{ stroke: colour(shade), fill: colour(shade, 0.1), width: 2, points: { show: times.length < 10 } }],
+    range: (_, low, high) => [Math.min(0, low), high * 1.1 || 1],
+    describe: (index) => [values[index] === null ? "not measured" : `${format(values[index])} ${unit}`, `after ${duration(times[index])}`],
   });
 }
 
