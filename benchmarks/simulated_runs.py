@@ -9,7 +9,7 @@ from datetime import UTC, datetime, timedelta
 
 import numpy as np
 
-from edge_harness.results.compare.comparison import compare
+from edge_harness.results.compare.comparer import compare
 from edge_harness.results.compare.runs import gather
 from edge_harness.results.history.reading import Entry, Samples
 
@@ -68,7 +68,7 @@ if __name__ == "__main__":
         (0.10, 0.02, 20, False),
         (0.10, 0.10, 20, False),
         (0.03, 0.02, 5, False),
-        (0.03, 0.02, 1, False),
+        (0.10, 0.10, 5, True),
     ):
         rates = simulate(count, *case)
         print(

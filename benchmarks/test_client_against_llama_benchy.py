@@ -17,13 +17,14 @@ import pytest
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from edge_harness import open_engine
+from edge_harness.bench.ab.pairing import measure_pairs
 from edge_harness.config.cache import cache_folder
 
 PEER = "llama-benchy==0.4.0"
 TRUE_TOK_S = 50
 TOKENS = 128
 FEW_TOKENS = 8
-ROUNDS = 3
+PAIRS = 3
 SERVER = Path(__file__).parents[1] / "tests" / "support" / "fake_server.py"
 # Runs llama-benchy and times only the requests, without the imports and the warm-up.
 TIMED_PEER = """
@@ -114,26 +115,31 @@ STREAMS = {
 @pytest.mark.parametrize("stream", STREAMS)
 async def test_client_against_llama_benchy(run_peer, edge_record, stream, concurrency):
     rates = {"ours": [], "peer": []}
-    cpu_us = {"ours": [], "peer": []}
+
+    def summarise(side, seen, cpu_s):
+        rates[side] += seen
+        return {"cpu_us": 1e6 * cpu_s / (concurrency * TOKENS)}
+
+    async def peer(_):
+        return summarise("peer", *run_peer(url, concurrency, TOKENS))
+
+    async def ours(_):
+        return summarise("ours", *await run_harness(url, concurrency, TOKENS))
+
     with server_process(**STREAMS[stream]) as url:
         await run_harness(url, 1, FEW_TOKENS)
-        for _ in range(ROUNDS if stream == "plain" else 1):
-            ours = await run_harness(url, concurrency, TOKENS)
-            peer = run_peer(url, concurrency, TOKENS)
-            for side, (seen, cpu_s) in {"ours": ours, "peer": peer}.items():
-                rates[side] += seen
-                cpu_us[side].append(1e6 * cpu_s / (concurrency * TOKENS))
+        count = PAIRS if stream == "plain" else 1
+        pairs = await measure_pairs(peer, ours, {"cpu_us": "lower"}, max_pairs=count, warm_up=0)
 
+    cpu_us = {"ours": pairs.b["cpu_us"], "peer": pairs.a["cpu_us"]}
     rate = {side: statistics.median(values) for side, values in rates.items()}
-    cost = {side: statistics.median(values) for side, values in cpu_us.items()}
     for side in rates:
         edge_record.metric(f"{side}_decode_tok_s", rates[side], unit="tok/s", better="higher")
         edge_record.metric(f"{side}_cpu_us_per_token", cpu_us[side], unit="us", better="lower")
     edge_record(
         summary=f"{stream} x {concurrency}: {rate['ours']:.2f} tok/s of a true {TRUE_TOK_S}, "
-        f"llama-benchy {rate['peer']:.2f}; CPU {cost['ours']:.1f} us per token, "
-        f"llama-benchy {cost['peer']:.1f} ({cost['ours'] / cost['peer']:.2f}x)"
+        f"llama-benchy {rate['peer']:.2f}; CPU per token {pairs.describe('cpu_us')}"
     )
     assert rate["ours"] == pytest.approx(TRUE_TOK_S, rel=0.01)
     if stream == "plain":
-        assert cost["ours"] <= cost["peer"] / 2, "The client takes over half of llama-benchy's CPU."
+        assert pairs.ratio("cpu_us").value <= 0.5, "The client takes over half of the peer's CPU."

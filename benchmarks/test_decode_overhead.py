@@ -1,8 +1,6 @@
 """Compare the harness's decode speed with the runtime's own loop in a single process."""
 
-import asyncio
-import random
-import statistics
+import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,13 +8,14 @@ import pytest
 from peer_calls import Timed
 
 import edge_harness
+from edge_harness.bench.ab.idling import Idler
+from edge_harness.bench.ab.pairing import measure_pairs
 from edge_harness.client.worker import Worker
 from edge_harness.planning.ledger import LEDGER
-from edge_harness.results.compare.statistics import median_with_interval
 from edge_harness.worker.wire.calls import LoadDecoder, LoadGenai
 
 PROMPT = "Powers of two: 1, 2, 4, 8, 16, 32, 64,"
-WARM_UP_PAIRS = 3
+RATE = "decode_tok_s"
 
 
 @dataclass(frozen=True)
@@ -25,14 +24,12 @@ class Peer:
     script: str
     pairs: int
     tokens: int
-    settle_s: float
-    """A runtime's threads spin for a while after its last step."""
 
 
 PEERS = {
-    "ort": Peer("onnxruntime-genai", "genai_peer.py", pairs=150, tokens=32, settle_s=0.1),
-    "torch": Peer("transformers", "transformers_peer.py", pairs=60, tokens=16, settle_s=0.1),
-    "vllm": Peer("vllm.LLM", "vllm_peer.py", pairs=50, tokens=16, settle_s=1.1),
+    "ort": Peer("onnxruntime-genai", "genai_peer.py", pairs=150, tokens=32),
+    "torch": Peer("transformers", "transformers_peer.py", pairs=60, tokens=16),
+    "vllm": Peer("vllm.LLM", "vllm_peer.py", pairs=50, tokens=16),
 }
 
 
@@ -68,34 +65,37 @@ async def test_decode_overhead(peer, edge_route, edge_plan, edge_engine, edge_re
     async def plain():
         return await worker.call(Timed(prompt, peer.tokens))
 
+    outputs, idlers = set(), []
+
+    async def side(generate, session):
+        """Return a measurement. As in `ab`, the side is suspended while the other one runs."""
+        idlers.append(idler := Idler([session]))
+        await idler.rest()
+
+        async def measure(_):
+            idler.wake()
+            tokens, seconds = await generate()
+            await idler.rest()
+            outputs.add(tuple(tokens))
+            return {RATE: (len(tokens) - 1) / seconds}
+
+        return measure
+
     async with await Worker.start(peer_route, peer.name, reservation) as worker:
         await worker.call(load)
-        rates = await interleave([harness, plain], peer)
+        try:
+            sides = await side(plain, worker), await side(harness, edge_engine)
+            limits = {"max_pairs": peer.pairs, "max_time": math.inf, "warm_up": 3}
+            pairs = await measure_pairs(*sides, {RATE: "higher"}, **limits)
+        finally:
+            for idler in idlers:
+                idler.wake()
 
-    ratios = [mine / other for mine, other in zip(rates[harness], rates[plain], strict=True)]
-    ratio = median_with_interval(ratios)
-    edge_record.metric("ratio", ratios, unit="x", better="higher")
-    edge_record.metric("decode_tok_s", rates[harness], unit="tok/s", better="higher")
-    edge_record.metric("peer_decode_tok_s", rates[plain], unit="tok/s", better="higher")
-    edge_record(
-        ratio=ratio,
-        peer=worker.versions,
-        summary=f"{ratio.median:.3f}x (95% interval {ratio.low:.3f} to {ratio.high:.3f}, "
-        f"{peer.pairs} pairs): {statistics.median(rates[harness]):.1f} against "
-        f"{statistics.median(rates[plain]):.1f} tok/s",
-    )
-    least = 0.95 if edge_plan.dtype == "int4" else 0.97
-    assert ratio.median >= least, f"The engine decodes at under {least}x of {peer.name}."
-
-
-async def interleave(sides, peer):
-    """Return each side's decode rates. The runs are shuffled, so that drift affects both."""
-    shuffler, rates, outputs = random.Random(0), {side: [] for side in sides}, set()
-    for _ in range(WARM_UP_PAIRS + peer.pairs):
-        for side in shuffler.sample(sides, len(sides)):
-            await asyncio.sleep(peer.settle_s)
-            tokens, seconds = await side()
-            outputs.add(tuple(tokens))
-            rates[side].append((len(tokens) - 1) / seconds)
     assert len(outputs) == 1, f"The two sides did different work: {outputs}"
-    return {side: samples[WARM_UP_PAIRS:] for side, samples in rates.items()}
+    ratios = [mine / other for mine, other in zip(pairs.b[RATE], pairs.a[RATE], strict=True)]
+    edge_record.metric("ratio", ratios, unit="x", better="higher")
+    edge_record.metric(RATE, pairs.b[RATE], unit="tok/s", better="higher")
+    edge_record.metric(f"peer_{RATE}", pairs.a[RATE], unit="tok/s", better="higher")
+    edge_record(ratio=pairs.ratio(RATE), peer=worker.versions, summary=pairs.describe(RATE))
+    least = 0.95 if edge_plan.dtype == "int4" else 0.97
+    assert pairs.ratio(RATE).value >= least, f"The engine decodes at under {least}x of {peer.name}."

@@ -1,13 +1,13 @@
 """Measure the start-up time that the plugin adds to an unrelated pytest run."""
 
-import random
+import statistics
 import subprocess
 import sys
 import time
 
 import pytest
 
-from edge_harness.results.compare.statistics import median_with_interval
+from edge_harness.bench.ab.pairing import measure_pairs
 
 PAIRS = 40
 
@@ -20,28 +20,27 @@ def seconds_of(*arguments, cwd):
 
 @pytest.mark.peers
 @pytest.mark.edge_benchmark
-def test_start_up(edge_record, tmp_path, monkeypatch):
+async def test_start_up(edge_record, tmp_path, monkeypatch):
     monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # Installs have bytecode.
     (tmp_path / "test_unrelated.py").write_text("def test_sum():\n    assert sum([1, 2]) == 3\n")
-    sides = {
-        "with_s": ("-m", "pytest"),
-        "without_s": ("-m", "pytest", "-p", "no:edge_harness.plugin"),
-        "help_s": ("-m", "edge_harness", "--help"),
-    }
-    shuffler, times = random.Random(0), {name: [] for name in sides}
-    for _ in range(1 + PAIRS):
-        for name in shuffler.sample(list(sides), len(sides)):
-            times[name].append(seconds_of(*sides[name], cwd=tmp_path))
+
+    async def without_plugin(_):
+        return {"s": seconds_of("-m", "pytest", "-p", "no:edge_harness.plugin", cwd=tmp_path)}
+
+    async def with_plugin(_):
+        return {"s": seconds_of("-m", "pytest", cwd=tmp_path)}
+
+    pairs = await measure_pairs(without_plugin, with_plugin, {"s": "lower"}, max_pairs=PAIRS)
+    helps = [seconds_of("-m", "edge_harness", "--help", cwd=tmp_path) for _ in range(PAIRS)]
+    times = {"with_s": pairs.b["s"], "without_s": pairs.a["s"], "help_s": helps}
     for name, samples in times.items():
-        del samples[0]
         edge_record.metric(name, samples, unit="s", better="lower")
 
-    added = median_with_interval([a - b for a, b, _ in zip(*times.values(), strict=True)])
-    bare, help_s = (median_with_interval(times[name]).median for name in ("without_s", "help_s"))
+    ratio, bare_ms = pairs.ratio("s"), statistics.median(pairs.a["s"]) * 1000
+    added_ms, low, high = (bare_ms * (it - 1) for it in (ratio.value, ratio.low, ratio.high))
     edge_record(
-        summary=f"the plugin adds {added.median * 1000:.0f} ms "
-        f"(95% interval {added.low * 1000:.0f} to {added.high * 1000:.0f}) "
-        f"to {bare * 1000:.0f} ms; --help takes {help_s * 1000:.0f} ms"
+        summary=f"the plugin adds {added_ms:.0f} ms ({low:.0f} to {high:.0f}) to {bare_ms:.0f} ms; "
+        f"--help takes {statistics.median(helps) * 1000:.0f} ms"
     )
-    assert added.median < 0.03
-    assert help_s < 0.3
+    assert added_ms < 30
+    assert statistics.median(helps) < 0.3

@@ -1,25 +1,24 @@
 """The cost of moving a tensor to a worker and back, against the plain ways to move bytes."""
 
-import random
 import socket
-import statistics
 import time
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 from echo_worker import EchoBytes, receive_joined
 
+from edge_harness.bench.ab.pairing import measure_pairs
 from edge_harness.client.tensor_link import TensorLink
 from edge_harness.client.worker import Worker
 from edge_harness.machine.hardware import HOST_RAM
 from edge_harness.planning.ledger import LEDGER
-from edge_harness.results.compare.statistics import median_with_interval
 
-ROUNDS = 40
-# The size each way, the calls in a round, the baseline, and the maximum ratio to its time.
+PAIRS = 40
+# The size each way, the calls in a measurement, the baseline, and the maximum ratio to its time.
 CASES = {
     "4KiB": (4 << 10, 300, "bare socket echo", 4),
     "1MiB": (1 << 20, 30, "joined bytes over a socket", 1 / 10),
@@ -47,34 +46,24 @@ async def test_transport(echo_route, edge_record, size):
         try:
             await link.share(count, count)
             with ExitStack() as sockets:
-                sides = {
-                    "ours": lambda: link.run(inputs, out),
-                    "ours_allocating": lambda: link.run(inputs),
-                    "baseline": await make_baseline(baseline, tensor, worker, sockets),
-                }
-                seconds = interleave(sides, calls)
+                plain = await make_baseline(baseline, tensor, worker, sockets)
+                ours = await time_in_pairs(plain, lambda: link.run(inputs, out), calls)
+                allocating = await time_in_pairs(plain, lambda: link.run(inputs), calls)
             transport = link.transport
         finally:
             await link.close()
 
     assert np.array_equal(out["x"], tensor)
-    ratio, allocating = (
-        median_with_interval(
-            [a / b for a, b in zip(seconds[side], seconds["baseline"], strict=True)]
-        )
-        for side in ("ours", "ours_allocating")
-    )
+    seconds = {"ours": ours.b, "ours_allocating": allocating.b, "baseline": ours.a}
     for side, samples in seconds.items():
-        edge_record.metric(f"{side}_s", samples, unit="s", better="lower")
-    link_us, base_us = (statistics.median(seconds[side]) * 1e6 for side in ("ours", "baseline"))
+        edge_record.metric(f"{side}_s", samples["time_s"], unit="s", better="lower")
     edge_record(
-        ratio=ratio,
-        ratio_allocating=allocating,
-        summary=f"{size} through {transport}: {ratio.median:.3g}x the time of {baseline} "
-        f"({ratio.low:.3g} to {ratio.high:.3g}), {link_us:,.0f} against {base_us:,.0f} us; "
-        f"{allocating.median:.3g}x into new arrays",
+        ratio=ours.ratio("time_s"),
+        ratio_allocating=allocating.ratio("time_s"),
+        summary=f"{size} through {transport}, against {baseline}: {ours.describe('time_s')}; "
+        f"{allocating.ratio('time_s').value:.3g}x into new arrays",
     )
-    assert ratio.median <= most, f"The transfer takes over {most:g}x the baseline's time."
+    assert ours.ratio("time_s").value <= most, f"The transfer takes over {most:g}x as long."
 
 
 async def make_baseline(name, tensor, worker, sockets):
@@ -100,14 +89,15 @@ async def make_baseline(name, tensor, worker, sockets):
     return joined if framed else bare
 
 
-def interleave(sides, calls):
-    """Return each side's median time per round. The order is shuffled, so drift affects all."""
-    shuffler, seconds = random.Random(0), {name: [] for name in sides}
-    for _ in range(1 + ROUNDS):
-        for name in shuffler.sample(list(sides), len(sides)):
-            stamps = [time.perf_counter()]
-            for _ in range(calls):
-                sides[name]()
-                stamps.append(time.perf_counter())
-            seconds[name].append(float(np.median(np.diff(stamps))))
-    return {name: samples[1:] for name, samples in seconds.items()}
+async def time_in_pairs(a, b, calls):
+    """Time two functions in pairs. One measurement is the median time of several calls."""
+
+    async def measure(function, _):
+        stamps = [time.perf_counter()]
+        for _ in range(calls):
+            function()
+            stamps.append(time.perf_counter())
+        return {"time_s": float(np.median(np.diff(stamps)))}
+
+    sides = partial(measure, a), partial(measure, b)
+    return await measure_pairs(*sides, {"time_s": "lower"}, max_pairs=PAIRS)

@@ -13,7 +13,7 @@ from edge_harness.tasks.text.workload import TextWorkload
 
 from ..support.commands import eventually, harness, is_alive, read_history, run_pytest
 from ..support.fake_server import FakeServer
-from ..support.graphs import dense, two_outputs
+from ..support.graphs import dense, two_outputs, write_graph
 from ..support.signals import QUICK
 
 ONE_PAIR = ("--max-time", 0.001, "--warmup-runs", 0)
@@ -98,6 +98,13 @@ def test_it_says_whether_two_graphs_agree(small, agree):
     assert ran.json["outputs"]["agree"] is agree
     assert agree or "scores" in ran.json["outputs"]["detail"]
     assert [it["metric"] for it in ran.json["comparisons"]] == ["latency_s"]
+
+
+def test_a_side_changes_one_dimension_and_keeps_the_shared_ones():
+    graph = write_graph("free.onnx", "(float[n,m] x) => (float[n,m] y) { y = Tanh(x) }")
+    ran = ab("threads=1", "dim=n=3", "--graph", graph, "--dim", "n=2", "--dim", "m=4", *ONE_PAIR)
+
+    assert ran.json["comparisons"][0]["params"] == {"dim_n": "2 → 3", "dim_m": 4}
 
 
 def test_a_side_has_its_own_interpreter():

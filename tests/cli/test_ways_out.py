@@ -49,7 +49,7 @@ def test_a_run_keeps_its_records_when_standard_output_is_a_full_disk():
 @posix
 @pytest.mark.parametrize(("command", "status"), [("compare", 3), ("history list --json -", 2)])
 def test_a_closed_pipe_is_reported_and_hides_no_regression(command, status, monkeypatch, capsys):
-    write([*grid(0, 100), *grid(1, 50)])
+    write([*grid(0, 100), *grid(1, 10)])
     reading, writing = os.pipe()
     os.close(reading)
     with os.fdopen(writing, "w") as closed, monkeypatch.context() as patch:

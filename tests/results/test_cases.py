@@ -36,10 +36,10 @@ def test_only_the_model_that_broke_is_marked_as_regressed():
 
 
 def test_each_model_of_the_last_run_is_compared_with_its_own_past():
-    levels = {"a": (100, 50), "b": (10, 10)}
-    records = [sweep(day, levels[name][day], model=name) for day in (0, 1) for name in levels]
+    levels = {"a": (100,) * 6 + (50,), "b": (10,) * 7}
+    records = [sweep(day, levels[name][day], model=name) for day in range(7) for name in levels]
 
-    assert compared(records) == [("a", "regressed", 1), ("b", "unchanged", 1)]
+    assert compared(records) == [("a", "regressed", 6), ("b", "unchanged", 6)]
     assert "lab-01, ort-cpu, a float32\n  regressed" in harness("compare").stderr
     assert compared(records[:2], "model:a", "model:b") == [("b", "regressed", 1)]
 
@@ -69,7 +69,7 @@ def of_graph(case_model):
 @pytest.mark.parametrize("path", ["/graphs/net.onnx", r"C:\graphs\net.onnx"])
 def test_a_released_graph_record_continues_under_the_graphs_name(path):
     released = sweep(0, 100, name="graph_latency", evidence={"graphs": [{"graph": {"path": path}}]})
-    records = [released, sweep(1, 50, **of_graph("other"))]
+    records = [released, sweep(1, 10, **of_graph("other"))]
     written = Path(write(records)).read_bytes()
 
     assert compared(records) == [("net.onnx", "regressed", 1)]
@@ -77,8 +77,8 @@ def test_a_released_graph_record_continues_under_the_graphs_name(path):
 
 
 def test_a_graph_that_two_cases_time_counts_once_in_each_run():
-    records = [sweep(day, 100, **of_graph(name)) for day in range(3) for name in "ab"]
-    assert compared(records) == [("net.onnx", "unchanged", 2)]
+    records = [sweep(day, 100, **of_graph(name)) for day in range(6) for name in "ab"]
+    assert compared(records) == [("net.onnx", "unchanged", 5)]
 
 
 @pytest.mark.parametrize("failing", "ab")
@@ -102,5 +102,5 @@ def test_a_graphs_test_that_stops_before_it_loads_the_graph_stays_in_its_series(
 
 def test_two_models_that_share_a_graph_are_still_compared_with_each_other():
     records = [sweep(0, 100, model="a"), sweep(0, 9, **of_graph("a"))]
-    records += [sweep(1, 50, model="b"), sweep(1, 9, **of_graph("b"))]
+    records += [sweep(1, 10, model="b"), sweep(1, 9, **of_graph("b"))]
     assert ("b", "regressed", 1) in compared(records, "model:a", "model:b")

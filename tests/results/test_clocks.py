@@ -35,7 +35,7 @@ def test_a_failure_of_unknown_age_is_not_replaced_by_another_models_pass():
 
 
 def test_a_slowdown_in_1970_is_a_regression():
-    assert "1 regression" in report([sweep(0, 100), sweep(1, 50, ts=IMPOSSIBLE[0])])[0]
+    assert "1 regression" in report([sweep(0, 100), sweep(1, 10, ts=IMPOSSIBLE[0])])[0]
 
 
 def test_a_failure_added_last_with_an_earlier_date_is_named():

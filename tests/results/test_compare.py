@@ -49,7 +49,7 @@ def test_the_error_rates_in_a_seeded_simulation():
     assert min(rates.rates_caught, rates.times_caught) >= 0.95
 
 
-@pytest.mark.parametrize("earlier", [[100], [100, 101], STEADY])
+@pytest.mark.parametrize("earlier", [STEADY[:5], STEADY])
 @pytest.mark.parametrize(
     ("level", "expected", "status"),
     [(80, "regressed", 3), (125, "improved", 0), (100, "unchanged", 0), (97, "unchanged", 0)],
@@ -64,7 +64,7 @@ def test_a_verdict_with_its_ratio(earlier, level, expected, status):
 
 
 def test_a_longer_time_is_the_worse_one():
-    times = [{"s": rate(samples(level), unit="s", better="lower")} for level in (1, 1.3)]
+    times = [{"s": rate(samples(level), unit="s", better="lower")} for level in (1, 1, 1, 1.3)]
     assert verdict([record(day, metrics=it) for day, it in enumerate(times)]) == "regressed"
 
 
@@ -95,8 +95,8 @@ def test_single_samples_are_compared_using_the_spread_between_runs():
 
 def test_more_metrics_widen_each_interval():
     others = [each for host in "abcdefgh" for each in sweeps(100, 100, host=f"z{host}")]
-    alone = compare_runs(sweeps(100, 90))[0]["interval"]
-    write(sweeps(100, 90) + others)
+    alone = compare_runs(sweeps(*STEADY, 90))[0]["interval"]
+    write(sweeps(*STEADY, 90) + others)
     among = harness("compare").json["comparisons"][0]["interval"]
     assert among[0] < alone[0] < alone[1] < among[1]
 
@@ -127,8 +127,8 @@ def test_unlike_metrics_are_incomparable(base, new, reason):
 
 
 def test_a_dirty_run_is_left_out_of_the_baseline():
-    comparison, _ = compare_runs([sweep(0, 100), sweep(1, 40, window=DIRTY), sweep(2, 100)])
-    assert (comparison["verdict"], comparison["base_run"]) == ("unchanged", "run-0")
+    comparison, _ = compare_runs([*sweeps(*STEADY), sweep(8, 40, window=DIRTY), sweep(9, 100)])
+    assert (comparison["verdict"], comparison["base_run"]) == ("unchanged", "run-7")
 
 
 @pytest.mark.parametrize(
@@ -174,7 +174,7 @@ def test_a_speed_that_falls_to_zero_stays_regressed_until_it_recovers_or_is_acce
 
     write([sweep(0, 100), zero, sweep(2, 100, name="other")])
     assert (harness("compare").status, harness("compare", "--baseline=run-1").status) == (3, 0)
-    assert verdict([sweep(0, 100), zero, sweep(2, 100)]) == "unchanged"
+    assert regressions([sweep(0, 100), zero, sweep(2, 100)]) == []
     assert verdict([zero, sweep(2, 100)]) == "inconclusive"
 
 
@@ -204,7 +204,8 @@ def test_it_shows_what_changed_since_the_last_good_run():
     def under(driver, day, level):
         return sweep(day, level, environment={"versions": {"driver": driver}, "command": [day]})
 
-    write([under("1.0", 0, 100), under("2.0", 1, 70), under("2.0", 2, 70)])
+    good = [under("1.0", day, 100) for day in (-2, -1, 0)]
+    write([*good, under("2.0", 1, 70), under("2.0", 2, 70)])
     ran = harness("compare")
 
     changes = [{"key": "versions.driver", "before": "1.0", "after": "2.0"}]

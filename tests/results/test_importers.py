@@ -83,7 +83,7 @@ def test_mjolnir_keeps_a_dirty_gate():
     [({}, "regressed"), *(({key: "x"}, "inconclusive") for key in ("image", "config", "backend"))],
 )
 def test_what_mjolnir_kept_apart_is_compared_only_when_asked(changes, verdict):
-    write([mjolnir_run(1), mjolnir_run(2, level=10, **changes)], "theirs.jsonl")
+    write([mjolnir_run(1), mjolnir_run(2, level=1, **changes)], "theirs.jsonl")
     first, _, second, _ = harness("history", "import", "theirs.jsonl").json["records"]
 
     assert verdicts()["total_decode_tok_s"] == verdict

@@ -65,7 +65,7 @@ def test_an_old_pass_does_not_cover_for_a_host_that_sent_nothing(sender, status)
 
 
 def test_the_matrix_accepts_levels_and_drops_unlisted_hosts():
-    write(sweeps(100, 70, 70) + sweeps(100, 50, host="retired"))
+    write(sweeps(100, 10, 10) + sweeps(100, 10, host="retired"))
     assert with_matrix(HOST, "compare", "--matrix").status == 3
     assert with_matrix(HOST + 'baselines = ["run-1"]', "compare", "--matrix").status == 0
 
@@ -95,7 +95,7 @@ def test_a_pass_with_a_later_date_does_not_hide_the_failure_that_was_sent():
 
 
 def test_a_baseline_that_was_never_kept_accepts_nothing_and_stops_nothing():
-    write(sweeps(100, 70))
+    write(sweeps(100, 10))
     ran = with_matrix(HOST + 'baselines = ["of-a-pull-request"]', "compare", "--matrix")
     assert ran.status == 3
     assert "is ignored" in ran.stderr

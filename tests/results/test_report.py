@@ -96,8 +96,8 @@ def test_placement_and_memory_come_from_the_evidence():
 
 
 def test_the_report_agrees_with_compare():
-    assert "1 regression" in report(sweeps(100, 80))[0]
-    assert "no regression found" in report(sweeps(100, 80), "--baseline", "run-1")[0]
+    assert "1 regression" in report(sweeps(100, 10))[0]
+    assert "no regression found" in report(sweeps(100, 10), "--baseline", "run-1")[0]
     assert "Nothing to compare yet" in report(grid(0, 100))[0]
 
 

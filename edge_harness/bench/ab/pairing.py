@@ -56,9 +56,10 @@ class Pairs:
         """Return a line with the metric's ratio and interval, and the medians of B and A."""
         ratio = self.ratio(metric)
         a, b = (statistics.median(side[metric]) for side in (self.a, self.b))
+        interval = f"{CONFIDENCE:.0%} interval {ratio.low:.3f} to {ratio.high:.3f}, "
         return (
-            f"{ratio.value:.3f}x ({CONFIDENCE:.0%} interval {ratio.low:.3f} to {ratio.high:.3f}, "
-            f"{len(self.a[metric])} pairs): {metric} {b:.4g} against {a:.4g}"
+            f"{ratio.value:.3f}x ({interval if ratio.low else ''}{len(self.a[metric])} pairs): "
+            f"{metric} {b:.4g} against {a:.4g}"
         )
 
 

@@ -81,6 +81,7 @@ def route_of_side(
     spec, settings = with_keys(config.routes[name], keys), config.route_settings[name]
     if "python" in keys and os.environ.get(variable := spec.variable("PYTHON")):
         raise BadInput(f"{variable} would override {spell('python')}. Unset that variable.")
+    settings = replace(settings, dim={**shared.route_settings[name].dim, **settings.dim})
     if settings.graph and "model" not in own:
         settings = replace(settings, model=str(settings.graph))
     if "concurrency" not in config.given:  # The default and the profile's list are for sweeps.

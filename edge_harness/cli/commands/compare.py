@@ -2,9 +2,11 @@
 
 import argparse
 import logging
+import math
 import socket
+import statistics
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache, cached_property
 from itertools import chain, groupby
 from operator import itemgetter
@@ -21,7 +23,7 @@ from ...results.history.importers import import_file
 from ...results.history.reading import Entry, decode_entry, read_history
 from ...results.matrix import load_matrix
 from ...results.record import to_json
-from ...results.wording import counted, one_line, precision_of
+from ...results.wording import counted, number, one_line, precision_of
 from ...routes.table import Config
 from ...tables import print_table
 from ..progress import showing_progress
@@ -127,6 +129,8 @@ def compare(config: Config, arguments: argparse.Namespace) -> Result:
     _show(comparisons, arguments.all or bool(arguments.new))
     for host, route in missing:
         print(f"{host}, {route}: MISSING. No acceptance run was received.")
+    if advice := _advice(comparisons):
+        print(advice)
     counts = Counter(each.verdict for each in by_severity(comparisons))
     summary = ", ".join(f"{count} {verdict}" for verdict, count in counts.items())
     percent = arguments.threshold * 100
@@ -150,6 +154,7 @@ def _comparisons(sources: Sources, arguments: argparse.Namespace) -> list[Metric
     if arguments.base is None:
         return sources.latest_comparisons()
     base = side_of(arguments.base, sources.history, sources.file)
+    older: list[CaseRun] = []
     if arguments.new is None:
         shared = {(run.host, run.route, run.kind) for run in base.named or base.runs}
         new = latest(sources.history())
@@ -157,9 +162,11 @@ def _comparisons(sources: Sources, arguments: argparse.Namespace) -> list[Metric
     else:
         side = side_of(arguments.new, sources.history, sources.file)
         new = side.named or latest(side.runs)
+        older = side.runs if side.is_group or not side.named else []
     if base.named and set(new) <= set(base.named):
         raise BadInput(f"Both sides are {new[0].run_id}. Name an earlier run as BASE.")
-    return compare_sides(base, new, arguments.threshold, sources.baselines(), may_differ=True)
+    threshold, baselines = arguments.threshold, sources.baselines()
+    return compare_sides(base, new, threshold, baselines, may_differ=True, older_new=older)
 
 
 def _show(comparisons: Iterable[MetricComparison], show_unchanged: bool) -> None:
@@ -180,6 +187,20 @@ def _show(comparisons: Iterable[MetricComparison], show_unchanged: bool) -> None
         for run_id in dict.fromkeys(each.new_run for each in shown if each.verdict == "regressed"):
             print(f"  If this change is intended, accept it with --baseline {one_line(run_id)}")
         print()
+
+
+def _advice(comparisons: Sequence[MetricComparison]) -> str | None:
+    """Return what the undecided comparisons could have detected, and what would decide them."""
+    ab = 'To decide now, measure both sides in pairs with "edge-harness ab".'
+    noisy = (it.interval for it in comparisons if it.reason_code == "too_noisy")
+    if factors := [math.sqrt(high / low) for low, high in filter(None, noisy)]:
+        return (
+            f"The runs vary too much to decide {counted(len(factors), 'metric')}. Typically, a run "
+            f"must be {number(statistics.median(factors))} times slower to be detected. {ab}"
+        )
+    if any(each.reason_code == "too_few_runs" for each in comparisons):
+        return f"It takes three earlier runs to measure how much runs vary on a host. {ab}"
+    return None
 
 
 def _row(comparison: MetricComparison) -> list[str]:

@@ -1,7 +1,7 @@
-"""The baseline of a metric, and the confidence interval for a new run's distance from it.
+"""The baseline of a metric, and the confidence interval for the distance of new runs from it.
 
 A level is the logarithm of a run's mean, so a difference of levels is a ratio and a variance is
-relative. docs/history.md describes the method.
+relative. docs/comparing.md describes the method.
 """
 
 import math
@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cache
-from itertools import islice
 
 from scipy import special
 
@@ -19,12 +18,12 @@ MAX_RUNS = 20
 CONFIDENCE = 0.99
 """The probability that all intervals of one comparison contain their true values."""
 
-# In degrees of freedom:
-_TRUSTED_HISTORY = 10
-_HISTORY_WITHOUT_SAMPLES = 4
-_SAMPLES_WITHOUT_HISTORY = 6
-_MIN_FREEDOM = 3
+# In degrees of freedom, which is one less than the number of runs:
+_MEASURED_NOISE, _FAIR_HISTORY, _TRUSTED_HISTORY = 2, 4, 10
 
+_BEYOND_ANY_NOISE = math.log(4)
+"""A change by this factor counts even before the noise between runs is known."""
+_FIRST_RUNS, _RECENT_RUNS, _MIN_RUNS_FOR_DRIFT = 10, 5, 8
 _MIN_VARIANCE = 1e-12
 _MIN_METRICS_TO_POOL = 8
 _MAX_RATIO_TO_POOL = 2.5
@@ -40,14 +39,28 @@ class VariancePool:
     """The pool's weight in degrees of freedom. It is high if the metrics have similar variances."""
 
 
+@dataclass(frozen=True)
+class Shift:
+    """The levels of some earlier runs and some new runs."""
+
+    base: float
+    new: float
+    base_runs: int
+    new_runs: int
+    margin: float
+    """The half-width of the interval around the difference."""
+    noise_is_measured: bool
+
+
 class Baseline:
-    """The earlier runs of one metric in one series."""
+    """The earlier runs of one metric in one series. Only the last `max_runs` set the level."""
 
-    __slots__ = ("_levels", "_measurements", "level", "runs")
+    __slots__ = ("_first", "_levels", "_measurements", "level", "runs")
 
-    def __init__(self) -> None:
-        self._measurements: deque[Measurement] = deque(maxlen=MAX_RUNS)
-        self._levels: deque[float] = deque(maxlen=MAX_RUNS)
+    def __init__(self, max_runs: int | None = MAX_RUNS) -> None:
+        self._measurements: deque[Measurement] = deque(maxlen=max_runs)
+        self._levels: deque[float] = deque(maxlen=max_runs)
+        self._first: list[Measurement] = []
         self.level = 0.0
         self.runs = 0
         """The number of runs in the level. Runs before a `move_to` count only for the variance."""
@@ -56,27 +69,26 @@ class Baseline:
         levels = self._levels
         self._measurements.append(stats)
         levels.append(math.log(stats.mean))
-        if self.runs == MAX_RUNS:
-            self.level = sum(levels) / MAX_RUNS
+        if self.runs == levels.maxlen:
+            self.level = sum(levels) / self.runs
         else:
             self.runs += 1
-            self.level = sum(islice(reversed(levels), self.runs)) / self.runs
+            self.level += (levels[-1] - self.level) / self.runs
+            if self.runs <= _FIRST_RUNS:
+                self._first.append(stats)
 
     def move_to(self, measurements: Sequence[Measurement]) -> None:
         """Set the level to that of these measurements, and keep the variance of earlier runs."""
         step = sum(math.log(each.mean) for each in measurements) / len(measurements) - self.level
-        self._levels = deque((level + step for level in self._levels), MAX_RUNS)
-        self.runs = 0
+        self._levels = deque((level + step for level in self._levels), self._levels.maxlen)
+        self.runs, self._first = 0, []
         for stats in measurements:
             self.add(stats)
 
     def between_runs(self) -> tuple[float, int]:
         """Return the variance of the runs' levels, and its degrees of freedom."""
-        count = len(self._levels)
-        if count < 2:
-            return 0, 0
-        scatter = math.dist(self._levels, (sum(self._levels) / count,) * count)
-        return scatter * scatter / (count - 1), count - 1
+        freedom = len(self._levels) - 1
+        return _scatter(self._levels) / (freedom or 1), freedom
 
     def within_runs(self) -> tuple[float, int]:
         """Return the variance of the samples within a run, and its degrees of freedom."""
@@ -89,37 +101,50 @@ class Baseline:
     def is_erratic(self, stats: Measurement) -> bool:
         """Return whether the samples vary far more than earlier samples and runs did."""
         between, freedom = self.between_runs()
-        if freedom < _HISTORY_WITHOUT_SAMPLES or stats.noise <= between * stats.count:
+        if freedom < _FAIR_HISTORY or stats.noise <= between * stats.count:
             return False
         return stats.noise > _ERRATIC_VARIANCE_RATIO * self.within_runs()[0]
 
-    def margin(
-        self, new: Measurement, pool: VariancePool, metrics: int, min_drift: float
-    ) -> float | None:
-        """Return the half-width of the new level's interval, or None with too few samples."""
-        variance, freedom = _shrink(*self.between_runs(), pool)
+    def shift(
+        self, new: Sequence[Measurement], pool: VariancePool, metrics: int, min_noise: float
+    ) -> Shift:
+        """Compare the new runs with the baseline, by Student's t-test."""
+        levels = [math.log(stats.mean) for stats in new]
+        measured = len(self._levels) + len(levels) - 2
+        variance = (_scatter(self._levels) + _scatter(levels)) / (measured or 1)
+        variance, freedom = _shrink(variance, measured, pool)
         within, samples_freedom = self.within_runs()
         count = samples_freedom / len(self._measurements) + 1
-        history_freedom = len(self._levels) - 1
-        has_samples = samples_freedom + new.count - 1 >= _SAMPLES_WITHOUT_HISTORY
-        if not has_samples and history_freedom < _HISTORY_WITHOUT_SAMPLES:
+        least = within / count
+        if measured < _TRUSTED_HISTORY:  # A short history cannot show that runs differ little.
+            least += max(within / (2 + measured), min_noise**2)
+        variance = max(variance, least, _MIN_VARIANCE)
+        of_new = sum(
+            max(variance + max(0.0, within / it.count - within / count), it.noise / it.count)
+            for it in new
+        )
+        error = math.sqrt(of_new / len(new) ** 2 + variance / self.runs)
+        margin = _BEYOND_ANY_NOISE + _critical(_TRUSTED_HISTORY, metrics) * error
+        if is_measured := measured >= _MEASURED_NOISE:
+            margin = min(margin, _critical(round(freedom), metrics) * error)
+        return Shift(self.level, sum(levels) / len(new), self.runs, len(new), margin, is_measured)
+
+    def drift(self, new: Measurement | None, metrics: int, min_noise: float) -> Shift | None:
+        """Compare the most recent runs with the first ones, which a slow drift leaves behind."""
+        runs = [*self._measurements, *filter(None, [new])]
+        count = self.runs + bool(new)
+        if count < _MIN_RUNS_FOR_DRIFT:
             return None
-        if has_samples and history_freedom < _TRUSTED_HISTORY:
-            all_freedom = samples_freedom + new.count - 1
-            within = (within * samples_freedom + new.noise * (new.count - 1)) / all_freedom
-            # A short history cannot show that runs differ little, so some drift is assumed.
-            assumed = within / count + max(within / 2, min_drift**2, _MIN_VARIANCE)
-            beyond = max(0.0, variance - assumed)
-            variance = assumed + beyond
-            satterthwaite = 1 / (
-                (assumed / variance) ** 2 / min(all_freedom, _TRUSTED_HISTORY)
-                + (beyond / variance) ** 2 / max(freedom, _MIN_FREEDOM)
-            )
-            freedom = max(freedom, min(satterthwaite, _TRUSTED_HISTORY))
-        variance = max(variance, within / count, _MIN_VARIANCE)
-        for_fewer_samples = max(0.0, within / new.count - within / count)
-        of_new = max(variance + for_fewer_samples, new.noise / new.count)
-        return _critical(round(freedom), metrics) * math.sqrt(of_new + variance / self.runs)
+        first = Baseline()
+        for stats in self._first[: count // 2]:
+            first.add(stats)
+        recent = runs[-min(_RECENT_RUNS, count // 2) :]
+        return first.shift(recent, VariancePool(), metrics, min_noise)
+
+
+def _scatter(levels: Sequence[float]) -> float:
+    """Return the sum of the squared distances from the mean."""
+    return math.dist(levels, (sum(levels) / len(levels),) * len(levels)) ** 2
 
 
 def pool_of(baselines: Iterable[Baseline]) -> VariancePool:
@@ -135,14 +160,14 @@ def pool_of(baselines: Iterable[Baseline]) -> VariancePool:
     if count < _MIN_METRICS_TO_POOL:
         return VariancePool()
     mean = sum(logs) / count
-    excess = math.dist(logs, (mean,) * count) ** 2 / (count - 1) - expected_scatter / count
+    excess = _scatter(logs) / (count - 1) - expected_scatter / count
     return VariancePool(math.exp(mean), 2 / excess if excess > 0 else math.inf)
 
 
 def _shrink(variance: float, freedom: int, pool: VariancePool) -> tuple[float, float]:
     """Shrink a variance towards the pool's. Return the result and its degrees of freedom."""
-    # A host's metrics are correlated, so the pool's weight is capped.
-    weight = min(pool.weight, 2 * freedom)
+    # A host's metrics are correlated, so the pool cannot stand in for runs that are missing.
+    weight = min(pool.weight, 2 * freedom) if freedom >= _FAIR_HISTORY else 0
     if not weight or variance > _MAX_RATIO_TO_POOL * pool.variance:
         return variance, freedom
     return (variance * freedom + pool.variance * weight) / (freedom + weight), freedom + weight

@@ -7,7 +7,8 @@ from datetime import datetime
 from pathlib import Path
 
 from ...errors import BadInput
-from .comparison import MetricComparison, Pairing, compare
+from .comparer import Pairing, compare
+from .comparison import MetricComparison
 from .runs import CaseRun, Series, latest
 
 _SELECTORS = ("host", "route", "model", "variant", "dtype", "backend", "config", "image")
@@ -29,6 +30,8 @@ class Side:
     """All runs of this side, oldest first."""
     named: list[CaseRun] | None = None
     """The runs that the user selected, or None for all runs."""
+    is_group: bool = False
+    """Whether a selector chose the runs. Then all of them count, and `named` has the latest."""
 
 
 def compare_sides(
@@ -37,12 +40,15 @@ def compare_sides(
     threshold: float,
     baselines: Iterable[str] = (),
     may_differ: bool = False,
+    older_new: Iterable[CaseRun] = (),
 ) -> list[MetricComparison]:
     """Compare the new runs with the base side.
 
     With `may_differ`, sides that share no series are paired by test name and workload.
+    `older_new` has further runs of the new side, whose metrics count together with the new runs'.
     """
     accepted = {run for run_id in baselines for run in find_run(base.runs, run_id)}
+    base_group = set(base.runs) - accepted if base.is_group else set()
     accepted.update(base.named or ())
     runs = base.runs
     if base.named:
@@ -58,7 +64,10 @@ def compare_sides(
     if not may_differ:
         return compare(earlier, new, threshold, accepted, with_unfixed=True)
     pairing = _pairing(base.named or earlier, new)
-    return compare(earlier, new, threshold, accepted, pairing, only_base=base.named)
+    used = new_keys | {run.key for run in earlier}
+    groups = base_group, [run for run in older_new if run.key not in used]
+    only_base = None if base.is_group else base.named
+    return compare(earlier, new, threshold, accepted, pairing, only_base=only_base, groups=groups)
 
 
 def side_of(
@@ -72,7 +81,7 @@ def side_of(
         runs = [run for run in history() if _has(run, key, value)]
         if not runs:
             raise BadInput(f'No run has the {key} "{value}". See "edge-harness history list".')
-        return Side(runs, latest(runs))
+        return Side(runs, latest(runs), is_group=True)
     if operand.endswith((".json", ".jsonl")):
         raise BadInput(f"There is no file {operand}. Check the path.")
     return Side(history(), find_run(history(), operand))

@@ -2,17 +2,17 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Literal
 
-from .baseline import Baseline, VariancePool, pool_of
+from .baseline import MAX_RUNS, Baseline, Shift, VariancePool, pool_of
 from .runs import CaseRun, Gate, Measurement, MetricKey, RecordedResult, Series
 
 Change = Literal["regressed", "improved", "unchanged", "inconclusive", "incomparable"]
 RunResult = tuple[CaseRun, Series, RecordedResult]
 
 _RUNS_TO_CONFIRM_A_GAIN = 2
-_MAX_ASSUMED_DRIFT = 0.01
+_MAX_ASSUMED_NOISE = 0.01
 _THRESHOLDS_RULED_OUT = 3
 """A metric is `unchanged` only if its interval excludes a change of this many thresholds."""
 
@@ -20,37 +20,58 @@ _THRESHOLDS_RULED_OUT = 3
 class Track:
     """The history of one metric in one series. Gated and ungated runs have separate tracks."""
 
-    __slots__ = ("baseline", "gains", "last_bad", "last_good", "regressed_in")
+    __slots__ = ("baseline", "first_good", "gains", "last_bad", "last_good", "regressed_in")
 
-    def __init__(self) -> None:
-        self.baseline = Baseline()
-        self.last_good: RunResult | None = None
+    def __init__(self, first: RunResult, max_runs: int | None) -> None:
+        self.baseline = Baseline(max_runs)
+        self.first_good = self.last_good = first
         self.regressed_in: CaseRun | None = None
         self.last_bad: tuple[RunResult, Measurement] | None = None
         self.gains: list[Measurement] = []
 
     def classify(
-        self, new: Measurement, pool: VariancePool, metrics: int, threshold: float
-    ) -> tuple[Change, float | None]:
-        """Return the verdict for a new measurement, and the margin of the log ratio."""
-        if new.mean <= 0:  # A speed that fell to zero has no logarithm, and needs no statistics.
+        self, new: Sequence[Measurement], pool: VariancePool, metrics: int, threshold: float
+    ) -> tuple[Change, Shift | None]:
+        """Return the verdict for the new runs' measurements, and their shift from the baseline."""
+        if new[-1].mean <= 0:  # A speed that fell to zero has no logarithm, and needs no test.
             return "regressed", None
-        min_drift = min(_MAX_ASSUMED_DRIFT, threshold / 5)
-        margin = self.baseline.margin(new, pool, metrics, min_drift)
-        shift = math.log(new.mean) - self.baseline.level
-        is_worse = (shift < 0) == (new.metric.better == "higher")
-        is_large = self.is_far_from(new, threshold)
-        if is_large and is_worse and self.regressed_in:
-            return "regressed", margin  # An earlier regression has not recovered.
-        if margin is None:
-            return "inconclusive", None
-        if is_large and abs(shift) > margin:
-            return "regressed" if is_worse else "improved", margin
-        is_tight = abs(shift) + margin <= -math.log1p(-min(_THRESHOLDS_RULED_OUT * threshold, 0.99))
-        return "unchanged" if is_tight and not is_large else "inconclusive", margin
+        shift = self.baseline.shift(new, pool, metrics, _min_noise(threshold))
+        if self.regressed_in and _direction(shift.new - shift.base, new[-1], threshold) < 0:
+            return "regressed", shift  # An earlier regression has not recovered.
+        return _verdict(shift, new[-1], threshold), shift
+
+    def drifted(
+        self, last: Measurement, is_new: bool, metrics: int, threshold: float
+    ) -> Shift | None:
+        """Return the shift since the first runs, if it is a regression that the last run shows."""
+        shift = self.baseline.drift(last if is_new else None, metrics, _min_noise(threshold))
+        if not shift or _direction(math.log(last.mean) - shift.base, last, threshold) >= 0:
+            return None
+        return shift if _verdict(shift, last, threshold) == "regressed" else None
 
     def is_far_from(self, new: Measurement, threshold: float) -> bool:
         return abs(new.mean / math.exp(self.baseline.level) - 1) > threshold + 1e-12
+
+
+def _min_noise(threshold: float) -> float:
+    return min(_MAX_ASSUMED_NOISE, threshold / 5)
+
+
+def _direction(distance: float, stats: Measurement, threshold: float) -> int:
+    """Return 1 for a gain beyond the threshold, -1 for such a loss, and otherwise 0."""
+    if math.log1p(-threshold) - 1e-12 <= distance <= math.log1p(threshold) + 1e-12:
+        return 0
+    return 1 if (distance > 0) == (stats.metric.better == "higher") else -1
+
+
+def _verdict(shift: Shift, stats: Measurement, threshold: float) -> Change:
+    distance = shift.new - shift.base
+    if direction := _direction(distance, stats, threshold):
+        if abs(distance) <= shift.margin:
+            return "inconclusive"
+        return "improved" if direction > 0 else "regressed"
+    ruled_out = -math.log1p(-min(_THRESHOLDS_RULED_OUT * threshold, 0.99))
+    return "unchanged" if abs(distance) + shift.margin <= ruled_out else "inconclusive"
 
 
 class Past:
@@ -63,8 +84,8 @@ class Past:
         self.last_conclusive: dict[Series, RunResult] = {}
         self.last_passed: dict[Series, RunResult] = {}
 
-    def add(self, run: CaseRun, is_accepted: bool = False) -> None:
-        """Add a run. An accepted run replaces the baseline's level."""
+    def add(self, run: CaseRun, is_accepted: bool = False, is_in_group: bool = False) -> None:
+        """Add a run. An accepted run replaces the level, and every run of a group joins it."""
         tracks, far = [], []
         for series, result in run.results.items():
             source = self.last_seen[series] = (run, series, result)
@@ -87,7 +108,9 @@ class Past:
                         else:
                             _update(track, stats, source, "regressed")
                 elif track is None:
-                    track = known[stats.metric] = Track()
+                    track = known[stats.metric] = Track(source, None if is_in_group else MAX_RUNS)
+                    _add_to_baseline(track, stats, source)
+                elif is_in_group:
                     _add_to_baseline(track, stats, source)
                 elif is_accepted:
                     _reset_baseline(track, [stats], source)
@@ -96,7 +119,7 @@ class Past:
                     if track.is_far_from(stats, self.threshold):
                         far.append((track, stats))
         pool = pool_of(each[0].baseline for each in tracks) if far else VariancePool()
-        verdicts = {it: it.classify(new, pool, len(tracks), self.threshold)[0] for it, new in far}
+        verdicts = {it: it.classify([new], pool, len(tracks), self.threshold)[0] for it, new in far}
         for track, stats, source in tracks:
             if track in verdicts:
                 _update(track, stats, source, verdicts[track])
@@ -107,7 +130,7 @@ class Past:
         """Drop each track whose level was not last set by one of these runs."""
         for known in self.tracks.values():
             for metric, track in list(known.items()):
-                if not track.last_good or track.last_good[0] not in runs:
+                if track.last_good[0] not in runs:
                     del known[metric]
 
     def _clear_regressions(self, series: Series) -> None:
@@ -145,4 +168,5 @@ def _add_to_baseline(track: Track, stats: Measurement, source: RunResult) -> Non
 
 def _reset_baseline(track: Track, measurements: list[Measurement], source: RunResult) -> None:
     track.baseline.move_to(measurements)
+    track.first_good = source
     track.last_good, track.regressed_in, track.gains = source, None, []
