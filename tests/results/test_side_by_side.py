@@ -40,6 +40,7 @@ def test_two_models_in_two_precisions_are_ranked():
     ]
     markdown, _ = report(four_cases())
     assert "4 of 4 cases pass" in markdown
+    assert "### Changes" not in markdown  # A first run has nothing to be compared with.
     assert "does not show which source model is better" in markdown
 
 
@@ -90,11 +91,14 @@ def test_models_with_the_same_file_name_get_distinct_names():
 
 
 def test_graphs_are_compared_by_their_latency():
-    def graph(name, seconds):
-        load, metrics = {"graph": name, "digest": name}, {"time_s": metric(seconds, "s")}
-        return timed(name, None, 1, load=load, name="graph_latency", metrics=metrics)
+    def graph(name, seconds, case_model):
+        fields = {"metrics": {"time_s": metric(seconds, "s")}, "name": "graph_latency"}
+        load, evidence = {"graph": name, "digest": name}, {"case_model": case_model}
+        test, end = timed(case_model, None, 1, load=load, evidence=evidence, **fields)
+        return [test | {"model": name}, end]
 
-    rows = table(graph("a.onnx", 0.004) + graph("b.onnx", 0.002), "Side by side: graph")
+    records = graph("a.onnx", 0.004, "in/a.onnx") + graph("b.onnx", 0.002, "in/b.onnx")
+    rows = table(records + graph("other.onnx", 0.001, "in/a.onnx"), "Side by side: graph")
     assert [(row[0], row[2]) for row in rows] == [("b.onnx", "**2.00 ms**"), ("a.onnx", "4.00 ms")]
 
 
@@ -105,6 +109,7 @@ def test_each_task_has_its_own_table_and_its_worst_samples():
     records += recogniser("a8w8", 0.08, 0.2, [changed])
 
     assert len(table(records, "Side by side: text")) == 4
+    assert report(records)[0].count("✅ | n/a |\n") == 4  # Text models have no accuracy.
     assert table(records, "Side by side: automatic") == [
         ["whisper a8w8", "PASS", "**0.200**", "**1.00 s**", "8.0%"],
         ["whisper float32", "PASS", "0.400", "2.00 s", "**5.0%**"],

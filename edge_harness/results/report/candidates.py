@@ -88,7 +88,7 @@ def candidates_of(
     for case in benchmarks:
         task = _task_of(case)
         for series, result in case.results.items():
-            if speeds := _speeds(task, series, result):
+            if _times_the_model(task, case, series) and (speeds := _speeds(result)):
                 new = Candidate(task, case.host, case.route, case.model, series.setup)
                 load = Load(_describe_load(series, result), next(iter(speeds)))
                 key = repr([case.host, case.route, case.model, series.setup])
@@ -121,12 +121,15 @@ def _describe_load(series: Series, result: RecordedResult) -> str:
     return ", ".join(filter(None, [describe_workload(workload), tool and f"measured by {tool}"]))
 
 
-def _speeds(task: str, series: Series, result: RecordedResult) -> dict[str, Reading]:
-    """Return the speeds of the task's main benchmark, in the order of SPEEDS."""
-    if series.name != _BENCHMARKS.get(task, series.name):
-        return {}
-    if task != _GRAPH and series.name.startswith("graph_"):
-        return {}
+def _times_the_model(task: str, case: CurrentCase, series: Series) -> bool:
+    """Return whether the test is the task's main benchmark. --graph times another file."""
+    is_own = PureWindowsPath(series.model).name == PureWindowsPath(case.model).name
+    if task in _BENCHMARKS:
+        return is_own and series.name == _BENCHMARKS[task]
+    return is_own and not series.name.startswith("graph_")
+
+
+def _speeds(result: RecordedResult) -> dict[str, Reading]:
     caveat = "dirty window" if result.gate == "dirty" else _caveat(result)
     measured = {it.metric.name: it for it in result.measurements if amount(it.mean)}
     return {

@@ -57,6 +57,8 @@ class Row:
         """Return the text to show in an empty column."""
         if column == OWN_TESTS or self.verdict == "MISSING":
             return "none"
+        if column == "accuracy" and self.verdict != "INTERRUPTED" and not self.only:
+            return "n/a"  # It is recorded only for a task that takes --data, when that is given.
         return "not reached" if self.verdict == "INTERRUPTED" else "not selected"
 
     def evidence(self, criterion: str) -> dict[str, Any]:

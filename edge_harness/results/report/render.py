@@ -55,7 +55,9 @@ class FleetReport:
     ) -> None:
         self.runs, self.threshold = runs, threshold
         self.warnings = clock_warnings(runs)[:_MAX_ROWS]
-        self.comparisons = by_severity(comparisons)
+        self.comparisons = by_severity(
+            it for it in comparisons if it.reason_code != "no_earlier_run"
+        )
         self.changes = Counter(each.verdict for each in self.comparisons)
         rows = rows_of(runs, set(sent), comparisons, missing)
         problems = benchmark_problems(runs, set(sent))

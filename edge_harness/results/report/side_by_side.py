@@ -12,6 +12,7 @@ from .candidates import LEAST_KL, MEMORY, Candidate, Load, Reading
 
 _MAX_TASKS, _MAX_LOADS, _MAX_LINES = 8, 6, 40
 _TITLES = {**SPEEDS, MEMORY.name: "Peak memory", **QUALITIES}
+_AXIS_UNITS = {MEMORY.name: ("MiB", 2**-20), **dict.fromkeys(SHARES, ("%", 100.0))}
 _NOISE = 1.2  # Separate runs of the same setup can differ by this factor on a busy host.
 
 
@@ -70,22 +71,14 @@ class Column:
         return round(100 * max(0, reading.value) / self.largest, 1) if self.largest > 0 else 0
 
     def axis(self) -> dict[str, Any]:
-        unit = "%" if self.name in SHARES else "MiB" if self.metric == MEMORY else self.metric.unit
-        return {
-            "title": self.title
-            if unit in ("", "ratio")
-            else f"{self.title} ({one_line(unit, 20)})",
-            "better": self.metric.better,
-            "isLog": self.name == "kl_source",
-        }
+        unit, _ = _AXIS_UNITS.get(self.name, (one_line(self.metric.unit, 20), 1))
+        title = self.title if unit in ("", "ratio") else f"{self.title} ({unit})"
+        return {"title": title, "better": self.metric.better, "isLog": self.name == "kl_source"}
 
     def position(self, reading: Reading) -> float:
         """Return a reading in the unit of the axis."""
-        if self.name == "kl_source":
-            return max(reading.value, LEAST_KL)
-        return reading.value * (
-            100 if self.name in SHARES else 2**-20 if self.metric == MEMORY else 1
-        )
+        _, factor = _AXIS_UNITS.get(self.name, ("", 1))
+        return max(reading.value, LEAST_KL) if self.name == "kl_source" else reading.value * factor
 
 
 class Ranking:
@@ -97,25 +90,16 @@ class Ranking:
         self.load = load
         measured = sorted((it for it in cases if it.readings(load)), key=self._slowness)
         shown, self.left_out = measured[:_MAX_LINES], len(measured[_MAX_LINES:])
-        models = sorted({case.model for case in cases})
+        colours = {model: at for at, model in enumerate(sorted({case.model for case in cases}))}
         self.lines = [
-            Line(
-                case,
-                number,
-                _label(case, shown, short),
-                models.index(case.model),
-                case.readings(load),
-            )
-            for number, case in enumerate(shown, 1)
+            Line(it, number, _label(it, shown, short), colours[it.model], it.readings(load))
+            for number, it in enumerate(shown, 1)
         ]
         speeds, memory, qualities = map(self._columns, (SPEEDS, [MEMORY.name], QUALITIES))
         self.columns = [*speeds, *memory, *qualities]
         self.leads = [it[0] for it in (speeds, memory, qualities) if it and it[0].best]
-        self.chart = (
-            self._chart(speeds[0], (qualities or memory)[0])
-            if speeds and (qualities or memory)
-            else None
-        )
+        others = qualities or memory
+        self.chart = self._chart(speeds[0], others[0]) if speeds and others else None
 
     @property
     def notes(self) -> list[str]:
@@ -129,9 +113,7 @@ class Ranking:
         if mixed := [it.title for it in columns if it.is_mixed]:
             notes.append(f"Not measured in the same way for all cases: {', '.join(mixed)}.")
         if any(not line.is_ranked(name) for line in self.lines for name in line.readings):
-            notes.append(
-                "Failed, unverified, emulated and dirty results are shown, but not ranked."
-            )
+            notes.append("Failed, unverified, emulated and dirty results are not ranked.")
         if self.left_out:
             notes.append(f"{self.left_out} slower cases are left out. Pass --host or --route.")
         return notes
@@ -140,11 +122,8 @@ class Ranking:
         if not self.load or self.load not in case.speeds:
             return True, case.is_emulated, 0
         speed = case.speeds[self.load][self.load.speed]
-        return (
-            False,
-            case.is_emulated,
-            -speed.value if speed.metric.better == "higher" else speed.value,
-        )
+        sign = -1 if speed.metric.better == "higher" else 1
+        return False, case.is_emulated, sign * speed.value
 
     def _columns(self, names: Iterable[str]) -> list[Column]:
         measured = [name for name in names if any(name in line.readings for line in self.lines)]

@@ -21,7 +21,7 @@ function colour(name, opacity = 1) {
 
 const format = (value) => value.toLocaleString("en", { maximumSignificantDigits: 4, notation: value && Math.abs(value) < 9e-5 ? "scientific" : "standard" });
 const when = (time, parts) => new Date(time * 1000).toLocaleString("en-GB", { timeZone: "UTC", ...parts });
-const duration = (seconds) => (seconds && seconds % 60 === 0 ? `${seconds / 60} min` : `${format(seconds)} s`);
+const duration = (seconds) => `${Math.floor(seconds / 60)}:${String(Math.floor(seconds % 60)).padStart(2, "0")}`;
 const widthOf = (_, labels) => Math.max(50, ...(labels ?? []).map((label) => 12 + 7 * label.length));
 const DAY = { day: "numeric", month: "short" };
 const MINUTE = { hour: "2-digit", minute: "2-digit" };
