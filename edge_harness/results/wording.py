@@ -28,11 +28,12 @@ def precision_of(params: Mapping[str, Any]) -> str:
 
 
 def describe_test(name: str, workload: Mapping[str, Any]) -> str:
-    return f"{name}: {describe_workload(workload)}" if workload else name
+    return ": ".join(filter(None, [name, describe_workload(workload)]))
 
 
 def describe_workload(workload: Mapping[str, Any]) -> str:
-    keys = [key for key in {**_SHORT_NAMES, **workload} if key in workload]
+    """Describe what a test asked of the model. The task is omitted: the model implies it."""
+    keys = [key for key in {**_SHORT_NAMES, **workload} if key in workload and key != "task"]
     return ", ".join(f"{_SHORT_NAMES.get(key, key)} {workload[key]}" for key in keys)
 
 

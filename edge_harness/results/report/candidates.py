@@ -19,8 +19,8 @@ LEAST_KL = 1e-4
 
 _TEXT, _GRAPH = "text-generation", "graph"
 _BENCHMARKS = {_TEXT: "sweep", _GRAPH: "graph_latency"}
-# These name the model or its task, and so differ between cases that had the same load.
-_NOT_THE_LOAD = ("task", "graph", "digest")
+# These name the model, and so differ between cases that had the same load.
+_NOT_THE_LOAD = ("graph", "digest")
 
 
 @dataclass(frozen=True)
