@@ -86,7 +86,7 @@ COMMANDS = {
     "ab": Command(
         "ab.ab",
         "find out whether B is slower than A, even on a noisy host",
-        ("model", "worker", "window", "record"),
+        ("model", "data", "worker", "window", "record"),
         (
             *("clean_window", "retries", "warmup_runs", "graph", "inputs", "dim", "min_placement"),
             *("prompt_tokens", "gen_tokens", "context_tokens", "concurrency"),

@@ -1,14 +1,17 @@
 """`edge-harness ab`, on real ONNX Runtime and on servers of known speed."""
 
+import os
 import sys
 from contextlib import contextmanager
 from pathlib import Path
+from unittest.mock import Mock
 
 import psutil
 import pytest
 
 from edge_harness.bench.ab.contender import Contender
 from edge_harness.bench.ab.idling import Idler
+from edge_harness.client.program import ProgramProcess
 from edge_harness.tasks.text.workload import TextWorkload
 
 from ..support.commands import eventually, harness, is_alive, read_history, run_pytest
@@ -135,6 +138,24 @@ def test_the_idle_side_is_suspended_and_both_are_stopped_at_the_end(tiny_model, 
     assert (ran.status, ran.json["in_blocks"], ran.json["outputs"]["agree"]) == (0, False, True)
     assert [it["metric"] for it in ran.json["comparisons"]] == ["ttft_s", "decode_tok_s"]
     assert [is_alive(each) for each in workers.values()] == [False, False]
+
+
+async def test_a_suspended_program_still_ends_when_the_harness_dies():
+    command = [sys.executable, "-S", "-c", "import time; time.sleep(600)"]
+    supervisor = ProgramProcess(command, dict(os.environ), False, print)
+    try:
+        assert eventually(psutil.Process(supervisor.pid).children, 60)
+        (program,) = psutil.Process(supervisor.pid).children()
+        assert eventually(lambda: program.cmdline() == command, 60)
+        session = Mock(process_ids=lambda: {supervisor.pid})
+        session.route.spec.backend.is_external = False
+        await Idler([session]).rest()
+        assert eventually(lambda: program.status() == psutil.STATUS_STOPPED, 60)
+
+        supervisor.close_stdin()
+        assert eventually(lambda: not is_alive(program), 60)
+    finally:
+        await supervisor.end(0)
 
 
 def test_a_users_server_is_never_suspended_and_one_that_stays_busy_is_named(monkeypatch):

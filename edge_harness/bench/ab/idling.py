@@ -8,6 +8,7 @@ from pathlib import PurePath
 
 import psutil
 
+from ...client import supervisor
 from ...machine.osfiles import Unreadable
 from ...machine.processes import ProcessTree
 from ...sessions.session import Session
@@ -60,8 +61,8 @@ async def _becomes_quiet(tree: ProcessTree) -> bool:
 
 
 def _is_guard(process: psutil.Process) -> bool:
-    """Return whether this is a guard. It must run, to kill its worker if the controller dies."""
+    """Return whether this process must keep running, to kill the runtime if the controller dies."""
+    scripts = {PurePath(str(each.__file__)).parts[-2:] for each in (guard, supervisor)}
     with contextlib.suppress(psutil.Error):
-        script = PurePath(guard.__file__).parts[-2:]
-        return any(PurePath(word).parts[-2:] == script for word in process.cmdline())
+        return any(PurePath(word).parts[-2:] in scripts for word in process.cmdline())
     return False
