@@ -1,5 +1,6 @@
 """A runtime's own program, such as a server, that does not outlive this process."""
 
+import asyncio
 import contextlib
 import sys
 from collections.abc import Callable
@@ -33,6 +34,10 @@ class ProgramProcess(WorkerProcess):
     @property
     def is_gone(self) -> bool:
         return self.has_exited and not self._tree.living()
+
+    async def stop(self) -> bool:
+        """Have the supervisor kill the program. Return whether all processes were seen to exit."""
+        return await asyncio.shield(self.end(0, by_guard=True))
 
     def peak_memory(self, allocated_on_gpu: int | None) -> MemoryUse:
         """Return the peak so far. `allocated_on_gpu` is the runtime's own count."""

@@ -20,12 +20,11 @@ def _die_with_parent() -> None:
     ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
 
 
-def _kill_at_end_of_input(program: "subprocess.Popen[bytes]") -> None:
+def _kill_at_end_of_input(program: "subprocess.Popen[bytes]", has_ended: threading.Event) -> None:
     with suppress(OSError):
         while os.read(0, 512):
             pass
-    if sys.platform != "win32":  # The controller made this process group for the program alone.
-        os.killpg(0, signal.SIGKILL)
+    has_ended.set()
     program.kill()
 
 
@@ -37,8 +36,12 @@ def main() -> int:
     except OSError as error:
         print(error)
         return 1
-    threading.Thread(target=_kill_at_end_of_input, args=[program], daemon=True).start()
-    if (status := program.wait()) < 0:
+    has_ended = threading.Event()
+    threading.Thread(target=_kill_at_end_of_input, args=[program, has_ended], daemon=True).start()
+    status = program.wait()  # In a container without an init process, an orphan stays a zombie.
+    if has_ended.is_set() and sys.platform != "win32":
+        os.killpg(0, signal.SIGKILL)  # The program may be a script that started the real one.
+    if status < 0:
         print(f"Killed by signal {-status} ({signal.strsignal(-status)}).")
     return 128 - status if status < 0 else status
 

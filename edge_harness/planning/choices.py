@@ -44,10 +44,9 @@ def choices_here(config: Config, quick: bool) -> Iterator[Choice]:
 def recorded_choices(config: Config, host: Inventory) -> Iterator[Choice]:
     """Yield the choices on the host that a --hardware file describes."""
     settings, named = config.settings, names_routes(config)
-    names = config.selected_routes() if named else tuple(config.routes)
-    names = tuple(
-        it for it in names if named or config.route_settings[it].model in config.models_on(it)
-    )
+    models = {name: own.model for name, own in config.route_settings.items()}
+    suitable = [name for name, spec in config.routes.items() if spec.backend.is_for(models[name])]
+    names = config.selected_routes() if named else suitable
     ordered = sorted(host.devices, key=lambda it: not _matches(it, settings.prefer))
     if named:
         for name in names:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from ...config.settings import Settings
+from ...errors import BadInput
 from ...models.gguf.names import is_gguf
 from ...models.gguf.weights import GgufWeights
 from ...models.model import Model
@@ -42,6 +43,8 @@ class LlamaCppBackend(Backend):
         return resolve_program(spec, settings)
 
     def set_up(self, spec: Route, python: str | None) -> str:
+        if python:
+            raise BadInput(f"{spec.name} runs a program, not a Python. Leave out --python.")
         return install(spec)
 
     def check_install(self, route: ResolvedRoute, host: "Survey") -> Iterator[Finding]:
@@ -57,10 +60,18 @@ class LlamaCppBackend(Backend):
         return write_counting_gguf(folder)
 
     def format_problem(self, route: ResolvedRoute, model: Model) -> tuple[str, str] | None:
-        if isinstance(model.weights, GgufWeights):
-            return None
-        message = f"{model.files.name} is not a GGUF model, so {route.name} cannot load it."
-        return message, "Give --model as FILE.gguf, or as a hub repository's REPO:QUANT."
+        name, cache_type = model.files.name, route.settings.kv_dtype
+        if not isinstance(model.weights, GgufWeights):
+            message = f"{name} is not a GGUF model, so {route.name} cannot load it."
+            return message, "Give --model as FILE.gguf, or as a hub repository's REPO:QUANT."
+        from .memory import cache_block
+
+        if (width := model.architecture.head_dim) % (values := cache_block(route.settings)[0]):
+            message = (
+                f"{cache_type} has blocks of {values} values, and a head of {name} has {width}."
+            )
+            return message, "Leave out --kv-dtype."
+        return None
 
     def budget(self, job: Job) -> Budget:
         if not isinstance(job.weights, GgufWeights):

@@ -1,6 +1,5 @@
 """Ask llama-server for its version and its devices, and choose the route's device."""
 
-import platform
 import re
 import subprocess
 from collections.abc import Mapping
@@ -11,7 +10,7 @@ from ...machine.devices.survey import Survey, survey
 from ...routes.resolve import ResolvedRoute, with_device
 from ...routes.route import MIB, Route
 from ...worker.wire.device import Device
-from .program import ProgramMissing, environment, find_program, how_to_replace
+from .program import ProgramMissing, environment, find_program, how_to_replace, require_system
 
 _VERSION = re.compile(r"^version: (\S+ \(.{1,60}\))", re.MULTILINE)
 _EMULATORS = re.compile(r"llvmpipe|swiftshader|basic render", re.IGNORECASE)
@@ -51,12 +50,8 @@ def resolve_program(spec: Route, settings: Settings) -> ResolvedRoute:
     assert spec.provider
     kind = (settings.device or next(iter(spec.devices))).partition(":")[0]
     route = ResolvedRoute(spec, settings, Device(kind))
-    if (system := platform.system()) not in spec.systems:
-        systems = " or ".join(spec.systems)
-        return route.missing(
-            f"it needs {systems}, and this host runs {system}.", f"Run it on {systems}."
-        )
     try:
+        require_system(spec)
         program = find_program(spec)
         if not (version := _VERSION.search(_ask(route, program, "--version"))):
             raise ProgramMissing(f"{program} is not llama-server.", how_to_replace(spec))
@@ -74,7 +69,11 @@ def resolve_program(spec: Route, settings: Settings) -> ResolvedRoute:
     if gpus or "cpu" in spec.devices:
         return with_device(route, list(listed))
     message = f"{program} lists no {spec.provider.name} device, so it would run on the CPU."
-    remedy = f"It needs a build for that GPU, and the GPU's driver. {how_to_replace(spec)}"
+    remedy = (
+        f"Install the GPU's driver. If the build lacks {spec.provider.name}: {how_to_replace(spec)}"
+    )
+    if spec.provider.name == "Vulkan" and not settings.allow_emulated:
+        remedy += " A software adapter needs --allow-emulated."
     return route.missing(message, remedy, "device_unreachable")
 
 

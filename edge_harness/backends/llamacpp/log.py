@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from ...routes.route import MIB
 
 _LONGEST_LINE = 1 << 14
-_LISTENING = re.compile(r"listening on http://127\.0\.0\.1:(\d+)")
+# The log also has the model's metadata, each entry as KEY = VALUE.
+_LISTENING = re.compile(r"^[^=]*listening on http://127\.0\.0\.1:(\d+)")
 _FEATURES = re.compile(r"system_info: .*\bCPU : (.*)")
 _END_OF_TEXT = re.compile(r"print_info: EOG token += (\d+)")
 _BUFFER = re.compile(r": +(\w+) +(model|KV|RS|compute) buffer size = +([\d.]+) MiB")
@@ -56,11 +57,14 @@ class ServerLog:
             self._read(line.decode(errors="replace"))
 
     def bytes_on(self, device: str) -> int:
-        """Return the memory that llama.cpp allocated on a device, without its host buffers."""
-        own = [each for each in self.buffers if each[0] in (device, f"{device}_Private")]
+        """Return the memory that llama.cpp allocated on a device, beyond the resident memory."""
+        private = f"{device}_Private"
+        own = [each for each in self.buffers if each[0] in (device, private)]
         # The compute buffer is reported each time that it is reserved again.
         compute = max((size for _, purpose, size in own if purpose == "compute"), default=0)
-        return compute + sum(size for _, purpose, size in own if purpose != "compute")
+        # Metal's shared buffers are the process's own pages, and the CPU fills these ones.
+        filled = [each for each in own if each[0] == private or not device.startswith("MTL")]
+        return compute + sum(size for _, purpose, size in filled if purpose != "compute")
 
     def unused_instructions(self, instruction_sets: Iterable[str]) -> list[str]:
         """Return the vector instructions that the processor has and the build does not use."""

@@ -6,6 +6,7 @@ from dataclasses import replace
 import gguf
 
 from ...config.dtypes import gguf_type
+from ...config.settings import Settings
 from ...models.gguf.header import GgufTensor
 from ...models.gguf.weights import GgufWeights
 from ...planning.budget import FLOAT32, Budget, Job, attention_bytes, step_bytes
@@ -64,6 +65,12 @@ def llama_budget(job: Job, weights: GgufWeights) -> Budget:
     )
 
 
+def cache_block(settings: Settings) -> tuple[int, int]:
+    """Return the values and the bytes in one block of the KV cache's type."""
+    kind = gguf.GGMLQuantizationType[gguf_type(settings.kv_dtype or "float16").upper()]
+    return gguf.GGML_QUANT_SIZES[kind]
+
+
 def _model_bytes(job: Job, weights: GgufWeights, layers: range) -> Budget:
     """Return the weights and the caches of some layers. The input is layer -1."""
     sizes, workload = weights.architecture, job.workload
@@ -74,8 +81,7 @@ def _model_bytes(job: Job, weights: GgufWeights, layers: range) -> Budget:
     is_repacked = embedding.type in _REPACKED_ON_X86 or not job.target.is_x86_linux
     if sizes.tied_embeddings and sizes.layers in layers and (-1 not in layers or is_repacked):
         stored += embedding.stored_bytes  # The output layer gets a copy of its own.
-    kind = gguf.GGMLQuantizationType[gguf_type(job.route.settings.kv_dtype or "float16").upper()]
-    block_values, block_bytes = gguf.GGML_QUANT_SIZES[kind]
+    block_values, block_bytes = cache_block(job.route.settings)
     values = sum(
         layer.values * _cells(job, layer.window)
         for number, layer in zip(weights.attention_layers, sizes.attention, strict=True)

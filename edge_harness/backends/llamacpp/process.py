@@ -21,6 +21,11 @@ from .program import environment
 
 _POLL_S = 0.02
 _SHOWN_LINES = 8
+# llama-server can exit before its logging thread has written the cause.
+_FIND_THE_CAUSE = (
+    "It did not load the model. If the cause is not shown, run llama-server on the file yourself. "
+    "For an unknown architecture or option, update llama.cpp."
+)
 
 
 def server_options(route: LlamaRoute, model: Path, workload: Workload) -> list[str]:
@@ -34,7 +39,7 @@ def server_options(route: LlamaRoute, model: Path, workload: Workload) -> list[s
         "host": "127.0.0.1",
         "port": 0,
         "device": route.gpu or "none",
-        "gpu-layers": layers if route.gpu else 0,
+        **({"gpu-layers": layers} if route.gpu else {}),
         "threads": threads,
         "parallel": workload.max_num_seqs,
         "ctx-size": workload.max_model_len * workload.max_num_seqs,
@@ -74,7 +79,7 @@ class LlamaServer:
         deadline = time.monotonic() + timeout_s
         while not (self.log.port and await self._is_healthy()):
             if self.process.has_exited:
-                raise await self.failure()
+                raise await self.failure(remedy=_FIND_THE_CAUSE)
             if time.monotonic() > deadline:
                 raise await self.failure(f"did not load within --load-timeout ({timeout_s:g} s)")
             await asyncio.sleep(_POLL_S)
@@ -83,16 +88,19 @@ class LlamaServer:
     async def stop(self) -> bool:
         """Kill the server, which has nothing to save. Return whether it was seen to exit."""
         self._keys.close()
-        return await asyncio.shield(self.process.end(0))
+        return await self.process.stop()
 
-    async def failure(self, what: str | None = None) -> ServerError:
+    async def failure(self, what: str | None = None, remedy: str = "") -> ServerError:
         """Stop the server, and return the error to raise. Without `what`, the server has exited."""
         await self.stop()
-        message = f"{self._route.name}: llama-server {what or self.process.describe_exit()}."
+        route, what = self._route, what or self.process.describe_exit()
+        message = (
+            f"{route.name}: the llama-server of {route.settings.model} {what}. {remedy}".strip()
+        )
         # llama-server logs the last characters of its key.
         if lines := [it for it in self.process.tail() if "api_keys" not in it][-_SHOWN_LINES:]:
             message += " Its output ends:\n" + textwrap.indent("\n".join(lines), "  | ")
-        return ServerError(scrub(message, [self._key, *secret_values(self._route.spec.env)]))
+        return ServerError(scrub(message, [self._key, *secret_values(route.spec.env)]))
 
     async def _is_healthy(self) -> bool:
         with suppress(OSError):

@@ -25,6 +25,13 @@ class ProgramMissing(Exception):
     """There is no usable llama-server. The arguments are a message and a remedy."""
 
 
+def require_system(spec: Route) -> None:
+    """Raise ProgramMissing if the route has no build for this operating system."""
+    if platform.system() not in spec.systems:
+        systems = " or ".join(spec.systems).replace("Darwin", "macOS")
+        raise ProgramMissing(f"it needs {systems}.", "Choose another llama.cpp route.")
+
+
 def find_program(spec: Route) -> str:
     """Return the path of the route's llama-server, or raise ProgramMissing."""
     # Never fall back from a named program: the results would be attributed to the wrong one.
@@ -56,9 +63,10 @@ def environment(variables: Mapping[str, str]) -> dict[str, str]:
 def install(spec: Route) -> str:
     """Install conda-forge's build for the route, unless it is there. Return the program's path."""
     assert spec.provider
-    if platform.system() not in spec.systems:
-        systems = " or ".join(spec.systems)
-        raise setup_refusal(spec, f"it needs {systems}.", f"Run it on {systems}.")
+    try:
+        require_system(spec)
+    except ProgramMissing as missing:
+        raise setup_refusal(spec, *missing.args) from None
     folder = _folder(spec)
     with building(spec):
         if program := _installed(spec):

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import re
 import time
-from contextlib import AsyncExitStack
+from contextlib import AsyncExitStack, ExitStack
 from functools import cache
 from typing import Any
 
@@ -30,7 +30,7 @@ from .process import LlamaServer, server_options
 
 log = logging.getLogger(__name__)
 
-_LOG_DELAY_S = 10.0  # llama-server writes its log from another thread.
+_LOG_DELAY_S = 30.0  # llama-server writes its log from another thread.
 _EXIT_GRACE_S = 1.0
 
 
@@ -44,54 +44,54 @@ class LlamaEngine(ServerEngine):
         plan: Plan,
         server: Server,
         tokenizer: ServerTokenizer,
-        process: LlamaServer,
+        llama: LlamaServer,
         reservation: Reservation,
         held: AsyncExitStack,
     ) -> None:
         super().__init__(plan, server, tokenizer)
-        self._process, self._reservation, self._held = process, reservation, held
+        self._llama, self._reservation, self._held = llama, reservation, held
         self._end_is_known = False
-        self.end_of_text = process.log.end_of_text or None
+        self.end_of_text = llama.log.end_of_text or None
         types = str(plan.dtype), plan.route.settings.kv_dtype or "float16"
         self.precision = min(*types, "float16", key=_bits)  # Attention computes in float16.
-        if features := process.log.cpu_features:
+        if features := llama.log.cpu_features:
             self.versions = {**self.versions, "cpu_features": " ".join(features)}
-        unused = process.log.unused_instructions(processor().instruction_sets)
+        unused = llama.log.unused_instructions(processor().instruction_sets)
         if unused and (self.route.uses_cpu_provider or self.route.settings.gpu_layers is not None):
             self.advice = _warn_of_unused(", ".join(unused))
 
     @property
     def is_usable(self) -> bool:
-        return super().is_usable and not self._process.process.has_exited
+        return super().is_usable and not self._llama.process.has_exited
 
     def process_ids(self) -> set[int]:
-        return {self._process.process.pid}
+        return {self._llama.process.pid}
 
     async def memory(self) -> MemoryUse:
         await self.raise_if_lost()
         assert isinstance(self.route, LlamaRoute)
         gpu = self.route.gpu
-        use = self._process.process.peak_memory(self._process.log.bytes_on(gpu) if gpu else None)
+        use = self._llama.process.peak_memory(self._llama.log.bytes_on(gpu) if gpu else None)
         for pool, peak in use.by_pool(target_of(self.route)).items():
             self._reservation.correct(pool, peak)
         return use
 
     async def raise_if_lost(self) -> None:
-        if self._process.process.has_exited and not self._end_is_known:
+        if self._llama.process.has_exited and not self._end_is_known:
             self._end_is_known = True
-            raise await self._process.failure()
+            raise await self._llama.failure()
 
     async def kill(self) -> None:
         await self.raise_if_lost()
         self._end_is_known = True
-        await self._process.stop()
+        await self._llama.stop()
         await self.close()
 
     async def close(self) -> None:
         self._end_is_known |= self.is_usable
         async with self._held:
             await super().close()
-        self.has_exited = self._process.process.is_gone
+        self.has_exited = self._llama.process.is_gone
         self.holds_reservation = self._reservation.is_held
 
     def _metrics_page(self) -> MetricsPage:
@@ -122,23 +122,23 @@ async def start_engine(plan: Plan) -> TextEngine:
         return started[-1]
 
     async def stop() -> None:
-        if all([await each.stop() for each in started]):
-            reservation.release()
+        with lock:
+            if all([await each.stop() for each in started]):
+                reservation.release()
 
-    held = AsyncExitStack()
+    held, lock = AsyncExitStack(), ExitStack()
+    held.push_async_callback(stop)
     try:
-        held.push_async_callback(stop)
-        unlock = await DEVICE_LOCKS.take(target_of(route).lock_name, route.settings.load_timeout)
-        held.callback(unlock)
-        held.push_async_callback(stop)
+        device = target_of(route).lock_name
+        lock.callback(await DEVICE_LOCKS.take(device, route.settings.load_timeout))
         # The schedule is only in the debug log, which slows every step. So it gets its own process.
         tracing = await start(["--verbose", "--no-warmup"], GGML_SCHED_DEBUG="2")
         placement = await _trace_a_step(tracing, route, weights)
-        process = await start(["--log-verbosity", "4"])
-        url, sizes = process.url, (workload.max_model_len, workload.max_num_seqs)
+        llama = await start(["--log-verbosity", "4"])
+        url, sizes = llama.url, (workload.max_model_len, workload.max_num_seqs)
         server = Server(url, url / "v1", route.settings.model, "llamacpp", route.build, *sizes)
         tokenizer = await asyncio.to_thread(ServerTokenizer.find, server, route.settings)
-        engine = LlamaEngine(plan, server, tokenizer, process, reservation, held)
+        engine = LlamaEngine(plan, server, tokenizer, llama, reservation, held)
     except BaseException as error:
         await held.aclose()
         if isinstance(error, WorkerError):  # No test has run yet.
