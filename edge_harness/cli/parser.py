@@ -3,6 +3,7 @@
 import argparse
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import NoReturn
 
@@ -142,6 +143,7 @@ def output_parser() -> _Parser:
     return parser
 
 
+@cache
 def build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="edge-harness",

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from datetime import datetime
+from functools import cached_property
 from typing import Any, NoReturn, Protocol
 
 import jinja2
@@ -147,15 +148,19 @@ class Tokenizer:
     def _encode(self, text: str, add_special_tokens: bool) -> list[int]:
         return list(self._tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
 
-    def _render(self, messages: Chat, now: datetime) -> str:
+    @cached_property
+    def _compiled_template(self) -> jinja2.Template:
         sandbox = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols"]
         )
         sandbox.filters["tojson"] = lambda value, **how: json.dumps(
             value, **{"ensure_ascii": False, **how}
         )
+        return sandbox.from_string(self._template)
+
+    def _render(self, messages: Chat, now: datetime) -> str:
         try:
-            text = sandbox.from_string(self._template).render(
+            text = self._compiled_template.render(
                 messages=messages,
                 tools=None,
                 documents=None,
