@@ -15,6 +15,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
+from itertools import cycle
 from pathlib import Path
 
 from tests.support import fork_server
@@ -94,7 +95,8 @@ def try_without(path: Path, check: ast.stmt, log: Path) -> tuple[bool, str]:
         return False, f"{name} IS NOT GUARDED: no test triggers it. Add a negative control."
     with tempfile.TemporaryDirectory() as folder:
         copy, mark = Path(folder, "copy"), Path(folder, "triggered")
-        shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*"))
+        # Another run's half-written bytecode would vanish during the copy.
+        shutil.copytree(ROOT, copy, symlinks=True, ignore=shutil.ignore_patterns(".*", "*.pyc.*"))
         (copy / path.relative_to(ROOT)).write_text(without_check(path, check.lineno, mark), "utf-8")
         for test in tests:
             mark.unlink(missing_ok=True)
@@ -112,8 +114,11 @@ def main(scratch: Path) -> None:
     if not (checks := find_checks()):
         sys.exit(f"{ACCEPTANCE} has no checks.")
     log = Path(sys.argv[1]) if sys.argv[1:] else write_log(scratch / "controls.jsonl")
-    unguarded = 0
-    with ThreadPoolExecutor(AT_ONCE) as pool:
+    unguarded, cores = 0, cycle(os.sched_getaffinity(0))
+    # Each thread's tests get one core, because runtimes' threads spin while they wait.
+    with ThreadPoolExecutor(
+        AT_ONCE, initializer=lambda: os.sched_setaffinity(0, [next(cores)])
+    ) as pool:
         for is_guarded, line in pool.map(lambda check: try_without(*check, log), checks):
             print(line, flush=True)
             unguarded += not is_guarded

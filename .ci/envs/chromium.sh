@@ -3,16 +3,11 @@
 #
 #   chromium.sh DIR      afterwards: DIR/chromium
 set -euo pipefail
+apt_install=$(realpath "$(dirname "$0")/../apt-install")
 mkdir -p "${1:?usage: chromium.sh DIR}" && cd "$1"
 [[ -x chromium ]] && exit 0
 
 browser() { command -v chromium || command -v google-chrome; }
 
-if ! browser >/dev/null; then
-    apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600)
-    [[ $EUID == 0 ]] || apt=(sudo "${apt[@]}")
-    # The lock's timeout does not cover the package lists, which another script may be updating.
-    for _ in {1..30}; do "${apt[@]}" update && break || sleep 5; done
-    "${apt[@]}" install -y --no-install-recommends chromium fonts-dejavu-core >/dev/null
-fi
+browser >/dev/null || "$apt_install" chromium fonts-dejavu-core
 ln -sf "$(browser)" chromium

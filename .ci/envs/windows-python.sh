@@ -7,20 +7,11 @@
 # Needs micromamba, and root or sudo for Debian's wine.
 set -euo pipefail
 [[ $(uname -m) == x86_64 ]] || { echo "windows-python.sh: needs x86-64" >&2; exit 2; }
+apt_install=$(realpath "$(dirname "$0")/../apt-install")
 mkdir -p "${1:?usage: windows-python.sh DIR}" && cd "$1"
 [[ -f env.sh ]] && exit 0
 
-if ! command -v wine >/dev/null; then
-    apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600)
-    [[ $EUID == 0 ]] || apt=(sudo "${apt[@]}")
-    # The lock's timeout covers neither the lists nor the downloads, which another script may hold.
-    for _ in {1..30}; do
-        "${apt[@]}" update && "${apt[@]}" install -y --no-install-recommends wine wine64 >/dev/null &&
-            break
-        sleep 5
-    done
-    command -v wine >/dev/null
-fi
+command -v wine >/dev/null || "$apt_install" wine wine64
 micromamba create -y -q -p "$PWD/python" --platform win-64 -c conda-forge python=3.11
 python3 -m pip install -q --target python/Lib/site-packages --platform win_amd64 \
     --python-version 3.11 --only-binary=:all: onnxruntime-directml==1.24.4 'numpy<2.3'
