@@ -13,10 +13,12 @@ from tests.conftest import (
     forked_helpers,
     isolated,
     pytest_collection_finish,
+    pytest_configure,
     tiny_checkpoint,
     tiny_model,
     users_cache,
 )
+from tests.support import forked_worker
 from tests.support.commands import harness
 
 from .servers import llama_server, vllm_server
@@ -26,6 +28,7 @@ __all__ = [
     "isolated",
     "llama_server",
     "pytest_collection_finish",
+    "pytest_configure",
     "tiny_checkpoint",
     "tiny_model",
     "users_cache",
@@ -35,23 +38,19 @@ __all__ = [
 ENVIRONMENTS = Path(os.environ.get("EDGE_TEST_ENVS", ".ci/built")).absolute()
 
 
-def pytest_configure(config):
-    """Give each -n process separate cores, because runtimes' threads spin while they wait."""
-    if worker := getattr(config, "workerinput", None):
-        cores = sorted(os.sched_getaffinity(0))
-        first = int(worker["workerid"].removeprefix("gw")) % len(cores)
-        os.sched_setaffinity(0, cores[first :: worker["workercount"]])
-
-
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Group the server and vLLM tests in one process, and likewise tests that share a cache."""
+    """Group the server and vLLM tests in one process, and likewise tests that share a cache.
+
+    The largest groups start first. The catalogue's short tests come last, and fill the gaps.
+    """
+    items.sort(key=lambda item: item.path.parent.name == "catalogue")
     for item in items:
         if item.path.name in ("test_servers.py", "test_vllm.py", "test_window.py"):
             item.add_marker(pytest.mark.xdist_group("servers"))
         elif "users_cache" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("cache"))
-        elif item.path.parent.name == "integration":
+        elif item.path.parent.name != "catalogue":
             item.add_marker(pytest.mark.xdist_group(item.path.stem))
 
 
@@ -74,6 +73,7 @@ def set_up_once():
     def interpreter_of(route):
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv(CACHE_VARIABLE, str(ENVIRONMENTS / "routes"))
+            patch.setenv("PIP_NO_COMPILE", "0")  # pip reads 0 here as "on".
             ran = harness("setup", route)
         assert ran.status == 0, ran.stderr
         return ran.json["interpreter"]
@@ -87,6 +87,12 @@ def set_up(set_up_once, monkeypatch):
     return lambda route: monkeypatch.setenv(
         installed_routes()[route].variable("PYTHON"), set_up_once(route)
     )
+
+
+@pytest.fixture
+def forked_torch(isolated, monkeypatch):
+    """Fork the workers of `torch-cpu` too. test_vllm.py starts them as a user's run does."""
+    monkeypatch.setenv("EDGE_HARNESS_WORKER_TORCH_CPU", forked_worker.__file__)
 
 
 @pytest.fixture

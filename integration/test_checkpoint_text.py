@@ -19,7 +19,7 @@ print(json.dumps([it.apply_chat_template({CHAT!a}, **options) for it in tokenize
 """
 
 
-def test_files_with_a_bom_or_in_utf16_export_and_load(tmp_path):
+def test_files_with_a_bom_or_in_utf16_export_and_load(tmp_path, forked_torch):
     model = write_checkpoint(tmp_path / "model")
     (model / "chat_template.jinja").write_text(TEMPLATE, "utf-8-sig")
     encodings = {"config": "utf-8-sig", "tokenizer": "utf-16", "tokenizer_config": "utf-16"}

@@ -10,6 +10,8 @@ from edge_harness.tasks.text.parity.references import source_model
 from tests.support.commands import python
 from tests.support.models import write_tokenizer
 
+pytestmark = pytest.mark.usefixtures("forked_torch")
+
 SWITCH, NEW_TOKENS = 32, 12
 # The answer ends before the switch, ends at it, crosses it, or starts at it or after it.
 PROMPTS = [[(7 * at + size) % 256 for at in range(size)] for size in (9, 21, 26, 32, 33, 70)]

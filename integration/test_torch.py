@@ -18,6 +18,8 @@ from edge_harness.routes.registry import installed_routes
 from tests.support.commands import harness
 from tests.support.graphs import place, refusal_codes
 
+pytestmark = pytest.mark.usefixtures("forked_torch")
+
 DIRECTML_ON_THE_CPU = """
 import torch
 device_count = lambda: 1

@@ -54,7 +54,7 @@ async def test_a_stuck_worker_is_killed_under_wine():
         y = Loop<body = turn (int64 i, bool go, float a) => (bool on, float b) {
             on = Identity(go)  b = Neg(a) }>(turns, "", start) }"""
     loop = write_graph("loop.onnx", text)
-    async with open_graph(loop, route="ort-cpu", call_timeout=2) as graph:
+    async with open_graph(loop, route="ort-cpu", call_timeout=5, close_timeout=60) as graph:
         with pytest.raises(WorkerError, match="--call-timeout"):
             graph.run({"turns": np.int64(1 << 60)})
         stuck_at = time.monotonic()

@@ -12,6 +12,7 @@ from hypothesis import settings
 
 from edge_harness import open_engine
 from edge_harness.config.cache import CACHE_VARIABLE, cache_folder
+from edge_harness.machine.resources import usable_cores
 from edge_harness.routes.registry import installed_routes
 
 from .support import fork_server, forked_worker
@@ -34,11 +35,19 @@ FAULTY_WORKER = Path(__file__).parent / "support" / "faulty_worker.py"
 
 @pytest.hookimpl(wrapper=True)
 def pytest_cmdline_main(config):
-    """Run all of tests/ in three processes unless -n is given, because the tests mostly wait."""
+    """Run all of tests/ in two processes per core unless -n is given: many tests wait."""
     is_whole = [Path(each).name for each in config.args] == ["tests"]
     if is_whole and config.option.numprocesses is None and not hasattr(config, "workerinput"):
-        config.option.numprocesses, config.option.dist = 3, "worksteal"
+        config.option.numprocesses, config.option.dist = min(2 * usable_cores(), 8), "worksteal"
     return (yield)
+
+
+def pytest_configure(config):
+    """Divide the cores among the -n processes, because runtimes' threads spin while they wait."""
+    if (worker := getattr(config, "workerinput", None)) and sys.platform == "linux":
+        cores = sorted(os.sched_getaffinity(0))
+        first = int(worker["workerid"].removeprefix("gw")) % len(cores)
+        os.sched_setaffinity(0, cores[first :: worker["workercount"]])
 
 
 def pytest_collection_finish():

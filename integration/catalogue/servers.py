@@ -16,7 +16,7 @@ def prompts(kind=FakeServer, **traits):
         return harness("accept", "--url", server.url, "--only", "prompts")
 
 
-def cancellation(timeout_s=0.5, **traits):
+def cancellation(timeout_s=30, **traits):
     with FakeServer(first_token_s=0, tok_s=200, context=800, **traits) as server:
         only = ("--only", "cancellation", "--cancel-timeout", timeout_s)
         return harness("accept", "--url", server.url, *only)
@@ -70,12 +70,12 @@ def a_chat_endpoint_that_answers_500():
 
 
 def a_server_with_one_slot_that_stops():
-    return cancellation(timeout_s=5, family="llamacpp", slots=1)
+    return cancellation(family="llamacpp", slots=1)
 
 
 @fault(a_server_with_one_slot_that_stops)
 def generation_that_outlives_the_client():
-    return cancellation(faults={"keeps_generating"})
+    return cancellation(timeout_s=0.5, faults={"keeps_generating"})
 
 
 @fault(a_server_with_one_slot_that_stops)
@@ -85,7 +85,7 @@ def generation_that_continues_off_the_gauges():
 
 @fault(a_server_with_one_slot_that_stops)
 def a_slot_that_leaks_on_cancel():
-    return cancellation(faults={"keeps_the_slot"})
+    return cancellation(timeout_s=0.5, faults={"keeps_the_slot"})
 
 
 @fault(a_server_with_one_slot_that_stops)

@@ -3,6 +3,7 @@
 Usage: python -m integration.families.measure FOLDER [FAMILY or CLASS ...]
 """
 
+import gc
 import json
 import re
 import sys
@@ -139,6 +140,7 @@ def attempt(function, *arguments):
 
 
 def main(folder, *names):
+    gc.set_threshold(200_000)  # Otherwise Python scans all of transformers again and again.
     warnings.simplefilter("ignore")
     transformers.logging.set_verbosity(transformers.logging.CRITICAL)
     torch.set_num_threads(1)

@@ -79,7 +79,7 @@ def test_prompts(faults, outcome, reason):
     ids=str,
 )
 def test_cancellation(traits, outcome, reason):
-    patience = 5 if outcome == "passed" else 0.4
+    patience = 0.4 if reason in ("still held its slot", "did not show our requests") else 30
     with FakeServer(**PACED | traits) as server:
         record, verdict, _ = accept(server, "cancellation", "--cancel-timeout", patience)
 

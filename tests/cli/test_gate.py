@@ -71,7 +71,7 @@ def test_speculation_is_given_for_the_commands_requests(server):
 )
 def test_without_a_window_the_command_never_starts(server, tmp_path, traits, words):
     vars(server).update(traits)
-    ran = gate(server, "--window-timeout", "0.3", code="open('ran', 'w')")
+    ran = gate(server, "--window-timeout", "2", code="open('ran', 'w')")
     assert (ran.status, list(tmp_path.glob("ran"))) == (2, [])
     assert words in ran.json["error"]["message"]
 
@@ -84,7 +84,7 @@ def test_a_command_that_is_not_there_is_refused_before_the_wait():
 def test_a_busy_loop_keeps_the_window_shut_and_is_left_running():
     with busy_loop() as loop:
         options = ("--max-foreign-cpu", "0", "--poll", "0.2", "--confirm", "2")
-        ran = harness_process("gate", "--signals", "cpu", *options, "--window-timeout", "0.7")
+        ran = harness_process("gate", "--signals", "cpu", *options, "--window-timeout", "3")
         assert loop.poll() is None
     assert (ran.status, ran.json["window"]["clean"]) == (2, False)
     assert "Waiting for a clean window: cpu: other processes used" in ran.stderr

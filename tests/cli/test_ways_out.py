@@ -74,13 +74,14 @@ def test_a_signal_leaves_no_earlier_pass_and_stops_the_gates_command(name):
 
     expected = (-9, "unfinished") if name == "SIGKILL" else (130, "interrupted")
     assert (process.returncode, result()["error"]["code"]) == expected
-    assert eventually(lambda: not is_alive(sleeper), 5)
+    assert eventually(lambda: not is_alive(sleeper), 30)
 
 
 @posix
-def test_a_full_disk_leaves_the_old_report_whole_and_no_earlier_pass(capsys):
+def test_a_full_disk_leaves_the_old_report_whole_and_no_earlier_pass(capsys, monkeypatch):
     import resource
 
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)  # Python would keep a truncated .pyc.
     write(acceptance(0))
     assert harness("report").status == 0
     before = Path("edge-report.html").read_bytes()

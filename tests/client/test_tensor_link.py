@@ -57,7 +57,7 @@ async def test_a_mapping_that_is_not_coherent_gives_way_to_the_socket(inject, ne
 
 @pytest.mark.parametrize(("name", "said"), [("SIGKILL", "signal 9"), ("SIGSTOP", "--call-timeout")])
 async def test_a_worker_that_dies_or_hangs_in_a_run_is_named(negation, name, said):
-    async with negation(call_timeout=1, close_timeout=0.1) as session:
+    async with negation(call_timeout=3, close_timeout=0.1) as session:
         worker = psutil.Process(session.link.worker.pid)
         worker.send_signal(getattr(signal, name))
         if name == "SIGSTOP":  # Until one thread takes the signal, the others go on answering.

@@ -3,7 +3,6 @@
 import asyncio
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import psutil
@@ -33,11 +32,10 @@ async def test_a_death_at_start_is_reported_with_its_output_and_no_secret(
 ):
     inject("dies_at_start")
     monkeypatch.setenv("VENDOR_API_KEY", "sk-0123456789")
-    started = time.monotonic()
     with pytest.raises(WorkerError, match=r"(?s)exited with status 1.*libnpu") as raised:
         await generate(open_tiny())
 
-    assert time.monotonic() - started < 5
+    assert "--start-timeout" not in str(raised.value)
     assert "sk-0123456789" not in str(raised.value)
     assert raised.value.exit_status == 2
 
@@ -57,9 +55,9 @@ async def test_a_failure_names_its_cause(inject, open_tiny, fault, settings, mes
 
 async def test_progress_renews_the_call_timeout(inject, open_tiny):
     inject("slow")
-    async with open_tiny(call_timeout=1, max_num_batched_tokens=1) as engine:
-        stream = await (await engine.submit([1] * 520, max_tokens=1)).finish()
-    assert stream.usage.ttft_s > 1
+    async with open_tiny(call_timeout=2, max_num_batched_tokens=1) as engine:
+        stream = await (await engine.submit([1] * 1020, max_tokens=1)).finish()
+    assert stream.usage.ttft_s > 2
 
 
 async def test_a_killed_worker_is_never_used_again(inject, open_tiny):
@@ -121,7 +119,7 @@ def test_no_worker_outlives_a_killed_controller(inject, tiny_model):
             controller.kill()
 
     assert len(family) >= 3  # The worker, its guard and its child.
-    assert eventually(lambda: not any(map(is_alive, family)), within_s=5)
+    assert eventually(lambda: not any(map(is_alive, family)), within_s=30)
 
 
 @pytest.mark.parametrize(("mask", "visible"), [("gpu_discrete", "-1"), ("npu", "0")])

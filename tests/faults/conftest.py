@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from contextlib import suppress
 from pathlib import Path
 
 import psutil
@@ -17,6 +18,15 @@ def buffers():
     return {path for folder in folders for path in folder.glob("edge-harness-*.buffer")}
 
 
+def unused(files):
+    """Return the files that no process maps. The others belong to a test that runs in parallel."""
+    for maps in Path("/proc").glob("[0-9]*/maps") if files else ():
+        with suppress(OSError):
+            text = maps.read_text(errors="replace")
+            files = {path for path in files if str(path) not in text}
+    return files
+
+
 def working_in(folder):
     """Return the processes that run in `folder`. Orphaned workers are found this way too."""
     others = (it for it in psutil.process_iter(["cwd"]) if it.pid != os.getpid())
@@ -27,9 +37,9 @@ def working_in(folder):
 def nothing_is_left_behind(isolated, tiny_model, tmp_path):
     before = buffers()
     yield
-    assert eventually(lambda: not working_in(tmp_path), within_s=5), working_in(tmp_path)
+    assert eventually(lambda: not working_in(tmp_path), within_s=60), working_in(tmp_path)
     assert not LEDGER.reservations
-    new = buffers() - before  # Some buffers may belong to a test that runs in parallel.
-    assert eventually(lambda: not new & buffers(), within_s=60)
+    new = buffers() - before
+    assert eventually(lambda: not unused(new & buffers()), within_s=60)
     if Path("edge-history.jsonl").exists():
         assert all(record["schema"] == 1 for record in read_history())

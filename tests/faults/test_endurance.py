@@ -3,6 +3,8 @@ import random
 
 import psutil
 
+from ..support.commands import eventually
+
 
 async def test_a_thousand_requests_leak_nothing(open_tiny):
     chance = random.Random(0)
@@ -24,8 +26,10 @@ async def test_a_thousand_requests_leak_nothing(open_tiny):
                 await asyncio.gather(*(request(engine) for _ in range(4)))
             held.append((worker.memory_info().rss, worker.num_fds(), ours.num_fds()))
         status = await engine.status()
+        (early_bytes, early_descriptors, our_descriptors), (late_bytes, late_descriptors, _) = held
+        # The thread that samples the worker's memory opens files for a moment.
+        assert eventually(lambda: ours.num_fds() <= our_descriptors, within_s=30)
 
-    (early_bytes, *early_descriptors), (late_bytes, *late_descriptors) = held
     assert late_bytes <= 1.05 * early_bytes
     assert late_descriptors == early_descriptors
     assert (status.running, status.waiting, status.free_slots) == ({}, [], 2)

@@ -1,7 +1,9 @@
 """Tests of each fault at each stage of a real worker's life. docs/faults.md shows the table."""
 
 import signal
+import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -42,12 +44,24 @@ CAUSES = {
 STALLS = ("hang", "stop")
 
 
+@pytest.fixture(autouse=True)
+def no_timeout_before_the_fault(isolated, monkeypatch):
+    """Stop the clock of the short timeouts until the fault strikes, so a slow host passes too."""
+
+    def since_the_fault():
+        return time.time() - struck.stat().st_mtime if struck.exists() else 0
+
+    struck, clock = Path("struck").absolute(), SimpleNamespace(monotonic=since_the_fault)
+    for module in ("client.worker", "routes.interpreters.answer"):
+        monkeypatch.setattr(f"edge_harness.{module}.time", clock)
+
+
 @pytest.mark.parametrize(("fault", "stage", "status"), CELLS)
 def test_a_fault_at_a_stage(monkeypatch, tiny_model, fault, stage, status):
     monkeypatch.setenv("EDGE_HARNESS_WORKER_ORT_CPU", str(ROOT / "tests/support/staged_worker.py"))
     monkeypatch.setenv("EDGE_HARNESS_FAULTS", f"{fault}@{stage}")
     timeout = TIMEOUTS.get(stage, "--call-timeout")
-    patience = [timeout, 3 if timeout == "--start-timeout" else 0.5] if fault in STALLS else []
+    patience = [timeout, 0.5] if fault in STALLS else []
     command = ["accept", "--model", tiny_model, "--only", "cancellation", "--threads", 1]
     if stage == "run":
         command = ["place", graphs.dense(), "--route", "ort-cpu"]

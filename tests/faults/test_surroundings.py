@@ -1,5 +1,6 @@
 """Faults outside the stages: other clients, NaN values, the disk, the network and servers."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -43,7 +44,7 @@ def test_nan_from_a_graph(inject):
 
 async def test_a_consumer_that_never_reads(inject, open_tiny):
     inject("chunk_for_each_token")
-    async with open_tiny(call_timeout=0.5, threads=1) as engine:
+    async with open_tiny(call_timeout=2, threads=1) as engine:
         unread = await engine.submit("Hello", max_tokens=4000, ignore_eos=True)
         with pytest.raises(BadInput, match="nobody reads"):
             await (await engine.submit("Hello")).finish()
@@ -54,8 +55,9 @@ def with_room_for(size, *arguments):
     """Run the harness with files limited to `size` bytes, which simulates a full disk."""
     limit = f"import resource; resource.setrlimit(resource.RLIMIT_FSIZE, ({size}, {size}))"
     code = f"{limit}; import runpy; runpy.run_module('edge_harness', run_name='__main__')"
-    command = [sys.executable, "-B", "-c", code, *map(str, arguments)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=300)
+    command = [sys.executable, "-c", code, *map(str, arguments)]
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}  # Python would keep a truncated .pyc file.
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=300)
     assert "Traceback" not in done.stderr
     return Ran(done.returncode, done.stdout, done.stderr)
 
@@ -113,7 +115,8 @@ def test_no_network(monkeypatch, users_cache, is_cached):
 )
 def test_a_server_s_fault(fault, said):
     with FakeServer(tok_s=2000, first_token_s=0, faults={fault}) as server:
-        ran = harness("accept", "--url", server.url, "--only", "prompts", "--call-timeout", 0.5)
+        patience = ("--call-timeout", 3 if fault == "stalls" else 60)
+        ran = harness("accept", "--url", server.url, "--only", "prompts", *patience)
 
     assert (ran.json["verdicts"], ran.status) == ({"server": "FAIL"}, 3)
     assert ran.records["prompts"]["evidence"]["error"]["code"] == "server_failed"

@@ -71,7 +71,7 @@ async def test_a_slow_consumer_pauses_its_own_request_only(inject, open_tiny):
 
 async def test_a_request_queued_behind_unread_streams_is_the_callers_fault(inject, open_tiny):
     inject("chunk_for_each_token")
-    async with open_tiny(call_timeout=0.5) as engine:
+    async with open_tiny(call_timeout=2) as engine:
         unread = await engine.submit("Hello", max_tokens=100, ignore_eos=True)
         with pytest.raises(BadInput, match="streams that nobody reads"):
             await tokens(engine)
@@ -143,16 +143,16 @@ async def test_a_bad_request_is_refused_and_the_engine_goes_on(open_tiny):
         assert len(await tokens(engine, "x", 31)) == 31
 
 
-async def test_chunk_size_and_cache_kind_leave_the_tokens_alone(open_tiny, model_copy):
+async def test_threads_chunk_size_and_cache_kind_leave_the_tokens_alone(open_tiny, model_copy):
     (model_copy / "genai_config.json").unlink()  # What is left is laid out as Optimum does it.
     (model_copy / "config.json").write_text(json.dumps(CONFIG))
     outputs = []
-    for settings in ({}, {"max_num_batched_tokens": 7}, {"model": model_copy}):
+    for settings in ({}, {"threads": 2}, {"max_num_batched_tokens": 7}, {"model": model_copy}):
         async with open_tiny(**settings) as engine:
             outputs.append(await tokens(engine, "A prompt of several chunks, and one"))
 
     assert not engine.loading.call.layout.shares_cache
-    assert outputs[0] == outputs[1] == outputs[2]
+    assert outputs[0] == outputs[1] == outputs[2] == outputs[3]
 
 
 @pytest.mark.parametrize("shares_cache", [False, True])

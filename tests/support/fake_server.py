@@ -9,6 +9,7 @@ has one token per byte. Fields can be changed while the server runs.
 
 import asyncio
 import json
+import math
 import sys
 import threading
 import time
@@ -78,6 +79,8 @@ class FakeServer:
     ranks: int = 1
     """SGLang's tensor-parallel ranks. Each rank reports the same scheduler metrics."""
     slots: int = 1000
+    longest_lag_s: float = 0.05
+    """The server catches up after a shorter delay. A longer one postpones the later tokens too."""
     token_cpu_s: float = 0
     """The CPU time that each token takes."""
     cache_bytes: int = 0
@@ -214,7 +217,10 @@ class FakeServer:
                 await reply.send({"choices": [first]})
         held, reason = [], "stop" if "stops_at_eos" in faults else "length"
         for index, token in enumerate(reply.tokens):
-            await asyncio.sleep(start + index / self.tok_s - self._loop.time())
+            await asyncio.sleep((due := start + index / self.tok_s) - self._loop.time())
+            # A burst after a pause of this process would look like a proxy, or end a request early.
+            if (lag_s := self._loop.time() - due) > self.longest_lag_s:
+                start += lag_s
             if reply.is_disconnected and not await self._should_continue(reply):
                 return
             if index == 5 and await reply.breaks():
@@ -338,6 +344,7 @@ def _refuse(status, message):
 
 
 if __name__ == "__main__":
-    with FakeServer(**json.loads(sys.argv[1] if sys.argv[1:] else "{}")) as served:
+    traits = json.loads(sys.argv[1] if sys.argv[1:] else "{}")
+    with FakeServer(**{"longest_lag_s": math.inf} | traits) as served:  # Benchmarks need its speed.
         print(served.url, flush=True)
         sys.stdin.read()  # Exit when the parent process closes standard input.

@@ -147,7 +147,19 @@ def wrong_after_cancel():
 
 
 def wrong_in_the_running_request_after_cancel():
-    after(Scheduler, "cancel", lambda scheduler: kept.extend(scheduler._running))
+    @replaces(Scheduler, "cancel")
+    def _(original, scheduler, stream, epoch):
+        kept.extend(it for it in scheduler._running if it.stream != stream)
+        original(scheduler, stream, epoch)
+
+    @replaces(Scheduler, "_run_step")
+    def _(original, scheduler, request):
+        """Keep the neighbour from finishing before the cancel arrives."""
+        is_beside_a_long_one = any(it.max_tokens > request.max_tokens for it in scheduler._running)
+        if is_beside_a_long_one and request.generated and not kept:
+            scheduler._changed.wait(0.1)
+        original(scheduler, request)
+
     _wrong_when(lambda request: request in kept)
 
 
@@ -278,6 +290,12 @@ def keeps_computing_after_cancel():
             np.sort(np.random.default_rng().random(200_000))
 
     after(Scheduler, "cancel", lambda _: threading.Thread(target=spin, daemon=True).start())
+
+    @replaces(Scheduler, "status")
+    def _(original, scheduler):
+        """Report the time of ten such threads. On a busy host, one gets too little of a core."""
+        status = original(scheduler)
+        return replace(status, cpu_s=10 * status.cpu_s)
 
 
 def cancels_the_neighbour():

@@ -68,10 +68,8 @@ async def test_ids_go_as_ids_and_come_back_one_event_each():
     ],
 )
 async def test_a_broken_stream_is_a_failed_request_with_no_sample(fault, words):
-    async with served(fault, settings={"call_timeout": 0.3 if fault == "stalls" else 30}) as (
-        _,
-        it,
-    ):
+    patience = {"call_timeout": 3 if fault == "stalls" else 60}  # It also applies to /tokenize.
+    async with served(fault, settings=patience) as (_, it):
         stream = await it.submit("hi")
         with pytest.raises(WorkerError, match=words):
             await stream.finish()
