@@ -49,6 +49,14 @@ class TaskModel:
                 self.files.path(data)
         return {name: self.files.path(file) for name, file in self.graphs.items()}
 
+    def paths_to_load(self) -> dict[str, Path]:
+        """Return the ONNX files that the runtime gets. A subclass can give adapted copies."""
+        return self.graph_paths
+
+    def float_paths(self) -> dict[str, Path]:
+        """Return the float32 files of quantised graphs, or nothing to export the source instead."""
+        return {}
+
     @cached_property
     def graph_dtype(self) -> str:
         """The precision of the ONNX files. If they differ, that of the first not in float32."""

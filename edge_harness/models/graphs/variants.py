@@ -11,6 +11,8 @@ from .onnx_file import graphs_within, int_attribute
 
 RANDOM_OPS = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli"}
 _NOISE_VALUES = 65521  # A prime, so that the rows of a large tensor do not repeat.
+_ROW_STEP = 40493  # The golden section of the table, which spreads the rows evenly.
+_FIRST_AXIS = helper.make_attribute("axis", 0)
 _KEEP_ORDER = {"Identity", "Cast", "Reshape", "Squeeze", "Unsqueeze", "Flatten"}
 
 
@@ -73,7 +75,11 @@ def _table_noise(node: onnx.NodeProto, types: dict[str, int]) -> list[onnx.NodeP
     shape = add("Shape", node.input[0]) if node.input else add.constant(given["shape"], np.int64)
     zero, one, period = (add.constant(it, np.int64) for it in (0, 1, _NOISE_VALUES))
     count = add("Size", add("Expand", add.constant(0), shape))
-    positions = add("Mod", add("Range", zero, count, one), period)
+    # A row starts at a fixed place in the table, so padding the rows does not change their noise.
+    sizes = add("Concat", add.constant([1], np.int64), shape, like=[_FIRST_AXIS])
+    width, flat = add("Gather", sizes, add.constant(-1, np.int64)), add("Range", zero, count, one)
+    starts = add("Mul", add("Div", flat, width), add.constant(_ROW_STEP, np.int64))
+    positions = add("Mod", add("Add", starts, add("Mod", flat, width)), period)
     noise = add("Reshape", add("Gather", add.constant(table), positions), shape)
     if node.op_type == "Bernoulli":
         noise = add("Less", noise, add.cast(node.input[0]))

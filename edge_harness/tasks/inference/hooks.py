@@ -18,6 +18,7 @@ from ...sessions.session import Observable
 from ...worker.wire.tensors import Tensors
 from ..outputs import OutputCheck, check_outputs
 from ..task import Task
+from ..workload import Outputs
 from .accuracy import Better, Grader
 from .data import Dataset
 
@@ -98,6 +99,9 @@ class InferenceHooks(Task):
         """Return the JSON that the worker code gets. `source` can supply what `files` lacks."""
         return {}
 
+    def check_route(self, route: ResolvedRoute, model: TaskModel) -> None:
+        """Raise Refused if the model cannot run on the route, for a reason of the task's own."""
+
     @abstractmethod
     def activation_bytes(self, model: TaskModel) -> int:
         """Return the memory that the largest sample needs in float32, beyond the weights."""
@@ -138,6 +142,10 @@ class InferenceHooks(Task):
 
     def present(self, answer: Tensors, model: TaskModel) -> Any:
         """Convert an answer, or a piece of one, to what `edge_model` returns and `run` prints."""
+        return answer
+
+    def comparable(self, answer: Tensors) -> Outputs:
+        """Return the parts of an answer that `ab` compares between its two sides."""
         return answer
 
     # Checks and metrics

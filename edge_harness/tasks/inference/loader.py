@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from ...backends.exporting import ExportJob, export_once, fetch_checkpoint
 from ...backends.threads import in_daemon_thread
+from ...config.settings import Settings
 from ...errors import BadInput, Unverified
 from ...machine.resources import usable_cores
 from ...models.exports import CachedExport
@@ -110,6 +111,8 @@ class ModelLoader:
         """Return the float32 graphs that a quantised model was made from, if they are known."""
         if self.quantises:
             return await self._own_graphs("float32")
+        if beside := await _without_blocking(self.model.float_paths):
+            return beside
         return await self._export(self.model.source, "float32") if self.model.source else {}
 
     async def open_on_cpu(self, graphs: Graphs) -> InferenceModel:
@@ -126,12 +129,7 @@ class ModelLoader:
             raise Unverified(
                 f"The source of {name} is unknown. Give its checkpoint as --reference."
             )
-        route = resolve_helper(REFERENCE, self.route.settings, quick=True)
-        if route.reason:
-            raise Unverified(route.reason)
-        size = REFERENCE.runtime_reserve + float32_bytes(source) + task.activation_bytes(self.model)
-        folder, options = await self._fetch(source), task.options(source, None)
-        return await _start(SourceSession(route), task.source_model, folder, options, size, [])
+        return await open_source_model(task, self.model, self.route.settings)
 
     @cached_property
     def _options(self) -> dict[str, Any]:
@@ -141,12 +139,12 @@ class ModelLoader:
         task, model, budget = self.task, self.model, self.budget
         session = route.spec.backend.program_session()
         assert session
-        checkpoint = None if graphs else await self._fetch(model.files)
+        checkpoint = None if graphs else await _fetch(task, model.files)
         loading = ProgramLoading(
             task.program, self._options, dtype, graphs, checkpoint, task.torch_parts
         )
         hidden, size = [] if task.processor_needs_torch else ["torch"], task.processor_bytes(model)
-        folder = await self._fetch_configs(model.configs)
+        folder = await _fetch_configs(task, model.configs)
         processor = StepSession(await task.processor_route(route.settings))
         await _start(processor, task.processor, folder, self._options, size, hidden)
         try:
@@ -162,14 +160,15 @@ class ModelLoader:
         return InferenceModel(task, model, processor, program)
 
     async def _own_graphs(self, dtype: str) -> Graphs:
-        return self.model.graph_paths or await self._export(self.model.files, dtype)
+        own = await _without_blocking(self.model.paths_to_load)
+        return own or await self._export(self.model.files, dtype)
 
     async def _export(self, files: ModelFiles, dtype: str) -> Graphs:
         task, settings, options = self.task, self.route.settings, self.task.options(files, None)
         assert task.torch_parts
         cached = CachedExport.of(files, dtype, task.name)
         if not cached.is_complete():
-            await self._fetch_configs(files)
+            await _fetch_configs(task, files)
             parts = resolve_helper(EXPORTER, settings).python.reference_to(task.torch_parts)
             call = partial(ExportParts, precision=dtype, parts=parts, options=options)
             size = EXPORTER.runtime_reserve + _FLOAT_COPIES * float32_bytes(files)
@@ -210,15 +209,30 @@ class ModelLoader:
                 digest.update(array.tobytes())
         return f"calibrated-{digest.hexdigest()[:12]}"
 
-    async def _fetch(self, checkpoint: ModelFiles) -> Path:
-        await self._fetch_configs(checkpoint)
-        return await fetch_checkpoint(checkpoint)
 
-    async def _fetch_configs(self, files: ModelFiles) -> Path:
-        """Download the small files that the worker code reads, and return their folder."""
-        names = [it for it in ("config.json", *self.task.config_files) if files.has(it)]
-        paths = await _without_blocking(lambda: list(map(files.path, names)))
-        return paths[0].parent
+async def open_source_model(
+    task: InferenceHooks, model: TaskModel, settings: Settings
+) -> SourceSession:
+    """Load the model's source checkpoint. Raise Unverified if no interpreter can."""
+    route, source = resolve_helper(REFERENCE, settings, quick=True), model.source
+    if route.reason:
+        raise Unverified(route.reason)
+    assert source and task.source_model  # noqa: PT018
+    size = REFERENCE.runtime_reserve + float32_bytes(source) + task.activation_bytes(model)
+    folder, options = await _fetch(task, source), task.options(source, None)
+    return await _start(SourceSession(route), task.source_model, folder, options, size, [])
+
+
+async def _fetch(task: InferenceHooks, checkpoint: ModelFiles) -> Path:
+    await _fetch_configs(task, checkpoint)
+    return await fetch_checkpoint(checkpoint)
+
+
+async def _fetch_configs(task: InferenceHooks, files: ModelFiles) -> Path:
+    """Download the small files that the worker code reads, and return the model's folder."""
+    names = [it for it in ("config.json", *task.config_files) if files.has(it)]
+    paths = await _without_blocking(lambda: list(map(files.path, names or files.weight_files())))
+    return paths[0].parent
 
 
 def _threads(route: ResolvedRoute) -> int:

@@ -91,6 +91,7 @@ class InferenceModel(Session):
     async def _interrupt(self, running: "asyncio.Future[Any]") -> None:
         worker, deadline = self.program.worker, self.route.settings.cancel_timeout
         until = time.monotonic() + deadline
+        self._latest = None  # If a piece cannot be interrupted, it is at least the last one.
         with suppress(HarnessError):  # An interrupted step fails.
             # Repeat, because the step may still be in the processor.
             while not running.done() and time.monotonic() < until:

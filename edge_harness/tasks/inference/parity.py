@@ -62,7 +62,8 @@ async def compare_graph(
     if not calls:
         raise Unverified(f"The first sample did not make the {name} graph run.")
     outputs = read_npz(calls[-1].with_name(calls[-1].name.replace("-inputs.", "-outputs.")))
-    graph, reference = GraphFile(path, GraphOptions(), calls[-1]), None
+    inputs = {key: array for call in calls for key, array in read_npz(call).items()}
+    graph, reference = GraphFile(path, GraphOptions(), inputs), None
     if float_path and graph.is_quantised:
         try:
             reference = read_reference(_with_names_of(graph, outputs, float_path, recorded), graph)
@@ -71,7 +72,10 @@ async def compare_graph(
         outputs = {key: it for key, it in outputs.items() if key in reference.declared_shapes}
     seen = await compare(route, graph, reference, [outputs], lambda _: 0.0)
     against = f"the {name} in float32" if reference else f"the {name} on {seen.compared_with}"
-    parity.add(against, seen.outputs)
+    # A graph with branches can leave some outputs empty, and so does its reference.
+    unused = {key for key, it in outputs.items() if not it.size}
+    used = [it for it in seen.outputs if it.name not in unused or it.ok is False]
+    parity.add(against, used or seen.outputs)
 
 
 def _with_names_of(graph: GraphFile, outputs: Tensors, path: Path, folder: Path) -> Path:

@@ -37,6 +37,7 @@ def plan_model(
     try:
         model = task.read_model(route.settings)
         task.options(model.configs, model.source)  # This refuses what the task cannot run.
+        task.check_route(route, model)
         dtype = _choose_dtype(route, model)
         budget = _budget(task, route, model, dtype, session.weight_copies, target)
     except Refused as refused:

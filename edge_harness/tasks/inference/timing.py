@@ -64,4 +64,4 @@ class InferenceWorkload(AbWorkload):
         return {name: statistics.median(it[name] for it in timings) for name in measured}
 
     async def outputs(self) -> Outputs:
-        return self._model.answer(self._samples[0])
+        return self._model.task.comparable(self._model.answer(self._samples[0]))

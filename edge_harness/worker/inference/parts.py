@@ -45,6 +45,10 @@ class LoadedGraph:
 
     inputs: Mapping[str, Sequence[int | str]]
     """The shape of each input. A free dimension has a name in place of a size."""
+    types: Mapping[str, str]
+    """The numpy type of each input."""
+    observed_runs = 1
+    """The number of first runs that placement is measured on. Raise it if they take other paths."""
     is_static = False
     """Whether the device compiles the graph again for each new shape."""
 
@@ -53,6 +57,10 @@ class LoadedGraph:
 
         A graph with one input takes a single array under any name.
         """
+        raise NotImplementedError
+
+    def hold(self, inputs: Tensors) -> None:
+        """Keep these inputs on the device for the next calls, in place of those held so far."""
         raise NotImplementedError
 
     def padded_size(self, name: str, axis: int, size: int, buckets: Sequence[int]) -> int:

@@ -42,29 +42,37 @@ class StepService(GraphService):
 class ServedGraph(LoadedGraph):
     """The part of a graph's call that is the same in every runtime."""
 
-    types: Mapping[str, str]
-
     def __init__(self, service: "ModelService", name: str) -> None:
         self.service, self.name = service, name
+        self.held: Tensors = {}
 
     def __call__(self, inputs: Tensors) -> Tensors:
         if self.service.is_interrupted.is_set():
             raise InterruptedError("the request was cancelled")
         if len(inputs) == len(self.types) == 1:
             inputs = dict(zip(self.types, inputs.values(), strict=True))
-        if missing := self.types.keys() - inputs.keys():
+        if missing := self.types.keys() - inputs.keys() - self.held.keys():
             raise LookupError(f"the {self.name} graph needs {sorted(missing)}, not {[*inputs]}")
-        fed = {name: np.asarray(inputs[name], dtype) for name, dtype in self.types.items()}
+        fed = self._taken(inputs)
         outputs = self.compute(fed)
-        self.service.record(self.name, fed, outputs)
+        self.service.record(self, fed, outputs)
         return outputs
 
+    def hold(self, inputs: Tensors) -> None:
+        self.held = self._taken(inputs)
+        self.service.recorded_held.discard(self.name)
+
     def compute(self, inputs: Tensors) -> Tensors:
-        """Run the graph. Add a FirstRun to the service whenever a new session has run."""
+        """Run the graph on these inputs and the held ones. Add a FirstRun for each new session."""
         raise NotImplementedError
 
     def interrupt(self) -> None:
         """Make a running `compute` raise soon, if the runtime can."""
+
+    def _taken(self, inputs: Tensors) -> Tensors:
+        return {
+            name: np.asarray(inputs[name], it) for name, it in self.types.items() if name in inputs
+        }
 
 
 class ModelService(StepService):
@@ -75,6 +83,8 @@ class ModelService(StepService):
         self.is_interrupted = threading.Event()
         self._graphs, self._recording = graphs, RecordCalls(None, 0)
         self._calls: Counter[str] = Counter()
+        self.recorded_held: set[str] = set()
+        """The graphs whose held inputs are in a recorded call already."""
         self.serve(import_named(call.program)(graphs, call.options))
 
     def respond(self, inputs: Tensors, request: Message) -> tuple[Tensors, Message]:
@@ -82,17 +92,20 @@ class ModelService(StepService):
             self.is_interrupted.clear()
         return super().respond(inputs, request)
 
-    def record(self, graph: str, inputs: Tensors, outputs: Tensors) -> None:
-        folder, number = self._recording.folder, self._calls[graph]
+    def record(self, graph: ServedGraph, inputs: Tensors, outputs: Tensors) -> None:
+        folder, number = self._recording.folder, self._calls[graph.name]
         if folder and number < self._recording.most:
-            self._calls[graph] += 1
+            self._calls[graph.name] += 1
+            if graph.name not in self.recorded_held:
+                self.recorded_held.add(graph.name)
+                inputs = graph.held | inputs
             for kind, tensors in (("inputs", inputs), ("outputs", outputs)):
-                path = Path(folder, f"{graph}-{number:05}-{kind}.npz")
+                path = Path(folder, f"{graph.name}-{number:05}-{kind}.npz")
                 np.savez(path, allow_pickle=False, **tensors)
 
     @queued
     def record_calls(self, call: RecordCalls) -> None:
-        self._recording, self._calls = call, Counter()
+        self._recording, self._calls, self.recorded_held = call, Counter(), set()
 
     @queued
     def first_runs(self, _: GetFirstRuns) -> list[FirstRun]:

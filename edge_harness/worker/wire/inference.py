@@ -69,7 +69,10 @@ class GetFirstRuns(Call[list[FirstRun]], op="first_runs"):
 
 @dataclass
 class RecordCalls(Call[None], op="record_calls"):
-    """Save the next `most` calls of each graph, as GRAPH-NUMBER-inputs.npz and -outputs.npz."""
+    """Save the next `most` calls of each graph, as GRAPH-NUMBER-inputs.npz and -outputs.npz.
+
+    A call's file leaves out the held inputs that an earlier file has.
+    """
 
     folder: str | None
     most: int

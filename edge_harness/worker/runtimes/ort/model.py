@@ -23,6 +23,29 @@ class OrtModel(ModelService):
         self.serve_program(call, {name: _OrtGraph(self, name, call) for name in call.graphs})
 
 
+class _Session:
+    def __init__(self, observed: ObservedSession) -> None:
+        self.observed, self.runs = observed, 0
+        self.binding: ort.IOBinding | None = None
+        self._names = [it.name for it in observed.session.get_outputs()]
+
+    def run(self, inputs: Tensors, held: Tensors, options: ort.RunOptions) -> Tensors:
+        session = self.observed.session
+        if held:  # Binding copies an input to the device, where it stays.
+            if not self.binding:
+                self.binding, inputs = session.io_binding(), held | inputs
+            for name, array in inputs.items():
+                self.binding.bind_cpu_input(name, array)
+            for name in self._names:
+                self.binding.bind_output(name)
+            session.run_with_iobinding(self.binding, options)
+            outputs = self.binding.copy_outputs_to_cpu()
+        else:
+            outputs = session.run(self._names, inputs, options)
+        self.runs += 1
+        return dict(zip(self._names, outputs, strict=True))
+
+
 class _OrtGraph(ServedGraph):
     """A graph with one session or, on a device that needs static shapes, one for each shape."""
 
@@ -34,24 +57,24 @@ class _OrtGraph(ServedGraph):
             self._file.types,
             call.is_static,
         )
-        self._sessions: dict[tuple[int, ...], tuple[ort.InferenceSession, list[str]]] = {}
+        self._sessions: dict[tuple[int, ...], _Session] = {}
         self._run_options = ort.RunOptions()
 
     def compute(self, inputs: Tensors) -> Tensors:
-        dims = self._free_sizes(inputs) if self.is_static else {}
-        key, observed = tuple(dims.values()), None
-        if key in self._sessions:
-            session, names = self._sessions[key]
-        else:
-            observed = self._open(dims)
-            session, names = observed.session, [it.name for it in observed.session.get_outputs()]
-        self._run_options.terminate = False
-        outputs = session.run(names, inputs, self._run_options)
-        if observed:
-            shapes = {name: list(array.shape) for name, array in inputs.items()}
-            self.service.seen.append(FirstRun(self.name, shapes, observed.evidence()))
-            self._sessions[key] = session, names
-        return dict(zip(names, outputs, strict=True))
+        dims = self._free_sizes(self.held | inputs) if self.is_static else {}
+        if (key := tuple(dims.values())) not in self._sessions:
+            self._sessions[key] = _Session(self._open(dims))
+        session, self._run_options.terminate = self._sessions[key], False
+        outputs = session.run(inputs, self.held, self._run_options)
+        if session.runs == self.observed_runs:
+            shapes = {name: list(array.shape) for name, array in (self.held | inputs).items()}
+            self.service.seen.append(FirstRun(self.name, shapes, session.observed.evidence()))
+        return outputs
+
+    def hold(self, inputs: Tensors) -> None:
+        super().hold(inputs)
+        for session in self._sessions.values():
+            session.binding = None
 
     def interrupt(self) -> None:
         self._run_options.terminate = True

@@ -1,5 +1,7 @@
 """Quantise a model's graphs with ONNX Runtime's static quantiser."""
 
+import operator
+from itertools import accumulate
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,7 +26,7 @@ class Quantise(Service):
 
 
 def _quantise(source: str, target: Path, calls: list[Path], precision: str) -> None:
-    feeds = (dict(np.load(path)) for path in calls)
+    feeds = accumulate((dict(np.load(path)) for path in calls), operator.or_)
     # The quantiser writes files beside a model that it is given by path.
     model = onnx.load(source)
     # An attention mask adds about -1e38 to the scores, and no integer range can hold that.

@@ -76,6 +76,7 @@ class _TorchGraph(ServedGraph):
         super().__init__(service, name)
         self._device, self._dtype, self._has_run = device, getattr(torch, dtype), False
         self._module, self._outputs = part.module.to(device, self._dtype), part.outputs
+        self._held: dict[str, Any] = {}
         self.types = {key: it.numpy().dtype.name for key, it in part.example.items()}
         self.inputs = {
             key: [part.free_axes.get(key, {}).get(axis, size) for axis, size in enumerate(it.shape)]
@@ -87,15 +88,23 @@ class _TorchGraph(ServedGraph):
             return self._compute(inputs, nullcontext())
         with observing() as (tracer, trace):
             outputs = self._compute(inputs, tracer)
-        shapes = {name: list(array.shape) for name, array in inputs.items()}
+        shapes = {name: list(array.shape) for name, array in (self.held | inputs).items()}
         self.service.seen.append(FirstRun(self.name, shapes, trace=trace))
         self._has_run = True
         return outputs
 
+    def hold(self, inputs: Tensors) -> None:
+        super().hold(inputs)
+        self._held = self._on_device(self.held)
+
+    def _on_device(self, inputs: Tensors) -> dict[str, Any]:
+        tensors = {name: _as_type(torch.tensor(it), self._dtype) for name, it in inputs.items()}
+        return {name: tensor.to(self._device) for name, tensor in tensors.items()}
+
     def _compute(self, inputs: Tensors, tracer: Any) -> Tensors:
-        given = [_as_type(torch.tensor(it), self._dtype).to(self._device) for it in inputs.values()]
+        given = self._held | self._on_device(inputs)
         with torch.no_grad(), tracer:
-            results = self._module(*given)
+            results = self._module(*(given[name] for name in self.types))
         arrays = (_as_type(it.cpu(), torch.float32).numpy() for it in results)
         return dict(zip(self._outputs, arrays, strict=True))
 
