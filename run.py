@@ -21,10 +21,10 @@ STAMP = VENV / "edge-harness.stamp"
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 # The extras and the Python versions that have wheels on each platform.
 PLATFORMS = {
-    "Linux x86_64": ("export,vision,dev", PYTHONS),
-    "Linux arm64": ("export,vision,dev", PYTHONS),
-    "Darwin arm64": ("export,vision,dev", PYTHONS),
-    "Windows x86_64": ("export,vision,dev", PYTHONS),
+    "Linux x86_64": ("export,speech,vision,dev", PYTHONS),
+    "Linux arm64": ("export,speech,vision,dev", PYTHONS),
+    "Darwin arm64": ("export,speech,vision,dev", PYTHONS),
+    "Windows x86_64": ("export,speech,vision,dev", PYTHONS),
     "Windows arm64": (
         "genai,vision,dev",
         PYTHONS[1:],

@@ -15,7 +15,7 @@ from itertools import product
 from pathlib import Path
 
 from edge_harness.routes.registry import installed_routes
-from edge_harness.routes.route import Route
+from edge_harness.routes.route import PHONEMISER, Route
 from edge_harness.routes.setup import pinned_requirements
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -109,4 +109,4 @@ def check(routes: list[Route], installs: list[Install]) -> bool:
 
 
 if __name__ == "__main__":
-    sys.exit(not check(list(installed_routes().values()), launcher_installs()))
+    sys.exit(not check([*installed_routes().values(), PHONEMISER], launcher_installs()))

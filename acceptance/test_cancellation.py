@@ -20,3 +20,18 @@ async def test_cancellation(edge_engine, edge_trial, edge_record):
     assert not seen.changed_requests, (
         f"Tokens differ from those of the same prompt alone: {' and '.join(seen.changed_requests)}."
     )
+
+
+class TestVoice:
+    @pytest.mark.m0
+    @pytest.mark.cancellation
+    async def test_cancellation(self, edge_model, edge_trial, edge_record):
+        """A cancelled voice is seen to stop, and speaks the next text as it did before."""
+        seen = await edge_trial.check_cancellation()
+        edge_record(seen, summary=str(seen))
+
+        assert seen.stop_s is not None, "The voice did not stop within --cancel-timeout."
+        assert not seen.keeps_working, f"After the cancel, it uses {seen.idle_cores:.1f} cores."
+        assert not seen.next_request_problem, (
+            f"The next request failed: {seen.next_request_problem}"
+        )

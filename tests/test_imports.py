@@ -50,6 +50,7 @@ def test_the_worker_needs_only_numpy_and_its_runtime():
     assert needs(worker) <= {
         *("numpy", "onnx", "onnxruntime", "onnxruntime_genai", "windowsml"),
         *("torch", "torch_directml", "transformers", "vllm", "psutil"),
+        *("piper", "soxr"),
     }
 
 
@@ -77,13 +78,14 @@ def test_every_import_is_declared_and_pinned():
     core = project["dependencies"]
     extras = [it for extra in project["optional-dependencies"].values() for it in extra]
     routes = [it for route in installed_routes().values() for it in route.requirements]
+    routes.append("piper")  # The module of piper-tts, which only the phonemiser's environment has.
     runtimes = set((ROOT / "edge_harness/worker/runtimes").rglob("*.py"))
     controller = {*ROOT.glob("edge_harness/**/*.py"), *ROOT.glob("acceptance/*.py")} - runtimes
     folders = ("tests", "integration", "benchmarks")
     tests = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
     pins = (ROOT / "constraints.txt").read_text().splitlines()
     # A task imports its extra only when it reads a sample.
-    core += [it for name in ("vision",) for it in project["optional-dependencies"][name]]
+    core += [it for name in ("speech", "vision") for it in project["optional-dependencies"][name]]
 
     assert undeclared(controller, core) == set()
     assert undeclared(controller, [it for it in core if not it.startswith("yarl")]) == {"yarl"}

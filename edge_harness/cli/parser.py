@@ -62,7 +62,7 @@ COMMANDS = {
         "plan.plan",
         "check that a model fits, without loading it",
         ("model", "plan"),
-        ("threads", "reference"),
+        ("threads", "reference", "data"),
     ),
     "run": Command(
         "run.run",
@@ -186,6 +186,9 @@ def _add_own_arguments(commands: Mapping[str, argparse.ArgumentParser]) -> None:
         help="the model's text, or the path of its picture or recording",
     )
     run.add_argument("--chat", action="store_true", help="send the prompt as a chat message")
+    run.add_argument(
+        "--output", type=Path, metavar="FILE", help="save a voice's audio, as FILE.wav"
+    )
     setup.add_argument("name", metavar="ROUTE")
     setup.add_argument("--python", help="the Python to create the route's environment from")
     commands["doctor"].add_argument(

@@ -30,7 +30,15 @@ ROUTE_KEYS: Parsers = {
     "runtime_reserve": values.size,
 }
 _PATHS = {"history", "inputs", "profile_dir", "graph", "hardware", "data"}
-_PATHS_OR_NAMES = {"model", "tokenizer", "reference", "python", "program", "provider_dir"}
+_PATHS_OR_NAMES = {
+    "model",
+    "tokenizer",
+    "reference",
+    "recogniser",
+    "python",
+    "program",
+    "provider_dir",
+}
 _BACKSLASH_HINT = (
     "In double quotes a backslash starts an escape, so write a Windows path in single quotes: "
     r"'C:\Users\me\python.exe'."

@@ -216,6 +216,9 @@ class Settings:
         "a folder of pictures or audio, or a file of texts (default: a few built-in samples)")
     max_samples: int | None = _setting(
         None, "data", "N", _count, "use a seeded subset of at most this many samples")
+    recogniser: str = _setting(
+        "openai/whisper-base", "data", "MODEL", text,
+        "the Whisper checkpoint that listens to a voice, for the accuracy criterion")
 
     inputs: Path | None = _setting(
         None, "graph", "FILE.npz", values.path, "the graph's inputs (default: generated values)")

@@ -11,6 +11,7 @@ from .fixtures import (
     edge_cell,
     edge_engine,
     edge_graph,
+    edge_model,
     edge_plan,
     edge_record,
     edge_route,

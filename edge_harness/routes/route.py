@@ -135,3 +135,12 @@ REFERENCE = Route(
 )
 # A task's pre-processing runs in the reference's interpreter, usually without PyTorch.
 PROCESSOR = Route("reference", {"cpu": None}, modules=("transformers",), runtime_reserve=96 * MIB)
+# Piper's phonemiser is under the GPL, so it is never installed beside the harness.
+PHONEMISER = Route(
+    "phonemiser",
+    {"cpu": None},
+    requirements=("piper-tts==1.8.0", "onnxruntime==1.32.0"),
+    modules=("piper",),
+    wheels=Wheels((LINUX_X64, LINUX_ARM64, MAC_ARM64, WINDOWS_X64)),
+    runtime_reserve=72 * MIB,
+)

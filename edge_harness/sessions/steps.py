@@ -25,6 +25,8 @@ class StepSession(Session):
     link: TensorLink
     busy_s = 0.0
     """The total time that the worker has spent on calls."""
+    started = 0
+    """The number of times that a method was started."""
 
     def __init__(self, route: ResolvedRoute) -> None:
         self.route = route
@@ -45,6 +47,7 @@ class StepSession(Session):
 
     def steps(self, method: str, inputs: Tensors) -> Iterator[Tensors]:
         """Yield what the method returns or yields. Each item is computed only on request."""
+        self.started += 1
         outputs, reply = self.link.request(inputs, {"method": method})
         while "ended" not in reply:
             self.busy_s += reply["device_s"]

@@ -3,14 +3,17 @@
 import argparse
 import asyncio
 import logging
+from pathlib import Path
 
-from ...errors import ExitStatus, Refused
+from ...errors import BadInput, ExitStatus, Refused
 from ...models.tokenizer import Prompt
+from ...models.voices import TEXT_TO_SPEECH
 from ...planning.plan import Plan
 from ...planning.planner import choose_plan
 from ...routes.table import Config
 from ...sessions.text import load_engine
 from ...tasks.planning import plan_by_task
+from ...tasks.speech.audio import Audio
 from ...tasks.task import case_on
 from ..progress import showing_progress
 from ..result import Result
@@ -24,13 +27,15 @@ def run(config: Config, arguments: argparse.Namespace) -> Result:
     config.warn_of_unused(plan.route.name)
     for refusal in plan.refusals if plan.admitted else ():
         log.info("Skipped a device: %s", refusal.message)
+    if arguments.output and plan.task != TEXT_TO_SPEECH:
+        raise BadInput("--output saves a voice's audio. For another model, use --json.")
     if plan.task:
-        return asyncio.run(_answer(plan, arguments.prompt))
+        return asyncio.run(_answer(plan, arguments.prompt, arguments.output))
     chat = [{"role": "user", "content": arguments.prompt}]
     return asyncio.run(_generate(plan, chat if arguments.chat else arguments.prompt))
 
 
-async def _answer(plan: Plan, value: str) -> Result:
+async def _answer(plan: Plan, value: str, output: Path | None) -> Result:
     """Run a model of another task than text generation."""
     if not plan.admitted:
         raise Refused(*plan.refusals)
@@ -40,6 +45,12 @@ async def _answer(plan: Plan, value: str) -> Result:
     finally:
         await case.close()
     print(answer)
+    if isinstance(answer, Audio):
+        if output:
+            answer.save(output)
+        else:
+            log.info("Give --output FILE.wav to save it.")
+        answer = {"seconds": answer.seconds, "rate": answer.rate, "file": output}
     log.info("%s: ran on %s", plan.route.name, case.observed_device or "an unknown device")
     return ExitStatus.PASSED, {"answer": answer, "plan": plan.to_json()}
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 from ...config.values import suggest
 from ...errors import BadInput, ExitStatus
 from ...routes.resolve import resolve
+from ...routes.route import PHONEMISER
+from ...routes.setup import build_environment
 from ...routes.table import Config
 from ..progress import showing_progress
 from ..result import Result
@@ -13,6 +15,10 @@ from ..result import Result
 
 @showing_progress()
 def setup(config: Config, arguments: argparse.Namespace) -> Result:
+    if arguments.name == PHONEMISER.name:  # A voice's first run builds it too.
+        python = build_environment(PHONEMISER, arguments.python)
+        print(f"{PHONEMISER.name}: set up as {python}")
+        return ExitStatus.PASSED, {"route": PHONEMISER.name, "interpreter": python}
     if (name := arguments.name) not in config.routes:
         raise BadInput(f'There is no route "{name}". {suggest(name, config.routes)}')
     spec = config.routes[name]

@@ -28,7 +28,7 @@ class GraphTask(Task):
     ignored_settings = frozenset({
         "tokenizer", "dtype", "genai", "max_tokens", "max_model_len", "max_num_seqs",
         "max_num_batched_tokens", "prompt_tokens", "gen_tokens", "context_tokens", "concurrency",
-        "max_samples", "min_accuracy",
+        "max_samples", "min_accuracy", "recogniser",
     })  # fmt: skip
 
     def recognises(self, route: ResolvedRoute) -> bool:

@@ -46,6 +46,7 @@ class InferenceHooks(Task):
     ignored_settings = frozenset({
         "tokenizer", "genai", "max_tokens", "max_model_len", "max_num_seqs", "inputs", "dim",
         "max_num_batched_tokens", "prompt_tokens", "gen_tokens", "context_tokens", "concurrency",
+        "recogniser",
     })  # fmt: skip
     priority = -1  # Before the graph task, which takes any ONNX file.
 

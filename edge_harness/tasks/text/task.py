@@ -37,7 +37,7 @@ _SEQUENCES = 2  # Cancellation needs a second request beside the one that it can
 
 class TextGeneration(Task):
     name = "text-generation"
-    ignored_settings = frozenset({"data", "max_samples", "min_accuracy"})
+    ignored_settings = frozenset({"data", "max_samples", "min_accuracy", "recogniser"})
     criteria = MappingProxyType(
         {
             "startup": Observable.LOADING,

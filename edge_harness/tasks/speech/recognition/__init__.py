@@ -1,0 +1,1 @@
+"""Automatic speech recognition with Whisper."""

@@ -1,0 +1,1 @@
+"""Piper voices: the phonemiser, and the code around a voice's graph."""

@@ -1,0 +1,1 @@
+"""Whisper: its pre-processing, its decoding loop, its graphs and its reference."""
