@@ -18,8 +18,10 @@ from edge_harness.tasks.text.memory import fill_and_close
 
 pytestmark = [pytest.mark.peers, pytest.mark.edge_benchmark]
 
-RATE, TOKENS, MAX_TIME_S = "decode_tok_s", 32, 50
+RATE, TOKENS, MAX_TIME_S = "decode_tok_s", 32, 70
 LEAST_DECODE_RATIO, MAX_BUDGET_RATIO = 0.97, 1.15
+# llama-bench's defaults differ from the server's options, so only "same" isolates the overhead.
+PEER_OPTIONS = {"defaults": (), "same": ("--flash-attn", "1", "--mmap", "0")}
 
 
 @pytest.fixture(autouse=True)
@@ -28,16 +30,19 @@ def only_on_llamacpp_cpu(edge_route):
         pytest.skip("The comparison is defined for llamacpp-cpu.")
 
 
-async def test_decode_against_llama_bench(edge_route, edge_plan, edge_engine, edge_record):
+@pytest.mark.parametrize("peer", PEER_OPTIONS)
+async def test_decode_against_llama_bench(edge_route, edge_plan, edge_engine, edge_record, peer):
     files = edge_plan.model.files
     command = [Path(edge_route.program).with_name("llama-bench"), "--output", "json"]
     command += ["--model", files.path(files.weight_files()[0]), "--n-gpu-layers", "0"]
     command += ["--threads", str(edge_plan.workload.threads), "--repetitions", "1"]
-    command += ["--n-prompt", "0", "--n-gen", str(TOKENS)]
+    command += ["--n-prompt", "0", "--n-gen", str(TOKENS), *PEER_OPTIONS[peer]]
     prompt = edge_engine.tokenizer.encode("One")  # llama-bench starts from an empty context.
 
     async def llama_bench(_):
-        done = await asyncio.to_thread(run, command, capture_output=True, check=True)
+        # Linux shares busy cores between sessions, and the server has a session of its own.
+        options = {"capture_output": True, "check": True, "start_new_session": True}
+        done = await asyncio.to_thread(run, command, **options)
         return {RATE: json.loads(done.stdout)[0]["avg_ts"]}
 
     async def harness(_):
