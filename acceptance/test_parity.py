@@ -9,6 +9,10 @@ async def test_parity(edge_trial, edge_record):
     """The outputs agree with the plain runtime's and with the reference's."""
     seen = await edge_trial.check_parity()
     edge_record(seen, summary=str(seen))
+    for it in seen.metrics():
+        edge_record.metric(
+            it.name, [it.value], unit=it.unit, better=it.better, definition=it.definition
+        )
 
     for against, output in seen.output_checks():
         assert output.ok is not False, f"An output is out of bounds against {against}. {output}"

@@ -139,10 +139,15 @@ def graph_bytes(stored: int, inputs: int, runtime_reserve: int) -> int:
     return runtime_reserve + 2 * stored + 4 * inputs
 
 
-def reference_bytes(checkpoint: Checkpoint, tokens: int, scored_tokens: int) -> int:
+def reference_bytes(
+    checkpoint: Checkpoint, tokens: int, scored_tokens: int, layer_by_layer: bool = False
+) -> int:
     """Return the memory for one float32 pass in transformers, with the mapped checkpoint."""
     sizes = checkpoint.architecture
     weights = checkpoint.bytes_as("float32") + checkpoint.stored_bytes
+    if layer_by_layer:
+        largest = max(sizes.embedding_values, checkpoint.parameters // sizes.layers)
+        weights = SLACK * largest * FLOAT32
     step = step_bytes(sizes, tokens) + attention_bytes(sizes, tokens, tokens)
     return REFERENCE.runtime_reserve + weights + step + scored_tokens * sizes.vocabulary * FLOAT32
 

@@ -27,6 +27,7 @@ from . import terminal
 from .collection import UNCOLLECTED, RunAborted
 from .measuring.benchmarks import Benchmarks
 from .measuring.limits import CaseLimits, enforcing_limits
+from .model_table import CaseRow, model_table
 from .recording.items import (
     CaseKey,
     case_of,
@@ -349,6 +350,9 @@ class PytestRun:
     def _show(self, reporter: pytest.TerminalReporter, problems: list[str]) -> None:
         for (key, _), results in self.case_results.items():
             terminal.show_table(reporter, self.case(key), results)
+        ran = dict.fromkeys(key for key, _ in self.counted_results())
+        if table := model_table([CaseRow(self.case(key), self._records(key)) for key in ran]):
+            reporter.write(f"\n{table}")
         if not self.from_command:
             terminal.show_pytest_option_names(reporter, self.recorder.records)
         reporter.write_line("")

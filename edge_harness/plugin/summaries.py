@@ -57,7 +57,7 @@ def sweep_table(records: Sequence[Record]) -> list[str]:
         for label, statistic in ((str(_cell_of(record) or ""), "median"), (mark, "p95")):
             known = record.evidence["statistics"]
             values = [
-                _three_digits(known[name][statistic] * scale) if name in known else "-"
+                three_digits(known[name][statistic] * scale) if name in known else "-"
                 for name, (_, _, scale) in columns.items()
             ]
             rows.append([label, statistic, *values])
@@ -102,9 +102,9 @@ def _cell_of(record: Record) -> Cell | None:
 def _duration(seconds: float) -> str:
     units = ((1, "s"), (1e3, "ms"), (1e6, "us"))
     scale, unit = next((each for each in units if seconds * each[0] >= 1), (1e9, "ns"))
-    return f"{_three_digits(seconds * scale)} {unit}"
+    return f"{three_digits(seconds * scale)} {unit}"
 
 
-def _three_digits(value: float) -> str:
+def three_digits(value: float) -> str:
     decimals = 2 - math.floor(math.log10(value)) if 0 < value < 100 else 0
     return f"{value:,.{decimals}f}"

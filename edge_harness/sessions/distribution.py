@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -52,11 +51,6 @@ class Distribution:
         p, q = np.exp(expected), np.exp(own)
         # The last two terms sum to zero. They cancel the rounding of a backend's softmax.
         return float(np.maximum(np.sum(p * (expected - own) - p + q), 0))
-
-
-def read_logits(path: Path, positions: int) -> list[Distribution]:
-    """Read the file that a worker's WriteLogits call wrote."""
-    return [Distribution(row) for row in np.fromfile(path, "<f4").reshape(positions, -1)]
 
 
 def _log_softmax(logits: npt.NDArray[Any]) -> npt.NDArray[np.float64]:

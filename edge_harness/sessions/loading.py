@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from ..models.model import Model
 from ..planning.budget import Budget
 from ..worker.wire.calls import LoadText
 
@@ -21,3 +22,5 @@ class Loading:
     preallocates_cache: bool = False
     plain_budget: Budget | None = None
     """The plain runtime's budget, if it differs from the plan's."""
+    export: Model | None = None
+    """The export that the worker loads in place of the plan's checkpoint."""

@@ -62,6 +62,8 @@ class TextEngine(Session):
         self, plan: Plan, tokenizer: TextCodec, context_limit: int | None, max_num_seqs: int | None
     ) -> None:
         self.plan, self.route, self.tokenizer = plan, plan.route, tokenizer
+        self.loaded_model = plan.model
+        """The files that the engine runs: the plan's model or its export. None for a server."""
         self.context_limit, self.max_num_seqs = context_limit, max_num_seqs
         self.max_model_len = context_limit or DEFAULT_CONTEXT
         is_halved = plan.dtype == "float32" and plan.route.float32_runs_as == "fp16"

@@ -1,10 +1,8 @@
 """A text session on a worker process."""
 
 import itertools
-import tempfile
 import time
 import weakref
-from pathlib import Path
 from typing import Self
 
 from ..client.memory import MemoryUse
@@ -14,12 +12,13 @@ from ..models.model import open_files
 from ..models.tokenizer import Prompt, TextStream, Tokenizer
 from ..planning.plan import Plan
 from ..planning.target import reserve
-from ..worker.wire.calls import Cancel, GetStatus, SchedulerStatus, Submit, WriteLogits
+from ..worker.wire.calls import Cancel, GetStatus, SchedulerStatus, Submit
 from ..worker.wire.messages import Chunk
 from ..worker.wire.protocol import ProtocolError
 from .activity import Activity
-from .distribution import TOP_TOKENS, Distribution, read_logits
+from .distribution import Distribution
 from .loading import Loading
+from .scorer import read_distributions
 from .text import Sampling, TextEngine
 from .worker_stream import WorkerStream
 
@@ -45,6 +44,7 @@ class WorkerEngine(TextEngine):
         """Start the worker, load the model and measure where its warm-up ran."""
         route, budget = self.route, self._budget
         self.loading, self.preallocates_cache = loading, loading.preallocates_cache
+        self.loaded_model = loading.export or self.loaded_model
         reservation = reserve(route, route.settings.model, budget.peak_bytes, budget.host_bytes)
         async with self._opening() as undo:
             worker = self.worker = await Worker.start(route, loading.services[0], reservation)
@@ -82,19 +82,13 @@ class WorkerEngine(TextEngine):
         return await self.worker.memory()
 
     async def distributions(self, tokens: list[int], start: int) -> list[Distribution]:
-        with tempfile.TemporaryDirectory("-edge-harness", ignore_cleanup_errors=True) as folder:
-            path = Path(folder, "logits")
-            call = WriteLogits(tokens, start, self.route.python.path_to(path), TOP_TOKENS)
-            try:
-                top = await self.worker.call(call)
-            except WorkerError as error:
-                if not self.is_usable:
-                    raise
-                # Some devices accept only the tokens that they chose themselves.
-                raise Unverified(f"The runtime gave no logits. {error}") from None
-            if top is None:
-                return read_logits(path, len(tokens) - start)
-        return [Distribution.of_top(dict(row)) for row in top]
+        try:
+            return await read_distributions(self.worker, tokens, start)
+        except WorkerError as error:
+            if not self.is_usable:
+                raise
+            # Some devices accept only the tokens that they chose themselves.
+            raise Unverified(f"The runtime gave no logits. {error}") from None
 
     async def raise_if_lost(self) -> None:
         await self.worker.raise_if_lost()

@@ -2,10 +2,19 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 from ..sessions.placement import Placement
 from .outputs import OutputCheck
+
+
+@dataclass(frozen=True)
+class ParityMetric:
+    name: str
+    value: float
+    unit: str
+    better: Literal["higher", "lower"]
+    definition: str | None = None
 
 
 class ParityCheck(ABC):
@@ -28,6 +37,10 @@ class ParityCheck(ABC):
 
     def breaches(self) -> list[str]:
         """Describe each bound that the distance from a reference model exceeds."""
+        return []
+
+    def metrics(self) -> list[ParityMetric]:
+        """Return the values that the history follows from run to run."""
         return []
 
 

@@ -59,6 +59,8 @@ class Case(ABC):
         self.loaded_dtype: str | None = None
         self.params: dict[str, object] = {}
         """More params for each of the case's records."""
+        self.weight_bytes: int | None = None
+        """The size of the weights in the type that they were loaded in, if that is known."""
 
     @property
     def dtype(self) -> str | None:

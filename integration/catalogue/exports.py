@@ -170,7 +170,7 @@ def the_wrong_norm_epsilon(export):
     export.set_attribute("LayerNormalization", "epsilon", 1e-3)
 
 
-@fault(equivalent_weights, outcome="passed")
+@fault(equivalent_weights)
 def logits_at_the_wrong_scale(export):
     """This changes sampling, but never the greedy token."""
     export.weights[HEAD] /= 2

@@ -7,15 +7,26 @@ import numpy as np
 import pytest
 
 from tests.support.commands import ROOT, harness
+from tests.support.quantised import GgufFile, OnnxFile, export_int4, write_gguf, write_quantisable
 
-from . import exports, graphs, runtimes, servers  # noqa: F401 - importing lists their faults
+from . import exports, graphs, quantised, runtimes, servers  # noqa: F401 - importing lists their faults
 from .entries import FAULTS
 
 CONTROLS = {fault.control: fault.kind for fault in FAULTS}
 
 
+@pytest.fixture(scope="module")
+def quantisable(tmp_path_factory):
+    return write_quantisable(tmp_path_factory.mktemp("quantisable"))
+
+
+@pytest.fixture(scope="module")
+def int4_export(quantisable, tmp_path_factory, forked_helpers):
+    return export_int4(quantisable, tmp_path_factory.mktemp("int4"), forked_helpers)
+
+
 @pytest.fixture
-def check(tiny_model, tiny_checkpoint, monkeypatch):
+def check(tiny_model, tiny_checkpoint, quantisable, built, monkeypatch, request):
     """Return a function that applies a change, and returns the outcome."""
 
     def parity(model):
@@ -25,6 +36,21 @@ def check(tiny_model, tiny_checkpoint, monkeypatch):
         change(edited := exports.Export(shutil.copytree(tiny_model, Path("export"))))
         edited.save()
         return parity(edited.folder)
+
+    def quantised_parity(file):
+        files = ("--model", file.path, "--reference", quantisable)
+        return outcome_of(harness("parity", *files, "--max-tokens=16", "--max-model-len=400"))
+
+    def int4(change):
+        folder = shutil.copytree(request.getfixturevalue("int4_export"), Path("int4"))
+        change(file := OnnxFile(folder))
+        return quantised_parity(file)
+
+    def gguf(change):
+        program = built("llama-server") / "env/bin/llama-server"
+        monkeypatch.setenv("EDGE_HARNESS_LLAMA_SERVER", str(program))
+        change(file := GgufFile(write_gguf(Path("model.gguf"), quantisable)))
+        return quantised_parity(file)
 
     def runtime(change):
         script = Path(runtimes.__file__).with_name("worker_script.py")
@@ -47,7 +73,7 @@ def check(tiny_model, tiny_checkpoint, monkeypatch):
     def server(change):
         return outcome_of(change())
 
-    kinds = {each.__name__: each for each in (export, runtime, graph, server)}
+    kinds = {each.__name__: each for each in (export, int4, gguf, runtime, graph, server)}
     return lambda kind, change: kinds[kind](change)
 
 

@@ -12,6 +12,8 @@ from aiohttp import web
 from edge_harness.backends.server.session import ServerEngine
 from edge_harness.models.files import Folder
 from edge_harness.models.tokenizer import TextStream, Tokenizer
+from edge_harness.sessions.text import TextEngine
+from edge_harness.sessions.worker_text import WorkerEngine
 from edge_harness.tasks.text.parity import references
 from edge_harness.tasks.text.parity.encoding import tokenizer_difference
 from edge_harness.tasks.text.parity.text_path import _decodings, _is_reply, _with_opening
@@ -104,6 +106,7 @@ def scoring(monkeypatch):
     async def worker(*_):
         yield SimpleNamespace(call=call, versions={}), ""
 
+    monkeypatch.setattr(WorkerEngine, "distributions", TextEngine.distributions)  # No logits.
     monkeypatch.setattr(references, "checkpoint_worker", worker)
     monkeypatch.setattr(references, "resolve_helper", lambda *_: None)
     return reference

@@ -48,13 +48,14 @@ async def prepare_decoder(plan: Plan, route: ResolvedRoute, with_genai: bool) ->
     path_to = route.python.path_to
     plain_job = Job(route, decoder, dtype, replace(workload, max_num_seqs=1), target_of(route))
     rest = measure, decoder.layout.shares_cache, decoder_budget(plain_job, growing_cache=True)
+    export = Model(Folder(decoder.folder), decoder)
     if with_genai:
         switch = decoder.layout.rope_switch
         genai_call = LoadGenai(*common, path_to(folder), route.uses_cpu_provider, switch)
-        return Loading(("genai-text", "genai-plain"), genai_call, *rest)
+        return Loading(("genai-text", "genai-plain"), genai_call, *rest, export)
     graph = folder / decoder.graph.relative_to(decoder.folder)
     call = LoadDecoder(*common, path_to(graph), decoder.layout)
-    return Loading(("ort-text", "ort-plain"), call, *rest)
+    return Loading(("ort-text", "ort-plain"), call, *rest, export)
 
 
 async def _get_decoder(model: Model, dtype: str, route: ResolvedRoute) -> ExportedDecoder:

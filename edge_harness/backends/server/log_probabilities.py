@@ -15,6 +15,7 @@ from .http import as_json, fetch, quoted
 T = TypeVar("T")
 Reader = Callable[[Server, list[int], int, float], Awaitable[list[Distribution]]]
 
+_LLAMA_CPP_TOP = 2048  # It has no limit, and 64 tokens would miss a quarter of the divergence.
 _VLLM_DEFAULT_LIMIT = 20  # The default of its --max-logprobs.
 
 
@@ -52,7 +53,7 @@ async def _from_llama_cpp(
 ) -> list[Distribution]:
     """Send one request for each position. The prompt cache makes each a single decode step."""
     url, rows = under(server.root, "completion"), []
-    body = {"model": server.model, "n_predict": 1, "n_probs": TOP_TOKENS, "cache_prompt": True}
+    body = {"model": server.model, "n_predict": 1, "n_probs": _LLAMA_CPP_TOP, "cache_prompt": True}
     for end in range(start, len(tokens)):
         # The server reports nothing for a token that ends inside a character, so force the text's
         # own token. The reported probabilities are those before the bias.

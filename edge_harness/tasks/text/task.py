@@ -24,7 +24,9 @@ from ..workload import AbWorkload
 from .chats import ChatReplies, send_chats
 from .exercises import exercise, kill_during_a_request, run_after_restart
 from .memory import MemoryCheck, fill_and_close, fill_server
-from .parity.check import TextParity, compare_tokens
+from .parity.check import compare_tokens
+from .parity.evidence import TextParity
+from .parity.quantisation.fixed_text import Predictions, predict_fixed_text
 from .parity.text_path import TextPath, check_text_path
 from .probe import ProbePart, run_probe
 from .prompts import Generations, generate_all
@@ -135,6 +137,8 @@ class TextCase(Case):
             self._load_failed = True
             raise
         self.loaded_dtype, self.versions = self.plan.dtype, engine.versions
+        if engine.loaded_model and self.plan.dtype:
+            self.weight_bytes = engine.loaded_model.weights.bytes_as(self.plan.dtype)
         if engine.placement:
             self._record_device([engine.placement])
         else:
@@ -191,9 +195,11 @@ class TextCase(Case):
             )
         is_server = self.route.spec.backend.is_server
         generations = await self.generations() if self.runs_text else None
-        text_path = TextPath()
+        text_path, predictions = TextPath(), Predictions()
         if generations and self._engine:
             chats = await self.chats()
+            # This precedes the restart, so that it cannot add to the measured peak memory.
+            predictions = await predict_fixed_text(await self.engine())
             await self._exercise()
             engine = await self.engine() if is_server else self._engine
             others = self.situations.uncancelled()
@@ -205,7 +211,7 @@ class TextCase(Case):
         parity.text_path = text_path
         parity.unverified += text_path.unverified
         if generations and self._engine:
-            await compare_tokens(parity, self._engine, generations, self.situations)
+            await compare_tokens(parity, self._engine, generations, self.situations, predictions)
         return parity
 
     async def check_memory(self) -> MemoryCheck:

@@ -121,6 +121,16 @@ class DescribeTokenizer(Call[str], op="describe_tokenizer", timeout="load_timeou
 class LoadReference(Call[None], op="load", timeout="load_timeout"):
     folder: str
     threads: int
+    layer_by_layer: bool = False
+    """Whether each pass reads the weights from disk, one layer at a time."""
+
+
+@dataclass
+class RoundActivations(Call[None], op="round_activations"):
+    """From now on, round as a quantised model's runtime does on a CPU."""
+
+    blocks: dict[str, int]
+    """The modules whose inputs are rounded to 8 bits, and how many values share a scale."""
 
 
 # Streaming text

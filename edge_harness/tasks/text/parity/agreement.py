@@ -1,6 +1,7 @@
 """Measure how well generated tokens agree with a reference, and define the bounds."""
 
 import math
+import re
 import statistics
 from dataclasses import dataclass, replace
 
@@ -36,6 +37,22 @@ SOURCE_BOUNDS = {
     "int4": Bound(0.7, mean_gap=0.4, prompt_gap=1.0, largest_gap=None, stretch_gap=4.0),
 }
 OWN_FILE_BOUND = Bound(0.93, mean_gap=0.02, prompt_gap=0.05, largest_gap=2.0, stretch_gap=0.4)
+# By the bits in the name of a GGUF quantisation. With 4 to 6 bits, the int4 bound applies.
+_GGUF_BOUNDS = {
+    8: Bound(0.85, mean_gap=0.03, prompt_gap=0.15, largest_gap=3.0, stretch_gap=0.8),
+    3: Bound(0.5, mean_gap=1.0, prompt_gap=2.5, largest_gap=None, stretch_gap=7.0),
+    **dict.fromkeys(
+        (1, 2), Bound(0.25, mean_gap=3.0, prompt_gap=5.0, largest_gap=None, stretch_gap=10.0)
+    ),
+}
+_GGUF_BITS = re.compile(r"(?:[it]?q|\w\wfp)(\d)")
+
+
+def source_bound(precision: str | None) -> Bound | None:
+    """Return the bound against the source model, or None if the precision has none."""
+    if bits := _GGUF_BITS.match(str(precision)):
+        return _GGUF_BOUNDS.get(int(bits[1]), SOURCE_BOUNDS["int4"])
+    return SOURCE_BOUNDS.get(str(precision))
 
 
 @dataclass(frozen=True)

@@ -1,27 +1,23 @@
 """Check generated tokens against the plain runtime and against the source model."""
 
 from contextlib import AsyncExitStack
-from dataclasses import dataclass, field
 from itertools import chain
-from typing import Self
 
 from ....config.settings import Settings
 from ....errors import Refused, Unverified, WorkerError
 from ....models.model import Model
 from ....models.tokenizer import TextCodec, Tokenizer
-from ....sessions.scorer import Scorer
 from ....sessions.session import Observable
 from ....sessions.text import TextEngine
-from ...checks import ParityCheck
-from ...outputs import OutputCheck
-from ..probe import ProbePart
 from ..prompts import Generations
 from ..situations import SHORT_REQUEST_TOKENS, Situation, SituationLog
-from .agreement import OWN_FILE_BOUND, SOURCE_BOUNDS, Agreement, TokenComparison, compare
-from .answers import Answer, Coverage, recover_answers
-from .references import read_source, source_model
+from .agreement import OWN_FILE_BOUND, SOURCE_BOUNDS, Bound, compare, source_bound
+from .answers import Answer, recover_answers
+from .evidence import SituationParity, TextParity
+from .quantisation.fixed_text import Predictions
+from .quantisation.quality import measure_quality
+from .references import SourceScorer, read_source, source_model
 from .scoring import Scoring
-from .text_path import TextPath
 
 _SAMPLE = "The quay's 1,250 lamps 🌊 变红"
 _NO_REFERENCE = "No reference: {} Give the model's source checkpoint as --reference."
@@ -31,98 +27,12 @@ _NO_CONTEXT = (
 )
 
 
-@dataclass
-class SituationParity:
-    """The comparisons of the tokens that were generated in one situation."""
-
-    tokens: int
-    path: list[TokenComparison] = field(default_factory=list)
-    reference: Agreement | None = None
-    own_file_on_cpu: Agreement | None = None
-
-    @property
-    def equals_the_source(self) -> bool:
-        """Whether the source model chose every token too, so the plain runtime need not run."""
-        seen = self.reference
-        return seen is not None and seen.tokens == self.tokens and seen.top_choice == 1
-
-
-@dataclass
-class TextParity(ParityCheck):
-    """The evidence of the parity criterion for a text model."""
-
-    probe: dict[str, list[OutputCheck]] = field(default_factory=dict)
-    """The probe's outputs, by what they were compared with."""
-    path: list[TokenComparison] = field(default_factory=list)
-    """Each prompt's tokens, compared with the plain runtime's."""
-    reference: Agreement | None = None
-    own_file_on_cpu: Agreement | None = None
-    """A quantised model on an accelerator, compared with the same file on the CPU."""
-    server: Coverage | None = None
-    """What was compared, for a backend that may not give token ids."""
-    text_path: TextPath = field(default_factory=TextPath)
-    left_out: list[str] = field(default_factory=list)
-    """The prompts that did not fit in the context."""
-    situations: dict[Situation, SituationParity] = field(default_factory=dict)
-    not_exercised: dict[Situation, str] = field(default_factory=dict)
-    cut_short: list[str] = field(default_factory=list)
-    """The situations' requests that got too few tokens."""
-    cpu_cannot_run_it: str | None = None
-    unverified: list[str] = field(default_factory=list)
-    judge_versions: dict[str, str] = field(default_factory=dict)
-
-    @classmethod
-    def of_probe(cls, parts: list[ProbePart]) -> Self:
-        parity = cls()
-        for part in parts:
-            parity.probe.setdefault("its own file on the CPU", []).extend(part.report.outputs)
-            parity.probe.setdefault("the source model", []).extend(part.against_source)
-            if not part.report.admitted:
-                parity.unverified.append(f"The probe's {part.name} was not seen on the device.")
-        parity.unverified += [str(each) for _, each in parity.output_checks() if each.ok is None]
-        return parity
-
-    def output_checks(self) -> list[tuple[str, OutputCheck]]:
-        return [(against, each) for against, checks in self.probe.items() for each in checks]
-
-    def divergences(self) -> list[str]:
-        paths = chain(self.path, *(each.path for each in self.situations.values()))
-        return [str(each) for each in paths if each.first_divergence is not None]
-
-    def text_faults(self) -> list[str]:
-        return self.text_path.faults
-
-    def breaches(self) -> list[str]:
-        groups: dict[str, TextParity | SituationParity] = {"": self}
-        groups |= {f" in {name}": seen for name, seen in self.situations.items()}
-        return [
-            f"Out of bounds against {agreement.judge}{where}: {'; '.join(breaches)}."
-            for where, seen in groups.items()
-            for agreement in (seen.reference, seen.own_file_on_cpu)
-            if agreement and (breaches := agreement.breaches())
-        ] + [f"Too few tokens: {each}." for each in self.cut_short]
-
-    def __str__(self) -> str:
-        lines = [
-            f"the probe against {against}: {', '.join(map(str, checks))}"
-            for against, checks in self.probe.items()
-            if checks
-        ]
-        equal = sum(each.first_divergence is None for each in self.path)
-        tokens = [f"{equal} of {len(self.path)} match the plain runtime"] if self.path else []
-        if self.reference:
-            tokens.append(f"{self.reference.top_choice:.1%} top-1 agreement with the source model")
-        lines += ["; ".join(tokens), str((self.reference and self.server) or "")]
-        if scored := [each.reference.tokens for each in self.situations.values() if each.reference]:
-            lines.append(f"{sum(scored)} more tokens compared, in {len(scored)} situations")
-        lines += [f"{name} was not exercised: {why}" for name, why in self.not_exercised.items()]
-        if self.left_out:
-            lines.append(f"too long for --max-model-len, and left out: {', '.join(self.left_out)}")
-        return "\n".join(filter(None, lines))
-
-
 async def compare_tokens(
-    parity: TextParity, engine: TextEngine, generations: Generations, log: SituationLog
+    parity: TextParity,
+    engine: TextEngine,
+    generations: Generations,
+    log: SituationLog,
+    predictions: Predictions,
 ) -> None:
     """Add the comparisons of the generated tokens to `parity`. The engine is already closed."""
     parity.left_out, parity.not_exercised = list(generations.too_long), log.not_exercised
@@ -137,7 +47,7 @@ async def compare_tokens(
     if engine.observes(Observable.TOKEN_IDS):  # A server may disregard ignore_eos.
         parity.cut_short = log.cut_short
     try:
-        await _compare_with_source(parity, engine, generations, log)
+        await _compare_with_source(parity, engine, generations, log, predictions)
     except (Refused, Unverified) as error:
         parity.unverified.append(_NO_REFERENCE.format(error))
     try:
@@ -189,38 +99,60 @@ async def _compare_with_own_file(
 
 
 async def _compare_with_source(
-    parity: TextParity, engine: TextEngine, generations: Generations, log: SituationLog
+    parity: TextParity,
+    engine: TextEngine,
+    generations: Generations,
+    log: SituationLog,
+    predictions: Predictions,
 ) -> None:
     settings = engine.route.settings
     source = read_source(settings.reference, engine.plan.model)
-    if (bound := SOURCE_BOUNDS.get(str(engine.precision))) is None:
+    if (bound := source_bound(engine.precision)) is None:
         parity.unverified.append(
             f"The model's precision ({engine.precision or 'unknown'}) has no parity bound. "
             f"State the precision with --dtype: {', '.join(SOURCE_BOUNDS)}."
         )
-        return
+        if not predictions.rows:
+            return
     tokenizer = _shared_tokenizer(engine, source)
-    answers, coverage = await recover_answers(engine, tokenizer, generations.done)
-    others, omissions = await _answers_in(log, engine, tokenizer)
+    answers, coverage = await recover_answers(engine, tokenizer, generations.done if bound else [])
+    others, omissions = await _answers_in(log if bound else SituationLog(), engine, tokenizer)
     try:
         async with AsyncExitStack() as stack:
-            if answers:
-                scorer = await _load_source(stack, parity, source, settings, answers, others)
+            if answers or predictions.rows:
+                scorer = await _load_source(
+                    stack, parity, source, settings, answers, others, predictions
+                )
                 parity.judge_versions = scorer.worker.versions
-                scoring = Scoring(scorer, tokenizer, engine.bars_end_of_text)
-                for last in others.get(Situation.END_OF_CONTEXT, [])[:1]:
-                    await scoring.share_pass(answers, last)
-                parity.reference = await scoring.agreement(answers, bound)
-                for situation, each in others.items():
-                    agreement = await scoring.agreement(each, bound.for_short_requests())
-                    parity.situations[situation].reference = agreement
+                if bound and answers:
+                    scoring = Scoring(scorer, tokenizer, engine.bars_end_of_text)
+                    await _score_answers(parity, scoring, bound, answers, others)
+                parity.quantisation = await measure_quality(engine, predictions, source, scorer)
+                parity.unverified += filter(None, [parity.quantisation.unverified])
     except WorkerError as error:  # The reference failed, not the backend under test.
         raise Unverified(str(error)) from None
+    if not bound:
+        return
     coverage.judged_tokens = parity.reference.tokens if parity.reference else 0
     parity.unverified += coverage.unverified_reasons() + omissions
     if unscored := [name for name, seen in parity.situations.items() if not seen.reference]:
         parity.unverified.append(f"No token was scored for {', '.join(unscored)}.")
     parity.server = None if engine.observes(Observable.TOKEN_IDS) else coverage
+
+
+async def _score_answers(
+    parity: TextParity,
+    scoring: Scoring,
+    bound: Bound,
+    answers: list[Answer],
+    others: dict[Situation, list[Answer]],
+) -> None:
+    for last in others.get(Situation.END_OF_CONTEXT, [])[:1]:
+        await scoring.share_pass(answers, last)
+    parity.reference = await scoring.agreement(answers, bound)
+    for situation, each in others.items():
+        agreement = await scoring.agreement(each, bound.for_short_requests())
+        parity.situations[situation].reference = agreement
 
 
 async def _load_source(
@@ -230,18 +162,21 @@ async def _load_source(
     settings: Settings,
     answers: list[Answer],
     others: dict[Situation, list[Answer]],
-) -> Scorer:
+    predictions: Predictions,
+) -> SourceScorer:
     """Load the source model. Drop the longest situations from `others` until it fits in memory."""
+    shortest = max(_longest(answers), len(predictions.tokens))
     while True:
         everything = [*answers, *chain.from_iterable(others.values())]
-        longest, most_scored = _longest(everything), max(len(each.tokens) for each in everything)
-        most_scored += SHORT_REQUEST_TOKENS  # The same pass also scores the end of the context.
+        longest = max(_longest(everything), shortest)
+        # One pass scores both the longest answer and the end of the context.
+        scored = [len(each.tokens) + SHORT_REQUEST_TOKENS for each in everything]
         try:
             return await stack.enter_async_context(
-                source_model(source, settings, longest, most_scored)
+                source_model(source, settings, longest, max([*scored, len(predictions.rows)]))
             )
         except Refused as refused:
-            if longest == _longest(answers):
+            if longest == shortest:
                 raise
             del others[max(others, key=lambda situation: _longest(others[situation]))]
             parity.unverified.append(

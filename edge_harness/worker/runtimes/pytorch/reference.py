@@ -1,14 +1,27 @@
 """The float32 source model in transformers, as the reference for another runtime's tokens."""
 
+import gc
 import itertools
 import json
+from collections.abc import Iterable, Iterator
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
 
 from ...service import Service, queued
-from ...wire.calls import DescribeTokenizer, LoadReference, Score, Scores, ScoreSome
+from ...wire.calls import (
+    DescribeTokenizer,
+    LoadReference,
+    RoundActivations,
+    Score,
+    Scores,
+    ScoreSome,
+    WriteLogits,
+)
+from .layer_by_layer import load_layer_by_layer
 
 
 def load_checkpoint(folder: str, dtype: str = "float32") -> Any:
@@ -39,11 +52,18 @@ def rope_switch(model: Any) -> int | None:
 
 class Reference(Service):
     packages = ("torch", "transformers")
+    _model: Any = None
 
     @queued
     def load(self, call: LoadReference) -> None:
         torch.set_num_threads(call.threads)
-        self._model = load_checkpoint(call.folder)
+        if self._model is not None:  # There is memory for only one model.
+            self._model = None
+            gc.collect()
+        if call.layer_by_layer:
+            self._model = load_layer_by_layer(call.folder, self.report_progress)
+        else:
+            self._model = load_checkpoint(call.folder)
 
     @queued
     def describe_tokenizer(self, call: DescribeTokenizer) -> str:
@@ -65,9 +85,32 @@ class Reference(Service):
     def score_some(self, call: ScoreSome) -> Scores:
         return self._score(call.sequence, call.positions)
 
+    @queued
+    def write_logits(self, call: WriteLogits) -> None:
+        with Path(call.path).open("wb") as file:
+            for _, logits in self._logits(call.tokens, range(call.start, len(call.tokens))):
+                logits.numpy().tofile(file)
+
+    @queued
+    def round_activations(self, call: RoundActivations) -> None:
+        for name, module in self._model.named_modules():
+            if name in call.blocks and isinstance(module, torch.nn.Linear):
+                module.register_forward_pre_hook(partial(_in_8_bits, call.blocks[name]))
+            if name.endswith(("q_proj", "k_proj", "v_proj")):  # As in a float16 KV cache.
+                module.register_forward_hook(lambda _module, _inputs, output: output.half().float())
+
     def _score(self, sequence: list[int], positions: list[int]) -> Scores:
+        scores = Scores([], [])
+        for tokens, logits in self._logits(sequence, positions):
+            best, choices = logits.max(dim=-1)
+            scores.choices += choices.tolist()
+            scores.gaps += (best - logits[torch.arange(len(tokens)), tokens]).tolist()
+        return scores
+
+    def _logits(self, sequence: list[int], positions: Iterable[int]) -> Iterator[tuple[Any, Any]]:
+        """Yield, for each pass, the tokens at `positions` and the logits that predict them."""
         # One pass uses one set of LongRoPE factors, so each side of the switch needs its own pass.
-        scores, switch = Scores([], []), rope_switch(self._model) or 0
+        switch = rope_switch(self._model) or 0
         for _, side in itertools.groupby(positions, lambda position: position > switch):
             with torch.inference_mode():
                 scored = torch.tensor(list(side))
@@ -76,8 +119,12 @@ class Reference(Service):
                 logits = output.logits[0]
                 if len(logits) != len(scored):  # Some models disregard logits_to_keep.
                     logits = logits[scored - 1]
-                best, choices = logits.max(dim=-1)
-                given = logits[torch.arange(len(scored)), ids[scored]]
-            scores.choices += choices.tolist()
-            scores.gaps += (best - given).tolist()
-        return scores
+            yield ids[scored], logits
+
+
+def _in_8_bits(block: int, _module: Any, inputs: tuple[Any, ...]) -> Any:
+    """Round a layer's input as the integer kernels of ONNX Runtime and llama.cpp do."""
+    width = inputs[0].shape[-1]
+    blocks = torch.nn.functional.pad(inputs[0], (0, -width % block)).unflatten(-1, (-1, block))
+    step = blocks.abs().amax(-1, keepdim=True).clamp(min=1e-30) / 127
+    return ((blocks / step).round() * step).flatten(-2)[..., :width]
