@@ -21,6 +21,7 @@ TESTS = {
     "export": [
         "tests/acceptance/test_worker_criteria.py::test_the_same_worker_without_a_fault_passes",
         "tests/models/test_hub.py",  # huggingface_hub
+        "tests/tasks/inference/test_classification.py::test_a_checkpoint_passes_every_criterion",
     ],
     "ort": [
         "tests/backends/server/test_metrics.py",  # prometheus_client
@@ -31,6 +32,7 @@ TESTS = {
         "tests/models/test_tokenizer.py",  # jinja2, tokenizers
         "tests/planning/test_device_lock.py",  # filelock, platformdirs
         "tests/plugin/test_benchmarks.py",  # pytest, pytest-asyncio, pytest-benchmark
+        "tests/tasks/inference/test_pictures.py",  # pillow
         "tests/results/test_matrix.py",  # msgspec
         "tests/results/test_reading.py",
         "tests/results/test_report.py",  # jinja2, markupsafe

@@ -90,7 +90,7 @@ COMMANDS = {
         ("model", "data", "worker", "window", "record"),
         (
             *("clean_window", "retries", "warmup_runs", "graph", "inputs", "dim", "min_placement"),
-            *("prompt_tokens", "gen_tokens", "context_tokens", "concurrency"),
+            *("prompt_tokens", "gen_tokens", "context_tokens", "concurrency", "reference"),
         ),
     ),
     "history list": Command("history.list_records", "list records", extras=("history",)),

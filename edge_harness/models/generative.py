@@ -54,7 +54,7 @@ def require_text_generation(config: dict[str, Any], name: str) -> None:
         message = f"{described} has no language-model head. It does not generate text."
     else:
         return
-    remedy = "Give a decoder-only language model as --model, or this model's ONNX graph file."
+    remedy = "Name its task with --task, or give a decoder-only language model or an ONNX file."
     raise Refused(Refusal(NOT_A_TEXT_MODEL, message, remedy))
 
 

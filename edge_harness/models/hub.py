@@ -155,7 +155,9 @@ class _Remote(ModelFiles):
             yield from response.iter_bytes(CHUNK_BYTES)
 
     def fetch(self) -> Path:
-        log.info("Downloading %s", self.name)
+        cached = (hub.try_to_load_from_cache(self._repo, it) for it in self.weight_files())
+        if not all(isinstance(path, str) for path in cached):
+            log.info("Downloading %s", self.name)
         # Download the weights last, so that cached weights imply a complete download.
         for file in [*filter(self.has, _SMALL_FILES), *self.weight_files()]:
             self.path(file)

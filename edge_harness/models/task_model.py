@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ class TaskModel:
     """The folder or repository that has the pre-processing."""
     source: ModelFiles | None
     """The checkpoint that is the reference, if one is known."""
+    reference_graphs: Mapping[str, Path] = field(default_factory=dict)
+    """The ONNX file that --reference names, which then is the reference instead."""
 
     @cached_property
     def config(self) -> dict[str, Any]:
@@ -99,16 +101,19 @@ def read_task_model(
     else:
         near = [open_model_files(settings.model)]
         graphs = {} if _is_checkpoint(near[0]) else _find_graphs(near[0], graph_files)
-    reference = _open_reference(settings.reference) if settings.reference else None
+    reference, floats = None, {}
+    if settings.reference and is_graph_file(settings.reference) and len(graphs) == 1:
+        floats = dict.fromkeys(graphs, _reference_graph(settings.reference))
+    elif settings.reference:
+        reference = _open_reference(settings.reference)
     configs = next((it for it in (*near, reference) if it and it.has(config_files[0])), None)
     if configs is None:
         message = f"{settings.model} has no {config_files[0]}, so its pre-processing is unknown."
         raise unreadable(
             message, "Put that file beside the model, or give its source as --reference."
         )
-    return TaskModel(
-        near[0], graphs, configs, reference or next(filter(_is_checkpoint, near), None)
-    )
+    source = reference or next(filter(_is_checkpoint, near), None)
+    return TaskModel(near[0], graphs, configs, source, floats)
 
 
 def open_model_files(name: str) -> ModelFiles:
@@ -117,6 +122,12 @@ def open_model_files(name: str) -> ModelFiles:
     from .hub import open_listed_repo  # A slow import, which local models do not need.
 
     return open_listed_repo(name)
+
+
+def _reference_graph(name: str) -> Path:
+    if not os.path.isfile(path := Path(os.path.expanduser(name))) or path.suffix.lower() != ".onnx":
+        raise BadInput(f"--reference {name} is no ONNX file. Give one, or the source checkpoint.")
+    return path
 
 
 def _open_reference(name: str) -> ModelFiles:

@@ -83,11 +83,25 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
     """Run async tests on the session's event loop, because the shared engine uses that loop."""
     collected = yield
+    if isinstance(collected, list):
+        collected = [item for item in collected if not _is_accuracy_without_data(item)]
     for item in collected if isinstance(collected, list) else [collected]:
         uses_route = isinstance(item, pytest.Function) and "edge_route" in item.fixturenames
         if uses_route and inspect.iscoroutinefunction(item.obj):
             item.add_marker(pytest.mark.asyncio(loop_scope="session"), append=False)
     return collected
+
+
+def _is_accuracy_without_data(item: object) -> bool:
+    """Return whether the test is the accuracy criterion of a case that did not ask for it."""
+    if not isinstance(item, pytest.Function) or item.originalname != "test_accuracy":
+        return False
+    from .recording.items import case_of, name_of
+
+    if not (key := case_of(item)) or name_of(item) != "accuracy":
+        return False
+    settings = current_run(item.config).config.route_settings[key.route]
+    return not settings.data and "accuracy" not in settings.only
 
 
 def current_run(config: pytest.Config) -> "PytestRun":

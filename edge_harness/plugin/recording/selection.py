@@ -89,8 +89,6 @@ class Selection:
         only = self._config.route_settings[key.route].only
         if kind_of(item) == "benchmark":
             return applies(item, self._case(key))
-        if name_of(item) == "accuracy" and "accuracy" not in self._case(key).criteria:
-            return "accuracy" in only  # Without --data, it is not even listed unless asked for.
         return not only or bool({*only} & {*markers_of(item)})
 
 

@@ -15,7 +15,7 @@ from .options import embedding_options
 
 _WORKER = "tasks.embedding"
 _ENCODERS = ("mpnet", "distilbert", "modernbert")  # Those that have no type_vocab_size.
-_BYTES_PER_VOCABULARY_TOKEN = 1000
+_VOCABULARY_IN_RESERVE, _BYTES_PER_TOKEN = 30_000, 1800
 
 
 class FeatureExtraction(InferenceTask):
@@ -47,12 +47,20 @@ class FeatureExtraction(InferenceTask):
         # Three copies of one layer's largest tensors, and as much again for the allocator.
         return 2 * 3 * 4 * tokens * (heads * tokens + inner)
 
+    def load_bytes(self, model: TaskModel, weights: int) -> int:
+        """Return a passing copy of the token table or the layers. Activations reuse its memory."""
+        table_rows = model.size("vocab_size", default=0)
+        layers = model.size("num_hidden_layers", "n_layers", default=12)
+        layer_rows = layers * 12 * model.size("hidden_size", "dim", default=768)  # 12 squares each.
+        copied = weights * max(table_rows, layer_rows) // (table_rows + layer_rows)
+        return max(0, copied - self.activation_bytes(model))
+
     def sessions_per_graph(self, model: TaskModel) -> int:
         return len(self.options(model.configs, model.source)["buckets"])
 
     def processor_bytes(self, model: TaskModel) -> int:
-        vocabulary = model.size("vocab_size", default=250_000)
-        return super().processor_bytes(model) + vocabulary * _BYTES_PER_VOCABULARY_TOKEN
+        more = max(0, model.size("vocab_size", default=250_000) - _VOCABULARY_IN_RESERVE)
+        return super().processor_bytes(model) + more * _BYTES_PER_TOKEN
 
     def open_data(self, path: Path, model: TaskModel) -> Dataset:
         return TextLines(path)

@@ -28,7 +28,7 @@ class GraphTask(Task):
     ignored_settings = frozenset({
         "tokenizer", "dtype", "genai", "max_tokens", "max_model_len", "max_num_seqs",
         "max_num_batched_tokens", "prompt_tokens", "gen_tokens", "context_tokens", "concurrency",
-        "max_samples", "min_accuracy", "recogniser",
+        "data", "max_samples", "min_accuracy", "recogniser",
     })  # fmt: skip
 
     def recognises(self, route: ResolvedRoute) -> bool:
@@ -64,10 +64,11 @@ class GraphCase(Case):
         return read_shapes(Path(settings.model).expanduser(), reference, settings)
 
     def check_settings(self) -> None:
-        if self.route.settings.data:
+        if self.route.settings.data and not self.route.settings.task:
             raise BadInput(
                 f"--data cannot be used, because the task of {self.route.settings.model} is "
-                "unknown. Put its config.json beside it, or give its checkpoint as --reference."
+                "unknown. Put its config.json beside it, give its checkpoint as --reference, "
+                "or pass --task graph."
             )
         self.loaded_dtype = self._shapes[0][0].format
 

@@ -151,7 +151,7 @@ class AccuracyCheck:
         if not self.samples:
             return "No sample of --data could be read."
         if self.interval is None:
-            return "The reference scores zero on these samples. Check their labels."
+            return "The reference scores nothing on these samples. Check them and their labels."
         if self.interval[0] >= self.min_accuracy:
             return None
         problem = f"--min-accuracy ({self.min_accuracy:g}) is inside the interval."

@@ -4,7 +4,6 @@ import tempfile
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 
 from ...errors import BadInput, HarnessError, Refused, Unverified, WorkerError
@@ -40,12 +39,13 @@ class InferenceCase(Case):
     task: InferenceHooks
     _model: InferenceModel | None = None
     _reference: SourceSession | InferenceModel | None = None
+    _answers: "_Answers | None" = None
     _load_failed = False
 
     def __init__(self, task: InferenceHooks, route: ResolvedRoute) -> None:
         super().__init__(task, route)
         self.params = {"task": task.name}
-        if not route.settings.data:
+        if not route.settings.data and "accuracy" not in route.settings.only:
             self.criteria = tuple(name for name in self.criteria if name != "accuracy")
 
     @cached_property
@@ -75,13 +75,12 @@ class InferenceCase(Case):
 
     @cached_property
     def timed_samples(self) -> list[Tensors]:
-        return list(islice(self.loader.read(self.loader.split[1]), _TIMED_SAMPLES))
+        return self.loader.few(self.loader.split[1], _TIMED_SAMPLES)
 
     def plan_without(self, device_kind: str) -> Plan:
         settings = replace(self.route.settings, mask=(*self.route.settings.mask, device_kind))
-        return plan_model(self.task, replace(self.route, settings=settings), target_of(self.route))[
-            0
-        ]
+        masked = replace(self.route, settings=settings)
+        return plan_model(self.task, masked, target_of(self.route))[0]
 
     def check_settings(self) -> None:
         if "accuracy" in self.route.settings.only and not self.route.settings.data:
@@ -190,7 +189,7 @@ class InferenceCase(Case):
     def _parity_samples(self) -> list[Tensors]:
         """Calibration samples if there are any: values outside a range are not a fault."""
         calibration, scored = self.loader.split
-        return list(islice(self.loader.read(calibration or scored), _PARITY_SAMPLES))
+        return self.loader.few(calibration or scored, _PARITY_SAMPLES)
 
     async def _open_and_warm_up(self) -> InferenceModel:
         model = await self.loader.open()
@@ -219,8 +218,6 @@ class InferenceCase(Case):
     def _run_largest_samples(self, model: InferenceModel) -> None:
         for sample in self.task.largest_samples(model.model):
             model.answer(sample)
-
-    _answers: "_Answers | None" = None
 
     async def _observe_answers(self) -> "_Answers":
         if self._answers is None:

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import random
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -179,7 +180,7 @@ def _read_metadata(folder: Path, columns: Sequence[str]) -> dict[str, str]:
     paths = (folder / "metadata.csv", folder / "metadata.jsonl")
     if not (path := next(filter(os.path.isfile, paths), None)):
         return {}
-    labels = {}
+    labels: dict[str, str] = {}
     try:
         text = read_text(path, _MAX_METADATA_BYTES)
         for row in _csv_rows(text) if path.suffix == ".csv" else _json_rows(text):
@@ -190,8 +191,12 @@ def _read_metadata(folder: Path, columns: Sequence[str]) -> dict[str, str]:
             file = PurePosixPath(name.strip().replace("\\", "/"))
             if file.is_absolute() or ".." in file.parts or ":" in str(file)[:2]:
                 raise ValueError(f"{name} is outside the folder")
-            if (label := row[column]) not in (None, ""):
-                labels[str(file)] = label.strip() if isinstance(label, str) else json.dumps(label)
+            value = "" if row[column] is None else row[column]
+            label = value.strip() if isinstance(value, str) else json.dumps(value)
+            if label and labels.setdefault(str(file), label) != label:
+                raise ValueError(f"{name} has two labels")
+        if not labels:
+            raise ValueError("no row has a label")
     except (ValueError, RecursionError, csv.Error) as error:
         remedy = f"Each row needs a file_name and one of: {', '.join(columns)}."
         raise BadInput(f"Cannot use {path}: {error}. {remedy}") from None
@@ -199,13 +204,20 @@ def _read_metadata(folder: Path, columns: Sequence[str]) -> dict[str, str]:
 
 
 def _csv_rows(text: str) -> Iterator[dict[str, object]]:
-    text = text.lstrip()
-    separator = max(",;\t", key=text.partition("\n")[0].count)
-    rows = csv.DictReader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
+    # A spreadsheet can have a title above the header.
+    header = re.search(r"^.*file_name.*$", text, re.IGNORECASE | re.MULTILINE)
+    if not header:
+        raise ValueError("it has no header with file_name")
+    separator, above = max(",;\t", key=header[0].count), text.count("\n", 0, header.start())
+    table = io.StringIO(text[header.start() :])
+    rows = csv.DictReader(table, delimiter=separator, skipinitialspace=True)
     for row in rows:
-        if any(row.get(None) or ()):
-            raise ValueError(f'line {rows.line_num} has too many columns; quote its "{separator}"')
-        if any(row.values()):  # A spreadsheet saves an empty row as its separators.
+        if any(map(str.strip, row.get(None) or ())):
+            line = above + rows.line_num
+            raise ValueError(f'line {line} has too many columns; quote its "{separator}"')
+        if any(
+            str(it).strip() for key, it in row.items() if key and it
+        ):  # An empty row has separators.
             yield {**row}
 
 

@@ -107,6 +107,10 @@ class InferenceHooks(Task):
     def activation_bytes(self, model: TaskModel) -> int:
         """Return the memory that the largest sample needs in float32, beyond the weights."""
 
+    def load_bytes(self, model: TaskModel, weights: int) -> int:
+        """Return the memory that ONNX Runtime's copies of these weights add to the peak."""
+        return weights
+
     def sessions_per_graph(self, model: TaskModel) -> int:
         """Return how many shapes of a graph are compiled on a device that needs static shapes."""
         return 1

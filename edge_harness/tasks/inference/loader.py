@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,12 +21,12 @@ from ...models.files import Folder, ModelFiles
 from ...models.task_model import TaskModel, float32_bytes
 from ...planning.budget import Budget
 from ...planning.plan import Plan
-from ...planning.target import reserve
+from ...planning.target import reserve, target_of
 from ...routes.resolve import ResolvedRoute, resolve_helper
 from ...routes.route import EXPORTER, REFERENCE
 from ...sessions.steps import ProgramLoading, StepSession
 from ...worker.wire.inference import ExportParts, LoadPart, QuantiseGraphs
-from ...worker.wire.tensors import Tensors
+from ...worker.wire.tensors import Tensors, packed_size
 from .data import Dataset, Skipped, read_each
 from .hooks import InferenceHooks
 from .model import InferenceModel
@@ -36,6 +37,7 @@ Graphs = dict[str, Path]
 
 _CALIBRATION_SAMPLES = 32
 _CALIBRATION_CALLS = 256  # For each graph. A decoder is called many times for one sample.
+_KEPT_BYTES = 128 << 20
 _FLOAT_COPIES = 4  # An export or a calibration holds several copies of the weights.
 
 
@@ -96,6 +98,15 @@ class ModelLoader:
         if skipped.count == len(indices):
             raise BadInput(f"No sample could be read. {skipped}. Check the files in --data.")
 
+    def few(self, indices: list[int], most: int) -> list[Tensors]:
+        """Return samples from all over the data, to keep in memory. Large ones make them fewer."""
+        samples, size = [], 0
+        for sample in islice(self.read(indices[:: max(1, len(indices) // most)]), most):
+            samples.append(sample)
+            if (size := size + packed_size(sample)) > _KEPT_BYTES:
+                break
+        return samples
+
     async def open(self) -> InferenceModel:
         """Load the model on the route. No graph has run yet."""
         assert self.plan.dtype
@@ -111,6 +122,8 @@ class ModelLoader:
         """Return the float32 graphs that a quantised model was made from, if they are known."""
         if self.quantises:
             return await self._own_graphs("float32")
+        if self.model.reference_graphs:
+            return dict(self.model.reference_graphs)
         if beside := await _without_blocking(self.model.float_paths):
             return beside
         return await self._export(self.model.source, "float32") if self.model.source else {}
@@ -122,6 +135,8 @@ class ModelLoader:
     async def open_reference(self) -> SourceSession | InferenceModel:
         """Load what the answers are compared with. Raise Unverified if that is unknown."""
         task, source = self.task, self.model.source
+        if self.model.reference_graphs:
+            return await self.open_on_cpu(dict(self.model.reference_graphs))
         if not task.source_model or (self.quantises and not source):
             return await self.open_on_cpu(await self._own_graphs("float32"))
         if not source:
@@ -192,15 +207,26 @@ class ModelLoader:
                 what = f"Quantising {settings.model} to {dtype}, on {len(indices)} samples"
                 what += "" if settings.data else " that are built in; give --data for your own"
                 size = EXPORTER.runtime_reserve + _FLOAT_COPIES * self.model.weight_bytes
-                call = partial(QuantiseGraphs, precision=dtype, graphs=paths)
+                call = partial(
+                    QuantiseGraphs, precision=dtype, graphs=paths, in_7_bits=self._saturates
+                )
                 calls = Folder(Path(folder))
                 calls.name = settings.model  # The name in error messages.
                 await export_once(ExportJob(what, "quantise", call, size, cached), calls, settings)
         return {name: cached.folder / f"{name}.onnx" for name in graphs}
 
+    @property
+    def _saturates(self) -> bool:
+        """Whether 8-bit products overflow their 16-bit sums, as on an x86 CPU without VNNI."""
+        offered = target_of(self.route).device.instruction_sets
+        lacks_vnni = "avx2" in offered and not any("vnni" in name for name in offered)
+        return self.plan.dtype == "a8w8" and self.route.device.kind == "cpu" and lacks_vnni
+
     def _calibration_key(self, graphs: Graphs) -> str:
         """Return a name that changes with the graphs, the pre-processing and the samples."""
-        digest = hashlib.sha256(json.dumps([self.model.configs.identity(), self._options]).encode())
+        digest = hashlib.sha256(
+            json.dumps([self.model.configs.identity(), self._options, self._saturates]).encode()
+        )
         for path in graphs.values():
             with path.open("rb") as file:
                 hashlib.file_digest(file, lambda: digest)

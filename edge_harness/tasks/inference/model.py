@@ -68,6 +68,9 @@ class InferenceModel(Session):
         timings = self.task.timings(sample, timeline, time.perf_counter() - started)
         return {**timings, "model_s": self.program.busy_s - busy_s}
 
+    def process_ids(self) -> set[int]:
+        return self.program.worker.process_ids() | self.processor.worker.process_ids()
+
     async def raise_if_lost(self) -> None:
         await self.program.worker.raise_if_lost()
         await self.processor.worker.raise_if_lost()

@@ -97,8 +97,9 @@ def _budget(
         reserve *= 2  # The CPU routes' reserves have little margin.
     threads = route.settings.threads or target.cores
     runtime = reserve + threads * _BYTES_PER_THREAD + task.processor_bytes(model)
-    # A provider other than the CPU's builds its own copy of the weights.
-    extra = int(weights * (copies - route.uses_cpu_provider))
+    extra = int((copies - 1) * task.load_bytes(model, weights))
+    if not route.uses_cpu_provider:  # The provider builds its own copy of the weights.
+        extra += weights
     if route.device.kind == "gpu_discrete":
         return Budget(weights, 0, 0, activations, 0, reserve // 2, host_bytes=runtime + extra)
     return Budget(weights, 0, 0, activations, 0, runtime, extra)

@@ -25,11 +25,10 @@ class ClassNames:
     """The classes in a config.json. A label is a class's name, one of its synonyms or its index."""
 
     def __init__(self, config: Mapping[str, Any]) -> None:
-        listed = config.get("id2label")
-        if not isinstance(listed, dict):  # timm has its own key, and often no names.
-            listed = dict(enumerate(config.get("label_names") or ()))
+        listed, count = config.get("id2label"), config.get("num_labels")
+        listed = listed if isinstance(listed, dict) else {}
         self.names = {int(key): str(it) for key, it in listed.items() if str(key).isdecimal()}
-        self._count = len(self.names) or config.get("num_labels") or config.get("num_classes") or 2
+        self._count = len(self.names) or (count if isinstance(count, int) and count > 0 else 2)
         whole, synonyms = defaultdict(set), defaultdict(set)
         for index, name in self.names.items():
             whole[_plain(name)].add(index)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from .pictures import BUILT_IN_PICTURES, LARGEST_SIZE, picture_folder, picture_s
 
 _WORKER = "tasks.classification"
 _BYTES_PER_INPUT_PIXEL = 400
+_MATRIX_COPIES, _FILTER_COPIES = 1.0, 1.7  # ONNX Runtime reorders a convolution's filters too.
 _BYTES_PER_PHOTO_PIXEL = 10  # The processor holds the photo as an array and as Pillow's image.
 
 
@@ -34,7 +36,18 @@ class PictureTask(InferenceTask):
         return {"channels": next((it["num_channels"] for it in configs if "num_channels" in it), 3)}
 
     def activation_bytes(self, model: TaskModel) -> int:
-        return _input_pixels(model) * _BYTES_PER_INPUT_PIXEL
+        return self.input_pixels(model) * _BYTES_PER_INPUT_PIXEL
+
+    def input_pixels(self, model: TaskModel) -> int:
+        """Return the most pixels that the graph's input has, by the processor's config."""
+        config = model.configs.optional_json("preprocessor_config.json")
+        sizes = (config.get("size"), config.get("crop_size"))
+        sides = chain(*(it.values() if isinstance(it, dict) else [it] for it in sizes))
+        return max((side for side in sides if isinstance(side, int)), default=224) ** 2
+
+    def load_bytes(self, model: TaskModel, weights: int) -> int:
+        is_plain_transformer = "num_attention_heads" in model.config
+        return int(weights * (_MATRIX_COPIES if is_plain_transformer else _FILTER_COPIES))
 
     def processor_bytes(self, model: TaskModel) -> int:
         return super().processor_bytes(model) + math.prod(LARGEST_SIZE) * _BYTES_PER_PHOTO_PIXEL
@@ -87,11 +100,3 @@ class ImageClassification(PictureTask):
     def grader(self, model: TaskModel, data: Dataset) -> Grader:
         source = model.source.optional_json("config.json") if model.source else model.config
         return TopOneGrader(ClassNames(model.config), ClassNames(source), data.is_labelled)
-
-
-def _input_pixels(model: TaskModel) -> int:
-    """Return the pixels of the graph's input, from the largest size in the processor's config."""
-    config = model.configs.optional_json("preprocessor_config.json")
-    sizes = [config.get("size"), config.get("crop_size")]
-    sides = [it for size in sizes for it in (size.values() if isinstance(size, dict) else [size])]
-    return max((side for side in sides if isinstance(side, int)), default=224) ** 2

@@ -95,3 +95,5 @@ class QuantiseGraphs(ExportCheckpoint):
     """Quantise each graph to NAME.onnx. `checkpoint` is the folder of the recorded calls."""
 
     graphs: dict[str, str]
+    in_7_bits: bool
+    """Whether the weights use only half of their range."""

@@ -22,10 +22,10 @@ class Quantise(Service):
     def export(self, call: QuantiseGraphs) -> None:
         for name, path in call.graphs.items():
             calls = sorted(Path(call.checkpoint).glob(f"{name}-[0-9]*-inputs.npz"))
-            _quantise(path, Path(call.output, f"{name}.onnx"), calls, call.precision)
+            _quantise(path, Path(call.output, f"{name}.onnx"), calls, call)
 
 
-def _quantise(source: str, target: Path, calls: list[Path], precision: str) -> None:
+def _quantise(source: str, target: Path, calls: list[Path], call: QuantiseGraphs) -> None:
     feeds = accumulate((dict(np.load(path)) for path in calls), operator.or_)
     # The quantiser writes files beside a model that it is given by path.
     model = onnx.load(source)
@@ -38,6 +38,7 @@ def _quantise(source: str, target: Path, calls: list[Path], precision: str) -> N
         quant_format=quantization.QuantFormat.QDQ,
         op_types_to_quantize=["Conv", "Gemm", "MatMul"] if has_attention else None,
         per_channel=True,
-        activation_type=_ACTIVATIONS[precision],
+        activation_type=_ACTIVATIONS[call.precision],
+        reduce_range=call.in_7_bits,
         weight_type=quantization.QuantType.QInt8,
     )

@@ -1,5 +1,6 @@
 """Run a checkpoint's parts in PyTorch for a task's program, or export them to ONNX."""
 
+import re
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from .devices import device_peak_bytes, open_device
 from .operator_trace import observing
 
 _OPSET = 20  # The highest that DirectML supports.
+_UNUSED = re.compile(r"^pooler\.|num_batches_tracked$")  # Many checkpoints leave these out.
 
 
 def load_pretrained(auto_class: Any, folder: str, **options: Any) -> Any:
@@ -29,8 +31,7 @@ def load_pretrained(auto_class: Any, folder: str, **options: Any) -> Any:
         output_loading_info=True,
         **options,
     )
-    # No task uses BERT's pooler, and many checkpoints leave it out.
-    if missing := sorted(it for it in report["missing_keys"] if not it.startswith("pooler.")):
+    if missing := sorted(it for it in report["missing_keys"] if not _UNUSED.search(it)):
         raise ValueError(f"the checkpoint has no {missing[0]}, so it is not a model for this task")
     return model.eval()
 

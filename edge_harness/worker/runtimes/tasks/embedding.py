@@ -5,7 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from ...inference.parts import Options, Processor, Program, SourceModel, TorchPart, array_to_text
+from ...inference.parts import (
+    Options,
+    Processor,
+    Program,
+    SourceModel,
+    TorchPart,
+    array_to_text,
+    text_to_array,
+)
 from ...wire.tensors import Array, Tensors
 
 # A tokenizer reads all of a text before it truncates, which takes memory without limit.
@@ -70,7 +78,6 @@ class SourceEmbedder(SourceModel):
 def encoder_parts(folder: str, options: Options) -> dict[str, TorchPart]:
     import torch
 
-    from ...inference.parts import text_to_array
     from ..pytorch.model import whole_model
 
     inputs = TextProcessor(folder, options).prepare({"text": text_to_array("a b")})
