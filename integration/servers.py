@@ -52,7 +52,9 @@ def vllm_server(built, tmp_path_factory):
         *("--enforce-eager", "--max-model-len", "4096", "--max-num-seqs", "4"),
         *("--speculative-config", json.dumps(NGRAMS)),
     ]
-    with serving(command, tmp_path_factory.mktemp("vllm-serve")) as server:
+    # The scheduler then runs the model itself, instead of spinning while another process does.
+    in_one_process = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0"}
+    with serving(command, tmp_path_factory.mktemp("vllm-serve"), in_one_process) as server:
         yield server
 
 
