@@ -26,6 +26,7 @@ WORKER_SCRIPT = Path(__file__).parents[2] / "worker" / "__main__.py"
 
 WORKER_VARIABLES = {
     "DO_NOT_TRACK": "1",
+    "HF_HUB_DISABLE_PROGRESS_BARS": "1",  # They would fill the output that errors quote.
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "PYTHONFAULTHANDLER": "1",  # So that a driver's crash leaves a trace in the output.

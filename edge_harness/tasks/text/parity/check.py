@@ -130,7 +130,8 @@ async def _compare_with_source(
                 parity.quantisation = await measure_quality(engine, predictions, source, scorer)
                 parity.unverified += filter(None, [parity.quantisation.unverified])
     except WorkerError as error:  # The reference failed, not the backend under test.
-        raise Unverified(str(error)) from None
+        parity.unverified.append(f"The reference did not finish. {error}")
+        return
     if not bound:
         return
     coverage.judged_tokens = parity.reference.tokens if parity.reference else 0
