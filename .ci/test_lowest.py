@@ -33,6 +33,7 @@ TESTS = {
         "tests/planning/test_device_lock.py",  # filelock, platformdirs
         "tests/plugin/test_benchmarks.py",  # pytest, pytest-asyncio, pytest-benchmark
         "tests/tasks/inference/test_pictures.py",  # pillow
+        "tests/tasks/speech/test_audio.py",  # jiwer, soundfile
         "tests/results/test_matrix.py",  # msgspec
         "tests/results/test_reading.py",
         "tests/results/test_report.py",  # jinja2, markupsafe

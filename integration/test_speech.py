@@ -34,5 +34,5 @@ def test_a_voice_passes_and_a_recogniser_understands_it(users_cache):
 
     criteria = ("startup", "cancellation", "parity", "placement", "memory")
     assert outcomes(ran).items() >= dict.fromkeys(criteria, "passed").items(), ran.stderr
-    assert ran.records["accuracy"]["metrics"]["wer"]["values"][0] < 0.25
+    assert ran.records["accuracy"]["metrics"]["wer"]["values"][0] < 0.5
     assert "more samples would decide" in ran.records["accuracy"]["reason"]

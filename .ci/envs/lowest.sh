@@ -22,7 +22,7 @@ uv=("$folder/export/bin/uv" -q --no-python-downloads)
 echo torch >"$folder/from-conda.txt"
 for extra in ort export; do
     options=(-p "$folder/$extra/bin/python" --excludes "$folder/from-conda.txt")
-    "${uv[@]}" pip compile "${options[@]}" pyproject.toml --extra $extra --extra vision \
+    "${uv[@]}" pip compile "${options[@]}" pyproject.toml --extra $extra --extra speech --extra vision \
         --resolution lowest-direct --only-binary :all: -o "$folder/$extra.txt"
     # The packages after `-e .` are what the tests themselves import.
     "${uv[@]}" pip install "${options[@]}" -r "$folder/$extra.txt" -e . \

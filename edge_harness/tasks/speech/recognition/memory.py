@@ -21,7 +21,7 @@ def activation_bytes(model: TaskModel) -> int:
         more = model.size("vocab_size", default=51866) * width
     else:  # Some exports also return the attention of each layer.
         outputs = read_outline(model.graph_paths["encoder"]).graph.output
-        more = 2 * scores * sum("attentions" in it.name for it in outputs)
+        more = 3 * scores * sum("attentions" in it.name for it in outputs)
     return _FLOAT * (2 * scores + caches + more) + 2 * _feature_bytes(model)
 
 
