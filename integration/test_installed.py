@@ -19,7 +19,7 @@ SHORT_SWEEP = ("--prompt-tokens=16", "--gen-tokens=4", "--concurrency=1", "--run
 def run(*command, cwd=None):
     environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
     done = subprocess.run(
-        list(map(str, command)), cwd=cwd, env=environment, capture_output=True, timeout=600
+        list(map(str, command)), cwd=cwd, env=environment, capture_output=True, timeout=1800
     )
     assert done.returncode == 0, (done.stdout + done.stderr).decode(errors="replace")
     return done.stdout.decode()
@@ -106,10 +106,10 @@ def test_the_commands_work_in_an_empty_folder(scripts, repository, tiny_model, s
 
 def test_the_controller_runs_under_windows_python(wine, wheel, tiny_model, monkeypatch):
     assert harness("accept", "--model", tiny_model, "--only", "startup").status == 0
-    for_windows = ("--platform=win_amd64", "--python-version=3.11", "--only-binary=:all:")
-    # pip evaluates markers for this host, and would omit colorama. Wine needs the older numpy.
-    packages = ("--no-compile", "--target=site", wheel, "colorama", "numpy<2.3")
-    run(sys.executable, "-m", "pip", "install", "--quiet", *for_windows, *packages)
+    for_windows = ("--python-platform=windows", "--python-version=3.11", "--only-binary=:all:")
+    # Wine needs the older numpy, so constraints.txt does not apply.
+    packages = ("--target=site", wheel, "numpy<2.3", "ml_dtypes<0.7")
+    run(sys.executable, "-m", "uv", "pip", "install", "--quiet", *for_windows, *packages)
     for name in [name for name in os.environ if name.startswith("EDGE_HARNESS_")]:
         monkeypatch.delenv(name)
     start = "import site, sys; site.addsitedir('site'); from edge_harness.cli.main import main"

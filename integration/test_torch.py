@@ -103,7 +103,7 @@ def test_a_wrong_rope_theta_fails_parity(tmp_path, dtype, wrong):
     config["rope_theta"] /= 10 if wrong else 1
     (model / "config.json").write_text(json.dumps(config))
     models = ("--model", model, "--reference", DEFAULT_MODEL, "--dtype", dtype)
-    ran = harness("parity", "--route=torch-cpu", *models, "--max-tokens=16", "--max-model-len=256")
+    ran = harness("parity", "--route=torch-cpu", *models, "--max-tokens=16", "--max-model-len=128")
 
     parity = ran.records["parity"]
     assert {each["first_divergence"] for each in parity["evidence"]["path"]} == {None}
