@@ -35,7 +35,7 @@ def llama_budget(job: Job, weights: GgufWeights) -> Budget:
     runtime = reserve + sizes.vocabulary * _BYTES_PER_WORD + workload.threads * _BYTES_PER_THREAD
     matrices = [it for it in weights.tensors.values() if it.layer is not None]
     # BLAS multiplies a float32 copy of one matrix at a time.
-    widened = max(it.values for it in matrices) * FLOAT32
+    widened = max(math.prod(it.shape[-2:]) for it in matrices) * FLOAT32
     step = step_bytes(sizes, workload.chunk) + workload.chunk * _cells(job) * _MASK_BYTES
     host = replace(
         on_cpu,
