@@ -167,9 +167,13 @@ LAYER, OUTPUT = 7 * WIDTH * WIDTH, VOCABULARY * WIDTH
 )
 def test_placement_on_vulkan_is_the_share_that_ran_there(built, kind, options, share, status):
     driver = next((built("lavapipe") / "share/vulkan/icd.d").glob("*.json"))
-    # LLVM's optimiser would take minutes for llama.cpp's shaders.
-    variables = f"{{ VK_DRIVER_FILES = '{driver}', GALLIVM_PERF = 'nopt' }}"
-    Path("edge-harness.toml").write_text(f"routes.llamacpp-vulkan.env = {variables}")
+    Path("edge-harness.toml").write_text(f"""
+        [routes.llamacpp-vulkan.env]
+        VK_DRIVER_FILES = '{driver}'
+        # lavapipe is slow to optimise shaders, and to compile those of flash attention.
+        GALLIVM_PERF = 'nopt'
+        LLAMA_ARG_FLASH_ATTN = 'off'
+    """)
     ran = harness(
         *("accept", "--only=placement", "--route=llamacpp-vulkan", *options, *SMALL),
         *(
