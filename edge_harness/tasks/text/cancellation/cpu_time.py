@@ -20,7 +20,7 @@ from .evidence import NEIGHBOUR_S, Companion, Stop, require_running
 _MIN_BUSY_CORES, _MIN_TOKEN_CPU_S = 0.05, 0.003
 _MEASURABLE_CPU_S = 0.2  # The OS counts CPU time in steps of up to 16 ms.
 _WINDOW_S, _LONGEST_CALIBRATION_S, _CALIBRATION_TOKENS = 0.5, 2.0, 8
-_QUIET_SHARE = 0.15
+_LEAST_REMAINING_S, _QUIET_SHARE = 2.5, 0.15
 
 
 @dataclass(frozen=True)
@@ -63,16 +63,17 @@ class CpuTimeObserver:
 
     async def add_neighbour(self, victim: TokenStream, prompt: list[int]) -> TokenStream:
         await self._calibrate(victim)
-        tokens = max(SHORT_REQUEST_TOKENS, int(NEIGHBOUR_S * self._tok_s))
-        neighbour = await self.submit(prompt, tokens)
-        deadline = time.monotonic() + QUIET_S  # A server with one slot queues the neighbour.
-        while not neighbour.token_times and time.monotonic() < deadline:
-            await asyncio.sleep(POLL_S)
-        if victim.max_tokens - len(victim.token_times) < 4 * tokens:
+        remaining = victim.max_tokens - len(victim.token_times)
+        if remaining < max(4 * SHORT_REQUEST_TOKENS, _LEAST_REMAINING_S * self._tok_s):
             raise Unverified(
                 "The request was too near its end for CPU time to show an early stop. "
                 "Raise --max-model-len, or the server's context."
             )
+        tokens = max(SHORT_REQUEST_TOKENS, int(NEIGHBOUR_S * self._tok_s))
+        neighbour = await self.submit(prompt, min(tokens, remaining // 4))
+        deadline = time.monotonic() + QUIET_S  # A server with one slot queues the neighbour.
+        while not neighbour.token_times and time.monotonic() < deadline:
+            await asyncio.sleep(POLL_S)
         return neighbour
 
     async def cancel(self, victim: TokenStream, neighbour: TokenStream) -> Stop:
