@@ -9,7 +9,11 @@ import pytest
 from tests.support.commands import ROOT, harness
 from tests.support.quantised import GgufFile, OnnxFile, export_int4, write_gguf, write_quantisable
 
+<<<<<<< HEAD
 from . import exports, graphs, quantised, runtimes, servers  # noqa: F401 - importing lists their faults
+=======
+from . import exports, graphs, runtimes, servers, tasks  # noqa: F401 - importing lists their faults
+>>>>>>> e45673f (Test the tasks for pictures and embeddings)
 from .entries import FAULTS
 
 CONTROLS = {fault.control: fault.kind for fault in FAULTS}
@@ -26,7 +30,11 @@ def int4_export(quantisable, tmp_path_factory, forked_helpers):
 
 
 @pytest.fixture
+<<<<<<< HEAD
 def check(tiny_model, tiny_checkpoint, quantisable, built, monkeypatch, request):
+=======
+def check(tiny_model, tiny_checkpoint, monkeypatch, request):
+>>>>>>> e45673f (Test the tasks for pictures and embeddings)
     """Return a function that applies a change, and returns the outcome."""
 
     def parity(model):
@@ -73,7 +81,15 @@ def check(tiny_model, tiny_checkpoint, quantisable, built, monkeypatch, request)
     def server(change):
         return outcome_of(change())
 
+<<<<<<< HEAD
     kinds = {each.__name__: each for each in (export, int4, gguf, runtime, graph, server)}
+=======
+    def task(change):
+        request.getfixturevalue("users_cache")
+        return outcome_of(harness("accept", *change(), "--only", "accuracy"))
+
+    kinds = {each.__name__: each for each in (export, runtime, graph, server, task)}
+>>>>>>> e45673f (Test the tasks for pictures and embeddings)
     return lambda kind, change: kinds[kind](change)
 
 
