@@ -17,6 +17,7 @@ from ...errors import BadInput
 from ...worker.inference.parts import text_to_array
 from ...worker.wire.tensors import Tensors
 
+_METADATA_FILES = ("metadata.csv", "metadata.jsonl")
 _MAX_METADATA_BYTES = 256 << 20
 _MAX_LINE_CHARACTERS = 1 << 20
 _NAMED = 50
@@ -177,14 +178,14 @@ def _list_files(folder: Path, suffixes: Collection[str]) -> Iterator[str]:
 
 def _read_metadata(folder: Path, columns: Sequence[str]) -> dict[str, str]:
     """Return the labels in the hub's metadata.csv or metadata.jsonl, by file name."""
-    paths = (folder / "metadata.csv", folder / "metadata.jsonl")
+    paths = sorted(it for it in folder.glob("[Mm]*") if it.name.lower() in _METADATA_FILES)
     if not (path := next(filter(os.path.isfile, paths), None)):
         return {}
     labels: dict[str, str] = {}
     try:
         text = read_text(path, _MAX_METADATA_BYTES)
-        for row in _csv_rows(text) if path.suffix == ".csv" else _json_rows(text):
-            row = {str(key).strip().lower(): value for key, value in row.items()}
+        for row in _csv_rows(text) if path.suffix.lower() == ".csv" else _json_rows(text):
+            row = {str(key).strip().lower().replace(" ", "_"): value for key, value in row.items()}
             column = next((it for it in columns if it in row), None)
             if not column or not isinstance(name := row.get("file_name"), str):
                 raise ValueError(f"a row has only {', '.join(row)}")
@@ -205,7 +206,7 @@ def _read_metadata(folder: Path, columns: Sequence[str]) -> dict[str, str]:
 
 def _csv_rows(text: str) -> Iterator[dict[str, object]]:
     # A spreadsheet can have a title above the header.
-    header = re.search(r"^.*file_name.*$", text, re.IGNORECASE | re.MULTILINE)
+    header = re.search(r"^.*file[_ ]name.*$", text, re.IGNORECASE | re.MULTILINE)
     if not header:
         raise ValueError("it has no header with file_name")
     separator, above = max(",;\t", key=header[0].count), text.count("\n", 0, header.start())

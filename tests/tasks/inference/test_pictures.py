@@ -101,7 +101,7 @@ def test_a_misspelt_class_is_refused():
     ("name", "text", "encoding"),
     [
         ("csv", 'file_name,label\na.png,"tabby, tabby cat"\nx/b.png,Café\n', "utf-8"),
-        ("csv", "File_Name;Label\r\n\r\na.png;tabby\r\n;\r\nx\\b.png; Café \r\n", "utf-8-sig"),
+        ("CSV", "File Name;Label\r\n\r\na.png;tabby\r\n;\r\nx\\b.png; Café \r\n", "utf-8-sig"),
         ("csv", "sep=;\nlabel;file_name;note\n0;./a.png;\n2;x/b.png;ok", "utf-8"),
         ("csv", "My pictures,\n,\nfile_name,label\na.png,0\nx/b.png,2\n", "utf-8"),
         ("csv", "file_name\tlabel\na.png\t0\nx/b.png\tCafé\n", "utf-16"),
