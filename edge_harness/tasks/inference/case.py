@@ -23,7 +23,7 @@ from ..workload import AbWorkload
 from .accuracy import AccuracyCheck, measure_accuracy
 from .data import Skipped, read_each
 from .hooks import InferenceHooks
-from .loader import ModelLoader, SourceSession
+from .loader import ModelLoader, SourceSession, blaming_the_reference
 from .memory import ModelMemory, measure_and_close
 from .model import InferenceModel
 from .parity import InferenceParity, compare_graph
@@ -133,7 +133,8 @@ class InferenceCase(Case):
         parity, seen, loader = InferenceParity(), await self._observe_answers(), self.loader
         try:
             is_float = self.plan.dtype in _FLOATS and not seen.has_quantised_graph
-            floats = {} if is_float else await loader.float_graphs()
+            with blaming_the_reference():
+                floats = {} if is_float else await loader.float_graphs()
             for name, path in seen.graphs.items():
                 recorded = Path(seen.calls.name)
                 await compare_graph(parity, self.route, name, path, floats.get(name), recorded)
@@ -231,7 +232,8 @@ class InferenceCase(Case):
         return self._answers
 
     async def _open_reference(self) -> SourceSession | InferenceModel:
-        self._reference = self._reference or await self.loader.open_reference()
+        with blaming_the_reference():
+            self._reference = self._reference or await self.loader.open_reference()
         return self._reference
 
 

@@ -5,6 +5,7 @@ import hashlib
 import json
 import tempfile
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import islice
@@ -14,7 +15,7 @@ from typing import Any, TypeVar
 from ...backends.exporting import ExportJob, export_once, fetch_checkpoint
 from ...backends.threads import in_daemon_thread
 from ...config.settings import Settings
-from ...errors import BadInput, Unverified
+from ...errors import BadInput, Refused, Unverified, WorkerError
 from ...machine.resources import usable_cores
 from ...models.exports import CachedExport
 from ...models.files import Folder, ModelFiles
@@ -45,7 +46,17 @@ class SourceSession(StepSession):
     """The float32 source model, with its own pre-processing."""
 
     def answer(self, sample: Tensors) -> Tensors:
-        return next(self.steps("answer", sample))
+        with blaming_the_reference():
+            return next(self.steps("answer", sample))
+
+
+@contextmanager
+def blaming_the_reference() -> Iterator[None]:
+    """Raise Unverified if the reference fails, because that says nothing about the model."""
+    try:
+        yield
+    except (Refused, WorkerError) as error:
+        raise Unverified(f"The reference did not run. {error}") from None
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ import pytest
 
 from ...support.commands import harness, read_history, run_pytest
 from ...support.task_models import (
+    CLASSIFIER,
     PREPROCESSING,
     picture_of,
     write_colour_graph,
@@ -63,12 +64,17 @@ def test_the_reference_keeps_its_own_preprocessing(classifier):
     assert ran.records["accuracy"]["evidence"]["samples"] == 20
 
 
-def test_an_onnx_file_without_a_source_is_unverified():
+@pytest.mark.parametrize("said", ["as --reference", "The reference did not run"])
+def test_an_onnx_file_without_a_working_source_is_unverified(classifier, said):
+    model = write_colour_graph(Path("own"))
+    if "did not run" in said:
+        shutil.copy(classifier / "model.safetensors", "own")
+        write_json(Path("own"), config=CLASSIFIER | {"depths": [2]})
     data = ("--data", write_pictures(Path("data"), 3), "--only", "parity,accuracy")
-    ran = harness("accept", "--model", write_colour_graph(Path("own")), *data)
+    ran = harness("accept", "--model", model, *data)
 
     assert (ran.status, outcomes(ran)) == (3, {"parity": "skipped", "accuracy": "skipped"})
-    assert "--reference" in ran.records["accuracy"]["reason"]
+    assert said in ran.records["accuracy"]["reason"]
 
 
 def test_run_feeds_a_graph_with_a_fixed_batch_and_the_channels_last():
