@@ -6,14 +6,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from edge_harness.config.cache import cache_folder
+from tests.conftest import USERS_CACHE
 from tests.support.commands import ROOT, harness
 from tests.support.quantised import GgufFile, OnnxFile, export_int4, write_gguf, write_quantisable
 
-<<<<<<< HEAD
-from . import exports, graphs, quantised, runtimes, servers  # noqa: F401 - importing lists their faults
-=======
-from . import exports, graphs, runtimes, servers, tasks  # noqa: F401 - importing lists their faults
->>>>>>> e45673f (Test the tasks for pictures and embeddings)
+from . import exports, graphs, quantised, runtimes, servers, tasks  # noqa: F401 - importing lists their faults
 from .entries import FAULTS
 
 CONTROLS = {fault.control: fault.kind for fault in FAULTS}
@@ -30,11 +28,7 @@ def int4_export(quantisable, tmp_path_factory, forked_helpers):
 
 
 @pytest.fixture
-<<<<<<< HEAD
 def check(tiny_model, tiny_checkpoint, quantisable, built, monkeypatch, request):
-=======
-def check(tiny_model, tiny_checkpoint, monkeypatch, request):
->>>>>>> e45673f (Test the tasks for pictures and embeddings)
     """Return a function that applies a change, and returns the outcome."""
 
     def parity(model):
@@ -81,15 +75,13 @@ def check(tiny_model, tiny_checkpoint, monkeypatch, request):
     def server(change):
         return outcome_of(change())
 
-<<<<<<< HEAD
-    kinds = {each.__name__: each for each in (export, int4, gguf, runtime, graph, server)}
-=======
     def task(change):
-        request.getfixturevalue("users_cache")
+        (exported := USERS_CACHE / "exports").mkdir(parents=True, exist_ok=True)
+        cache_folder().mkdir(exist_ok=True)
+        (cache_folder() / "exports").symlink_to(exported)  # Export each real model once.
         return outcome_of(harness("accept", *change(), "--only", "accuracy"))
 
-    kinds = {each.__name__: each for each in (export, runtime, graph, server, task)}
->>>>>>> e45673f (Test the tasks for pictures and embeddings)
+    kinds = {each.__name__: each for each in (export, int4, gguf, runtime, graph, server, task)}
     return lambda kind, change: kinds[kind](change)
 
 
