@@ -97,15 +97,17 @@ async def test_memory_over_samples(edge_route, edge_record, tmp_path, kind):
     """Score 1,000 samples and then 10,000, and compare the peaks of all processes together."""
     from tests.support import task_models
 
-    if kind == "pictures":
-        model = task_models.write_classifier(tmp_path / "model")
-        data = task_models.write_pictures(tmp_path / "data", 10_000)
-    else:
-        model = task_models.write_encoder(tmp_path / "model")
-        data = task_models.write_texts(tmp_path / "texts.txt", 10_000)
-    peaks = []
+    write_model, write_data = {
+        "pictures": (task_models.write_classifier, task_models.write_pictures),
+        "texts": (task_models.write_encoder, task_models.write_texts),
+    }[kind]
+    model, peaks = str(write_model(tmp_path / "model")), []
     for count in (1000, 10_000):
-        async with case_of(edge_route, model=str(model), data=data, max_samples=count) as case:
+        data = write_data(tmp_path / str(count), count)
+        async with case_of(edge_route, model=model, data=data) as case:
+            await case.load()
+            # Reset this process's peak, or an export or an earlier test would hide the growth.
+            Path("/proc/self/clear_refs").write_text("5")
             assert (await case.check_accuracy()).samples == count
             processes = (psutil.Process(), *psutil.Process().children(recursive=True))
             peaks.append(sum(map(peak_mib, processes)))

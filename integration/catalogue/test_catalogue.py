@@ -1,6 +1,7 @@
 """Run each fault and each control through the commands that a user would run."""
 
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from tests.conftest import USERS_CACHE
 from tests.support.commands import ROOT, harness
 from tests.support.quantised import GgufFile, OnnxFile, export_int4, write_gguf, write_quantisable
 
-from . import exports, graphs, quantised, runtimes, servers, tasks  # noqa: F401 - importing lists their faults
+from . import exports, graphs, quantised, runtimes, servers, speech, tasks  # noqa: F401 - importing lists their faults
 from .entries import FAULTS
 
 CONTROLS = {fault.control: fault.kind for fault in FAULTS}
@@ -79,7 +80,9 @@ def check(tiny_model, tiny_checkpoint, quantisable, built, monkeypatch, request)
         (exported := USERS_CACHE / "exports").mkdir(parents=True, exist_ok=True)
         cache_folder().mkdir(exist_ok=True)
         (cache_folder() / "exports").symlink_to(exported)  # Export each real model once.
-        return outcome_of(harness("accept", *change(), "--only", "accuracy"))
+        ran = harness("accept", *change(), "--only", "accuracy")
+        print(ran.records["accuracy"]["evidence"]["summary"])  # A crash has no scores.
+        return outcome_of(ran)
 
     kinds = {each.__name__: each for each in (export, int4, gguf, runtime, graph, server, task)}
     return lambda kind, change: kinds[kind](change)
@@ -106,6 +109,15 @@ def test_a_fault(check, fault):
 @pytest.mark.parametrize("control", CONTROLS, ids=lambda control: control.__name__)
 def test_an_honest_control_passes(check, control):
     assert check(CONTROLS[control], control) == "passed"
+
+
+def test_every_file_of_faults_is_in_the_catalogue_and_in_the_docs():
+    page = (ROOT / "docs" / "faults.md").read_text()
+    files = [it for it in Path(__file__).parent.glob("*.py") if "\n@fault(" in it.read_text()]
+    counts = Counter(fault.inject.__module__.rpartition(".")[2] for fault in FAULTS)
+
+    assert [it.name for it in files if f"| `{it.name}` | {counts[it.stem]} |" not in page] == []
+    assert f"All {len(CONTROLS)} controls pass" in page
 
 
 def test_the_docs_state_the_share_caught_and_name_what_is_missed():
