@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 @pytest.fixture(scope="session")
 def edge_route(request: pytest.FixtureRequest) -> ResolvedRoute:
     """The route under test. If the route is unavailable, the test is skipped with the reason."""
-    route = current_run(request.config).case(request.param).route
+    route = current_run(request.config).cases[request.param].route
     if route.reason:
         pytest.skip(route.reason)
     return route
@@ -45,8 +45,9 @@ async def edge_trial(
 ) -> AsyncIterator[Case]:
     """The case, which holds what its tests share: the plan, the engine and generated tokens."""
     run = current_run(request.config)
-    case = next(each for each in run.cases.values() if each.route is edge_route)
-    run.check_settings(case)
+    case = next(each for each in run.cases.resolved.values() if each.route is edge_route)
+    has_run = any(record.outcome != "skipped" for record in run.recorder.records)
+    run.cases.check_settings(case, has_run)
     yield case
     await case.close()
 

@@ -64,7 +64,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     run = current_run(metafunc.config)
     if "edge_cell" not in metafunc.fixturenames:
-        metafunc.parametrize("edge_route", run.case_keys, indirect=True, ids=str, scope="session")
+        metafunc.parametrize(
+            "edge_route", run.cases.in_order, indirect=True, ids=str, scope="session"
+        )
         return
     from ..bench.capacity import capacity_cells
     from ..bench.cells import cells_of
@@ -73,7 +75,7 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     is_capacity = metafunc.definition.get_closest_marker("capacity") is not None
     cells = capacity_cells if is_capacity else partial(cells_of, to_soak=is_soak)
     try:
-        pairs = [(key, cell) for key in run.case_keys for cell in cells(run.case(key).route)]
+        pairs = [(key, cell) for key in run.cases.in_order for cell in cells(run.cases[key].route)]
     except HarnessError as error:
         run.abort(error)
     metafunc.parametrize("edge_route,edge_cell", pairs, indirect=True, ids=str, scope="session")

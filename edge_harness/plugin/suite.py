@@ -53,6 +53,6 @@ def run_suite(kind: Kind, config: Config) -> PytestRun:
         raise run.error
     if status == pytest.ExitCode.INTERRUPTED and not starter.collection_failed:
         raise KeyboardInterrupt
-    if status == pytest.ExitCode.INTERNAL_ERROR or not run.case_results:
+    if status == pytest.ExitCode.INTERNAL_ERROR or not run.scoreboard.results:
         raise RuntimeError(f"pytest could not run {folder}: {status!r}")
     return run

@@ -25,10 +25,11 @@ def bench(config: Config, _: argparse.Namespace) -> Result:
 def _run_and_report(kind: Kind, config: Config) -> Result:
     """Run the built-in criteria or benchmarks, and return each case's verdict."""
     run = run_suite(kind, config)
-    cases = [_describe(run.case(key), it.verdict) for (key, _), it in run.case_results.items()]
+    results = run.scoreboard.results
+    cases = [_describe(run.cases[key], it.verdict) for (key, _), it in results.items()]
     worst_last = sorted(cases, key=lambda case: list(Verdict).index(case["verdict"]))
     worst = {case["route"]: case["verdict"] for case in worst_last}
-    return run.exit_status(), {
+    return run.scoreboard.exit_status(), {
         "run_id": run.recorder.run_id,
         "verdicts": {case["route"]: worst[case["route"]] for case in cases},
         "cases": cases,

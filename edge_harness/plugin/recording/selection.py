@@ -12,8 +12,8 @@ from ...config.values import suggest
 from ...errors import BadInput, HarnessError
 from ...models.voices import is_voice
 from ...routes.table import Config
-from ...tasks.task import Case
 from ..collection import COLLECTED
+from .cases import Cases
 from .items import (
     CaseKey,
     applies,
@@ -29,12 +29,9 @@ from .items import (
 
 class Selection:
     def __init__(
-        self,
-        config: Config,
-        case: Callable[[CaseKey], Case],
-        abort: Callable[[HarnessError], NoReturn],
+        self, config: Config, cases: Cases, abort: Callable[[HarnessError], NoReturn]
     ) -> None:
-        self._config, self._case, self._abort = config, case, abort
+        self._config, self._cases, self._abort = config, cases, abort
         self._files: dict[tuple[str, str], set[str]] = defaultdict(set)
 
     def arrange(self, config: pytest.Config, items: list[pytest.Item], keys: list[CaseKey]) -> None:
@@ -88,7 +85,7 @@ class Selection:
     def _in_scope(self, item: pytest.Item, key: CaseKey) -> bool:
         only = self._config.route_settings[key.route].only
         if kind_of(item) == "benchmark":
-            return applies(item, self._case(key))
+            return applies(item, self._cases[key])
         return not only or bool({*only} & {*markers_of(item)})
 
 
