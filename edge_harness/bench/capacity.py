@@ -1,5 +1,6 @@
 """Find the highest concurrency at which requests stay within the limits."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -97,6 +98,13 @@ def capacity_cells(route: ResolvedRoute) -> list[Cell]:
     request_limits(route.settings.limit)
     default = _SERVER_CEILING if route.spec.backend.is_external else _WORKER_CEILING
     ceiling = route.settings.max_concurrency or default
+    for limit in map(parse_limit, route.settings.limit):
+        # A search that reaches the ceiling shows only that the capacity is at least that high.
+        if limit.metric == CAPACITY_METRIC and limit.allows(ceiling) != limit.allows(math.inf):
+            raise BadInput(
+                f"The search ends at a concurrency of {ceiling}, so it cannot check the limit "
+                f"{limit.text}. Raise --max-concurrency."
+            )
     return list(dict.fromkeys(replace(cell, concurrency=ceiling) for cell in cells_of(route)))
 
 

@@ -59,6 +59,8 @@ def test_a_server_of_known_speed_decides_the_exit_status(server, first_token_s, 
         ("--limit ttft_s.avg<1", "The statistics are"),
         ("--limit ttft_s", "in quotes"),
         ("--benchmarks capacity --limit peak_tok_s>1", "needs a limit on one of"),
+        ("--benchmarks capacity --limit ttft_s<1,max_concurrency>256", "Raise --max-concurrency"),
+        ("--benchmarks capacity --limit ttft_s<1,max_concurrency<=256", "Raise --max-concurrency"),
     ],
 )
 def test_a_wrong_limit_is_refused_before_any_request(server, options, words):
