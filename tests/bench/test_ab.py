@@ -64,6 +64,39 @@ def test_both_sides_get_the_same_prompts_and_no_prompt_twice():
     assert len(set(a)) == len(a) == 4
 
 
+@pytest.mark.parametrize(
+    ("profile", "own", "lengths"),
+    [
+        ("", [], (32, 8)),
+        ("[routes.ort-cpu]\nprompt-tokens = 20", [], (20, 8)),
+        ("", ["--b", "gen-tokens=4"], (32, "8 → 4")),
+    ],
+)
+def test_sides_on_different_devices_get_the_same_lengths(tiny_model, profile, own, lengths):
+    Path("edge-harness.toml").write_text(profile)
+    with FakeServer(**FAST) as server:
+        ran = ab(f"url={server.url}", f"model={tiny_model}", *own, *ONE_PAIR)
+
+    params = ran.json["comparisons"][0]["params"]
+    assert (params["prompt_tokens"], params["gen_tokens"]) == lengths
+
+
+def test_it_warns_of_a_difference_that_it_does_not_measure():
+    with FakeServer(**FAST) as server:
+        ran = ab("temperature=1", "limit=ttft_s<0", "--url", server.url, *ONE_PAIR)
+
+    assert "--a temperature has no effect on ab." in ran.stderr
+    assert "--b limit has no effect on ab." in ran.stderr
+
+
+def test_it_says_that_a_side_is_emulated(monkeypatch):
+    is_b = property(lambda route: route.settings.variant == "b")
+    monkeypatch.setattr("edge_harness.routes.resolve.ResolvedRoute.emulated", is_b)
+    ran = ab("variant=a", "variant=b", "--graph", dense(), "--allow-emulated", *ONE_PAIR)
+
+    assert [note[0] for note in ran.json["notes"] if "ran on an emulator" in note] == ["B"]
+
+
 def test_one_server_cannot_answer_b_from_its_cache_of_a():
     with FakeServer(**FAST) as server:
         ab_of(server, server, *ONE_PAIR, "--gen-tokens", 5)

@@ -20,11 +20,15 @@ from ...tasks.workload import Outputs
 from .agreement import check_agreement
 from .contender import Contender
 from .pairing import Pairs, measure_pairs
-from .sides import label_of, route_of_side
+from .sides import label_of, route_of_side, with_same_lengths
 
 _log = logging.getLogger(__name__)
 
 _MAX_WORKLOADS = 100
+_NOT_FOR_AB = (
+    *("temperature", "seed", "runs", "benchmarks", "soak_time", "max_concurrency"),
+    *("limit", "only", "require_route", "min_accuracy", "hardware"),
+)
 
 
 class Experiment:
@@ -39,8 +43,11 @@ class Experiment:
         max_time: float,
     ) -> None:
         self.settings, self.threshold, self.max_time = shared.settings, threshold, max_time
-        (self.a, a_ignores), (self.b, b_ignores) = _side(shared, a, "--a"), _side(shared, b, "--b")
-        shared.warn_of_ignored(a_ignores, b_ignores)
+        a_route, a_config = route_of_side(shared, a, "--a")
+        b_route, b_config = route_of_side(shared, b, "--b")
+        a_route, b_route = with_same_lengths((a_route, b_route), (a, b))
+        self.a, self.b = Contender(label_of(a), a_route), Contender(label_of(b), b_route)
+        shared.warn_of_ignored(_ignored_by(self.a, a_config, a), _ignored_by(self.b, b_config, b))
         _require_same_work(self.a, self.b)
         self.pairs = Pairs(
             {
@@ -166,18 +173,15 @@ class Experiment:
             self._server_signals[side].count_as_ours(session)
 
 
-def _side(
-    shared: Config, own: Mapping[str, object], option: str
-) -> tuple[Contender, Mapping[str, str]]:
-    """Return a side, and the settings that it ignores. Warn if its own are among them."""
-    route, config = route_of_side(shared, own, option)
-    side = Contender(label_of(own), route)
+def _ignored_by(side: Contender, config: Config, own: Mapping[str, object]) -> Mapping[str, str]:
+    """Return the settings that a side ignores, with the reasons. Warn if its own are among them."""
     task = side.case.task
     ignored = dict.fromkeys(task.ignored_settings, f"on a {task.name} model")
-    ignored |= config.ignored_on(route.name)
+    ignored |= config.ignored_on(side.route.name)
+    ignored |= dict.fromkeys(own.keys() & _NOT_FOR_AB, "on ab")
     for name in own.keys() & ignored.keys():
         _log.warning("%s has no effect %s.", config.given[name], ignored[name])
-    return side, ignored
+    return ignored
 
 
 def _require_same_work(a: Contender, b: Contender) -> None:

@@ -2,8 +2,9 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from ...config.profile import ROUTE_KEYS
 from ...config.secrets import scrub
@@ -13,6 +14,7 @@ from ...errors import BadInput, Refused
 from ...routes.resolve import ResolvedRoute, resolve
 from ...routes.route import SERVER_ROUTE
 from ...routes.table import Config, load_config, with_keys
+from ...tasks.text.workload import default_lengths
 
 _FOR_BOTH_SIDES = (
     *("history", "host", "clean_window", "retries", "warmup_runs"),
@@ -90,3 +92,20 @@ def route_of_side(
     if route.refusal:
         raise Refused(route.refusal)
     return route, config
+
+
+def with_same_lengths(
+    routes: Sequence[ResolvedRoute], owns: Sequence[Mapping[str, object]]
+) -> list[ResolvedRoute]:
+    """Give the sides requests of the same lengths, except for a length that a side names itself.
+
+    Otherwise each would take the default of its device, or the lengths in its route's table.
+    """
+    settings = [route.settings for route in routes]
+    for name, default in default_lengths(*routes).items():
+        sharing = [at for at, own in enumerate(owns) if name not in own]
+        configured = (getattr(settings[at], name) for at in sharing)
+        shared: dict[str, Any] = {name: next(filter(any, configured), default)}
+        for at in sharing:
+            settings[at] = replace(settings[at], **shared)
+    return [replace(route, settings=settings[at]) for at, route in enumerate(routes)]

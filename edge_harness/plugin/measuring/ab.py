@@ -149,6 +149,8 @@ def _notes(experiment: Experiment, comparisons: list[AbComparison]) -> Iterator[
     if experiment.in_blocks:
         yield "Both sides did not fit in memory, so each pair is two blocks, loaded in turn."
     for name, side in (("A", experiment.a), ("B", experiment.b)):
+        if side.route.emulated:
+            yield f"{name} ran on an emulator, so its speed says nothing about the real device."
         if side.idler.server_never_rests:
             yield f"The server of {name} kept using the CPU while idle, which may slow the other."
     undecided = [it for it in comparisons if it.verdict == "inconclusive"]

@@ -33,12 +33,17 @@ class RequestSizes:
         return max(_MIN_CONTEXT, self.context_tokens + self.prompt_tokens + self.gen_tokens)
 
 
+def default_lengths(*routes: ResolvedRoute) -> dict[str, tuple[int, ...]]:
+    """Return the settings of a request's lengths that are short enough for all these routes."""
+    has_cpu = any(route.device.kind == "cpu" for route in routes)
+    prompt, generated = _DEFAULT_CPU_TOKENS if has_cpu else _DEFAULT_TOKENS
+    return {"prompt_tokens": (prompt,), "gen_tokens": (generated,), "context_tokens": (0,)}
+
+
 def request_sizes(route: ResolvedRoute) -> list[RequestSizes]:
     settings = route.settings
-    prompt, generated = _DEFAULT_CPU_TOKENS if route.device.kind == "cpu" else _DEFAULT_TOKENS
-    lengths = settings.prompt_tokens or (prompt,), settings.gen_tokens or (generated,)
-    combinations = itertools.product(*lengths, settings.context_tokens, settings.concurrency)
-    return list(itertools.starmap(RequestSizes, combinations))
+    lengths = (getattr(settings, name) or it for name, it in default_lengths(route).items())
+    return list(itertools.starmap(RequestSizes, itertools.product(*lengths, settings.concurrency)))
 
 
 class TextWorkload(AbWorkload):
