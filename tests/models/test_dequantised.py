@@ -1,6 +1,7 @@
 """A quantised model's weights as a checkpoint, and their comparison with the source's."""
 
 import json
+import re
 
 import gguf
 import numpy as np
@@ -101,13 +102,29 @@ def test_a_file_that_was_quantised_from_a_coarser_file_is_damaged(source, dequan
 
 
 def test_weights_that_were_rescaled_into_the_norms_are_not_compared(source, dequantise, tmp_path):
-    def rescale(weights):
+    def rescale(weights):  # The other norms, which are most in Qwen3 and Gemma 2, stay the same.
         for name, values in weights.items():
-            values *= 2 if "layernorm" in name else 1 if "o_proj" in name else 0.5
+            values *= 2 if "input_layernorm" in name else 0.5 if re.search("[qkv]_p", name) else 1
 
     edit_weights(rescaled := write_checkpoint(tmp_path / "rescaled"), rescale)
-    check = dequantise(write_gguf("model.gguf", rescaled))
+    check = dequantise(path := write_gguf("model.gguf", rescaled))
     assert (check.damaged, "AWQ" in check.not_checked) == ([], True)
+    make_a_scale_infinite(GgufFile(path))
+    assert dequantise(path).damaged
+
+
+def test_norms_that_no_matrix_makes_up_for_are_damaged(source, dequantise):
+    file = GgufFile(write_gguf("model.gguf", source))
+    for name in ("blk.0.attn", "blk.0.ffn", "blk.1.attn", "blk.1.ffn", "output"):
+        file.array(f"{name}_norm.weight")[:] *= 1.03
+    assert len(dequantise(file.path).damaged) == 5
+
+
+@pytest.mark.parametrize(("bias", "damaged"), [(0, []), (0.1, ["blk.1.attn_q.bias (missing)"])])
+def test_a_bias_that_the_file_lacks_counts_as_zeros(source, dequantise, bias, damaged):
+    path, name = write_gguf("model.gguf", source), "model.layers.1.self_attn.q_proj.bias"
+    edit_weights(source, lambda weights: weights.update({name: np.full(64, bias, np.float32)}))
+    assert [each.partition(" is ")[0] for each in dequantise(path).damaged] == damaged
 
 
 def test_a_tensor_that_the_file_lacks_is_named(source, dequantise):

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -20,6 +21,9 @@ from .tensors import EMBEDDING, HEAD, CannotMap, DequantisedTensor, TensorError,
 WEIGHTS_FILE = "model.safetensors"
 
 _VALUES_AT_ONCE = 1 << 20
+# The names in GGUF and in ONNX.
+_FIRST_NORM = re.compile(r"\.(attn_norm|input_layernorm)\.weight")
+_AFTER_FIRST_NORM = re.compile(r"\.(attn_(q|k|v|qkv)|(q|k|v|qkv)_proj\.MatMul)\.weight")
 
 
 @dataclass
@@ -112,12 +116,22 @@ def _write_tensors(
             yield error
 
 
+def _is_rescaled(errors: list[TensorError]) -> bool:
+    """Return whether most layers' first norms differ, and the matrices after them differ too."""
+
+    def most_differ(pattern: re.Pattern[str]) -> bool:
+        found = [bool(each.excess()) for each in errors if pattern.search(each.tensor.name)]
+        return 2 * sum(found) > len(found)
+
+    is_finite = all(math.isfinite(each.steps) for each in errors)
+    return is_finite and most_differ(_FIRST_NORM) and most_differ(_AFTER_FIRST_NORM)
+
+
 def _summarise(errors: list[TensorError]) -> TensorCheck:
-    norms = [each for each in errors if each.tensor.name.endswith("norm.weight")]
-    if 2 * sum(bool(each.excess()) for each in norms) > len(norms):
+    if _is_rescaled(errors):
         return TensorCheck(
-            not_checked="most norms differ from the source's. Either the quantiser rescaled the "
-            "weights, as AWQ does, or --reference is another version of the model"
+            not_checked="most layers' norms and matrices differ from the source's. Either the "
+            "quantiser rescaled them, as AWQ does, or --reference is another version of the model"
         )
     return TensorCheck(
         formats=dict(Counter(each.tensor.format.name for each in errors)),

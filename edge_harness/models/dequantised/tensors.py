@@ -15,6 +15,8 @@ EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 MOST_BLOCK_STEPS, MOST_TENSOR_STEPS = 1.5, 0.75
 # Below 4 bits, even a tensor of zeros is within those limits.
 MOST_RELATIVE_ERROR = 0.9
+# An importance matrix gives up a block's other weights for one that matters. They keep their order.
+LEAST_CORRELATION = 0.5
 # Scales are stored in float16, so smaller differences are lost.
 _LEAST_STEP = 2.0**-14
 
@@ -29,6 +31,8 @@ class TensorFormat:
     bits: float
     block: int | None
     """How many values of a row share a scale. None for a floating-point type."""
+    is_weighted: bool = False
+    """Whether an importance matrix chose the scales."""
 
     @classmethod
     def of_floats(cls, name: str) -> "TensorFormat":
@@ -86,7 +90,11 @@ class TensorError:
         steps = np.square(np.maximum(largest / 2 ** (kind.bits - 1), _LEAST_STEP), dtype=float)
         steps *= np.diff(starts, append=width)
         errors = np.add.reduceat(np.square(values - source), starts, axis=-1)
-        worst = np.sqrt(np.max(errors / steps))
+        blocks = np.sqrt(errors / steps)
+        if kind.is_weighted:
+            is_alike = _correlations(values, source, len(starts)) > LEAST_CORRELATION
+            blocks[is_alike & (blocks > MOST_BLOCK_STEPS)] = 0
+        worst = blocks.max()
         self.worst_block_steps = float(np.maximum(self.worst_block_steps, worst))  # Keeps a NaN.
         self._error += float(errors.sum(dtype=float))
         self._steps += float(steps.sum())
@@ -108,3 +116,10 @@ class TensorError:
         if self.tensor.format.block and 0 < self._weights * MOST_RELATIVE_ERROR**2 < self._error:
             return f"{start} has an error as large as its weights"
         return None
+
+
+def _correlations(values: Floats, source: Floats, blocks: int) -> Floats:
+    """Return each block's correlation with the source's. It is NaN for a constant block."""
+    split = (each.reshape(len(each), blocks, -1) for each in (values, source))
+    own, wanted = ((it - it.mean(-1, keepdims=True)) / it.std(-1, keepdims=True) for it in split)
+    return np.asarray((own * wanted).mean(-1))
