@@ -1,5 +1,6 @@
 """A fake Ollama on loopback, written from its API docs."""
 
+import asyncio
 import json
 from dataclasses import dataclass
 
@@ -14,6 +15,7 @@ class FakeOllama(FakeServer):
     context: int = 16384
     quantisation: str = "Q4_K_M"
     gpu_bytes: int = 0
+    load_s: float = 0
     ends_after: object = None
     """A function that takes a prompt, and returns the tokens before end-of-text, or None."""
     last_line: object = None
@@ -28,6 +30,8 @@ class FakeOllama(FakeServer):
             return web.json_response({"error": f"model '{body['model']}' not found"}, status=404)
         if body.get("prompt") or body.get("messages"):
             return await self._answer(request, body)
+        if request.path == "/api/generate":
+            await asyncio.sleep(self.load_s)
         loaded = {"name": self.model, "size": 1000, "size_vram": self.gpu_bytes}
         page = {
             "/v1/models": {"data": [{"id": self.model, "owned_by": "library"}]},

@@ -74,6 +74,12 @@ def test_a_model_that_ollama_lacks_is_not_run():
     assert "model 'large' not found" in ran.records["acceptance"]["reason"]
 
 
+async def test_the_load_timeout_limits_the_loading_of_the_model():
+    with FakeOllama(load_s=1) as server, pytest.raises(WorkerError, match="/api/generate failed"):
+        async with open_engine(url=server.url, load_timeout=0.05):
+            pass
+
+
 async def test_token_ids_are_sent_as_raw_text_with_their_special_tokens(tiny_checkpoint):
     tokenizer = Tokenizer(Folder(tiny_checkpoint))
     ids = tokenizer.encode(f"Hi{tokenizer.eos_token}there")

@@ -65,7 +65,7 @@ class OllamaEngine(ServerEngine):
     async def open(cls, plan: Plan) -> Self:
         """Open the session and load the model, because only then does Ollama choose a context."""
         engine = await super().open(plan)
-        timeout_s = plan.route.settings.start_timeout
+        timeout_s = plan.route.settings.load_timeout
         async with engine._opening() as undo:
             undo.push_async_callback(engine.close)
             loaded = await asyncio.to_thread(api.load, engine.server, timeout_s)
