@@ -113,6 +113,12 @@ def test_a_load_is_reported_and_recorded_without_the_key(wrap, changes, said):
     assert not servers_under()
 
 
+def test_a_failed_assertion_in_llama_cpp_is_shown():
+    model = write_alphabet("a.gguf", entries={"llama.context_length": 1})
+    ran = harness("run", "--prompt=a", "--threads=1", "--model", model)
+    assert (ran.status, "GGML_ASSERT" in ran.stderr) == (2, True), ran.stderr
+
+
 async def test_a_server_that_dies_is_reported_with_the_cause():
     async with open_engine(model=write_alphabet("a.gguf"), threads=1) as engine:
         servers_under()[0].kill()

@@ -44,6 +44,8 @@ def read_checkpoint(files: ModelFiles) -> Checkpoint:
         message = f"{files.name} is a diffusion pipeline, which cannot generate text."
         remedy = 'Use a language model, or export one pipeline component for "edge-harness place".'
         raise Refused(Refusal("weight_format_unsupported", message, remedy))
+    if not files.has("config.json") and files.has_gguf():
+        raise _no_weights(files)
     config = files.json("config.json")
     sizes = read_architecture(config, f"config.json of {files.name}")
     kind = read_kind(config)
@@ -104,7 +106,7 @@ def _quantisation(files: ModelFiles, config: dict[str, Any]) -> str | None:
 
 
 def _no_weights(files: ModelFiles) -> Refused:
-    if isinstance(files, Folder) and not any(files.folder.glob("*.gguf")):
+    if isinstance(files, Folder) and not files.has_gguf():
         return unreadable(f"{files.name} has no model.safetensors and no shard index.")
     remedy = (
         "Use a safetensors checkpoint. For an ONNX export, download it and pass its folder. "

@@ -79,6 +79,9 @@ class ModelFiles(ABC):
     def fetch(self) -> Path:
         """Return a local folder with the complete checkpoint, downloading it if needed."""
 
+    @abstractmethod
+    def has_gguf(self) -> bool: ...
+
     def stream(self, file: str) -> Generator[bytes, None, None]:
         """Yield the file in chunks. Only the chunks that the caller takes are read."""
         with self.path(file).open("rb") as content:
@@ -143,6 +146,9 @@ class Folder(ModelFiles):
 
     def fetch(self) -> Path:
         return self.folder
+
+    def has_gguf(self) -> bool:
+        return any(self.folder.glob("*.gguf"))
 
     def identity(self) -> object:
         if self.revision:  # The folder is in the hub's cache.

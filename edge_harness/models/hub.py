@@ -118,6 +118,9 @@ class _Remote(ModelFiles):
     def has(self, file: str) -> bool:
         return file in self.listed
 
+    def has_gguf(self) -> bool:
+        return any(file.endswith(".gguf") for file in self.listed)
+
     def path(self, file: str) -> Path:
         # Download the branch, not a revision. Otherwise the next run cannot find the cached file.
         with self._hub_errors():

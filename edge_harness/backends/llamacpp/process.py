@@ -64,6 +64,8 @@ class LlamaServer:
     def __init__(self, route: LlamaRoute, options: list[str], variables: Mapping[str, str]) -> None:
         self._route, self._key, self._keys = route, secrets.token_hex(24), ExitStack()
         self.log = ServerLog()
+        # After a failed assertion, llama.cpp would attach a debugger, whose output hides the cause.
+        variables = {"GGML_NO_BACKTRACE": "1", **variables}
         # Other users can read a command line, but not the environment.
         env = environment({**variables, **route.variables, "LLAMA_API_KEY": self._key})
         command = [route.program, *options]

@@ -61,7 +61,11 @@ def read_sizes(
     if not embedding or embedding.shape[1:] != (hidden_size,):
         raise BadHeader(f"is damaged: it has no token embedding of the width {hidden_size}")
 
-    heads = entries.size("attention.head_count", 0)
+    words = metadata.get("tokenizer.ggml.tokens")
+    if isinstance(words, range) and len(words) != (rows := embedding.shape[0]):
+        raise BadHeader(f"is damaged: it has {len(words):,} tokens, and embeddings for {rows:,}")
+
+    heads = entries.size("attention.head_count", 0, most=hidden_size)
     kv_heads = entries.per_layer("attention.head_count_kv", layers, heads)
     key_dim = entries.size("attention.key_length", hidden_size // max(heads, 1))
     values = key_dim + entries.size("attention.value_length", key_dim)
@@ -71,7 +75,7 @@ def read_sizes(
     cached = [it for it in cached if kv_heads[it]]
     windows = _windows(entries, layers)
     experts = entries.size("expert_used_count", 0)
-    dense = entries.size("feed_forward_length", 0)
+    dense = entries.size("feed_forward_length", 0, most=max(it.values for it in tensors.values()))
     routed = experts * entries.size("expert_feed_forward_length", dense)
     is_plain = not (stateful or entries.get("attention.kv_lora_rank"))
     return Architecture(

@@ -16,6 +16,7 @@ import onnx.inliner
 
 from ...errors import BadInput, Refused
 from ...worker.wire.tensors import Array
+from ..gguf.names import is_gguf
 from .formats import QUANTISED_OP, graph_format
 from .inputs import check_types, choose_inputs, fed_inputs, read_npz, undeclared_inputs
 from .onnx_file import data_files, declared_shape, named_sizes, nodes_within, read_graph
@@ -59,6 +60,9 @@ class GraphFile:
         self.path, self._options = path.absolute(), options
         if not os.path.isfile(path):
             raise BadInput(f"There is no file {path}. Give the path of an .onnx or .pt2 graph.")
+        if is_gguf(str(path)):
+            remedy = 'For its placement, run "edge-harness accept --only placement --model FILE".'
+            raise BadInput(f"{path} is a GGUF model, not a graph. {remedy}")
         self.family = "pt" if is_torch_file(path) else "onnx"
         self.ranked_outputs: dict[str, tuple[str, int]] = {}
         try:

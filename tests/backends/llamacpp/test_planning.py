@@ -97,3 +97,17 @@ def test_a_split_model_on_the_hub_is_planned_without_a_download(monkeypatch, tmp
 
     assert (remote["dtype"], remote["budget"]) == ("q4_0", plan(first).json["budget"])
     assert not list((tmp_path / "hub").rglob("*.gguf"))
+
+
+def test_a_folder_or_repository_of_gguf_files_gets_the_way_to_name_one(monkeypatch, tmp_path):
+    (folder := tmp_path / "repository").mkdir()
+    write_alphabet(folder / "tiny-Q8_0.gguf")
+    with serving_hub(folder, monkeypatch):
+        remote = harness_process("plan", "--model", REPO, host())
+    for ran in (remote, plan(folder)):
+        assert (ran.status, "pass the file, or the repository and a" in ran.stderr) == (2, True)
+
+
+def test_place_says_which_command_takes_a_gguf():
+    ran = harness("place", write_alphabet("a.gguf"))
+    assert (ran.status, "accept --only placement" in ran.stderr) == (2, True)
