@@ -12,12 +12,16 @@ import signal
 import subprocess
 import sys
 import sysconfig
+import time
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 STAMP = VENV / "edge-harness.stamp"
+LOG = VENV / "pip.log"
+PROGRESS_S = 30
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 # The extras and the Python versions that have wheels on each platform.
 PLATFORMS = {
@@ -25,10 +29,8 @@ PLATFORMS = {
     "Linux arm64": ("export,speech,vision,dev", PYTHONS),
     "Darwin arm64": ("export,speech,vision,dev", PYTHONS),
     "Windows x86_64": ("export,speech,vision,dev", PYTHONS),
-    "Windows arm64": (
-        "genai,vision,dev",
-        PYTHONS[1:],
-    ),  # No PyTorch, and no PyYAML for Python 3.11.
+    # No PyTorch, and no PyYAML for Python 3.11.
+    "Windows arm64": ("genai,vision,dev", PYTHONS[1:]),
 }
 WITHOUT_PYTORCH = """\
 run.py: PyTorch has no wheel for {}, so it is not installed. Nothing can be exported, and parity
@@ -86,7 +88,14 @@ def set_up(extras: str) -> None:
             "run.py: could not make .venv. Check that this folder is writable; "
             "on Debian and Ubuntu, install the python3-venv package."
         )
-    if not succeeds(PYTHON, "-m", "pip", "install", "-c", "constraints.txt", "-e", f".[{extras}]"):
+    install = ("install", "--quiet", "--log", LOG, "-c", "constraints.txt", "-e", f".[{extras}]")
+    LOG.unlink(missing_ok=True)
+    with ThreadPoolExecutor() as pool:
+        pip, started = pool.submit(succeeds, PYTHON, "-m", "pip", *install), time.monotonic()
+        while wait([pip], PROGRESS_S).not_done:
+            seconds = time.monotonic() - started
+            print(f"  Installing, {seconds:.0f} s. The details are in {LOG}", file=sys.stderr)
+    if not pip.result():
         sys.exit("run.py: pip failed, as shown above. Fix the cause and run this again to resume.")
     STAMP.write_text(fingerprint())
 
