@@ -59,6 +59,8 @@ class Plan:
     """None unless the route can put some of the layers on its GPU."""
     task: str | None = None
     """The task's name. None for text generation."""
+    skipped: tuple[Refusal, ...] = ()
+    """The part of `refusals` that is about other devices and routes."""
 
     def admission(self) -> tuple[Model, str, Workload, Budget]:
         """Return the model, dtype, workload and budget. Raises Refused if not admitted."""

@@ -53,7 +53,8 @@ def choose_plan(
         plan = Plan(route, (route.refusal,), target=target) if route.refusal else None
         plan = plan or by_task(route, target) or make(route, target, read)
         if plan.admitted:
-            return _with_digests(replace(plan, refusals=tuple(dict.fromkeys(refusals))))
+            skipped = tuple(dict.fromkeys(refusals))
+            return _with_digests(replace(plan, refusals=skipped, skipped=skipped))
         plans.append(plan)
         refusals += plan.refusals
     if not plans:
@@ -63,8 +64,8 @@ def choose_plan(
     if nearest.route.refusal and nearest.target and (names_routes(config) or hardware):
         where = nearest.route, nearest.target
         nearest = by_task(*where) or _plan(*where, read)  # Adds the budget.
-    others = [it for it in dict.fromkeys(refusals) if it not in nearest.refusals]
-    return _with_digests(replace(nearest, refusals=(*others, *nearest.refusals)))
+    skipped = tuple(it for it in dict.fromkeys(refusals) if it not in nearest.refusals)
+    return _with_digests(replace(nearest, refusals=skipped + nearest.refusals, skipped=skipped))
 
 
 def make_plan(route: ResolvedRoute, default_sequences: int = 1) -> Plan:

@@ -10,7 +10,7 @@ from edge_harness.routes.interpreters.interpreter import Interpreter
 from edge_harness.routes.table import load_config
 from edge_harness.worker.wire.device import Device, Inspection
 
-from ..support.commands import python
+from ..support.commands import harness, python
 from ..support.models import CONFIG, edit_json, write_checkpoint
 
 LFS_POINTER = "version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n"
@@ -151,6 +151,16 @@ def test_a_plan_asks_a_runtime_once_and_a_run_asks_again(checkpoint, monkeypatch
     monkeypatch.setattr(Interpreter, "inspect", a_gpu)
     counts = [choose_plan(config, to_run) and len(asked) for to_run in (False, False, True)]
     assert counts == [1, 1, 2]
+
+
+def test_a_refused_plan_ends_with_its_own_reason_and_sums_up_the_others(checkpoint):
+    ran = harness("plan", "--model", checkpoint, "--memory-limit=1MiB", "--mask=npu")
+
+    skipped, *_, reason, answer = ran.stderr.splitlines()
+    assert skipped.startswith("Skipped: no_runnable_device on ")
+    assert "is masked" in str(ran.json["refusals"])
+    assert "is masked" not in ran.stderr
+    assert (reason.partition(":")[0], answer) == ("budget_exceeds_device", "ort-cpu: refused")
 
 
 def test_a_plan_imports_no_runtime_and_a_checkpoints_not_even_onnx(checkpoint):
