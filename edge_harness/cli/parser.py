@@ -41,6 +41,9 @@ _PLACE = Command(
 )
 
 COMMANDS = {
+    "init": Command(
+        "init.init", "write a host profile for this machine, and an example test", extras=("host",)
+    ),
     "devices": Command(
         "devices.devices",
         "list this host's devices and memory, and the routes for each device",
