@@ -97,7 +97,7 @@ async def _export(job: ExportJob, files: ModelFiles, settings: Settings) -> None
         starting = checkpoint_worker(route, job.service, files, job.needed_bytes)
         async with starting as (worker, folder):
             log.info("%s. The result will be cached in %s", job.description, cached.folder)
-            reporting = asyncio.create_task(_report_progress(worker))
+            reporting = asyncio.create_task(_report_progress())
             try:
                 await worker.call(job.make_call(folder, route.python.path_to(cached.staging)))
             finally:
@@ -115,12 +115,11 @@ async def _export(job: ExportJob, files: ModelFiles, settings: Settings) -> None
         shutil.rmtree(cached.staging, ignore_errors=True)
 
 
-async def _report_progress(worker: Worker) -> None:
+async def _report_progress() -> None:
     started = time.monotonic()
     while True:
         await asyncio.sleep(_PROGRESS_INTERVAL_S)
-        line = worker.last_line() or "starting"
-        log.info("  %.0f s: %.90s", time.monotonic() - started, line, extra={"progress": (0, None)})
+        log.info("  Exporting, %.0f s", time.monotonic() - started, extra={"progress": (0, None)})
 
 
 async def _acquire_lock(path: Path, timeout_s: float) -> AbstractAsyncContextManager[object]:

@@ -87,9 +87,6 @@ class Worker:
             raise Unreadable("the worker runs on another OS")
         return {self.pid}
 
-    def last_line(self) -> str:
-        return scrub("".join(self._process.tail()[-1:]), secret_values(self.route.spec.env))
-
     def notify(self, call: Call[Any], call_id: int | None = None) -> None:
         """Send a call without waiting for it."""
         if self._writer and not self._writer.is_closing():

@@ -1,9 +1,8 @@
 """The hooks of a pytest session that uses the harness."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Callable, Generator
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from itertools import product, starmap
 from typing import Any, NoReturn
@@ -22,6 +21,7 @@ from .collection import RunAborted
 from .measuring.benchmarks import Benchmarks
 from .measuring.limits import enforcing_limits
 from .model_table import CaseRow, model_table
+from .progress import PytestProgress
 from .recording.cases import Cases
 from .recording.items import case_of, kind_of, name_of
 from .recording.notes import Notes, record_phase
@@ -99,15 +99,10 @@ class PytestRun:
         if options.collectonly or options.setuponly or hasattr(session.config, "workerinput"):
             return (yield)
         self._start_cases(session)
-        logger = logging.getLogger("edge_harness")
-        logger.setLevel(min(logging.INFO, logger.getEffectiveLevel()))
-        logger.addHandler(progress := terminal.ProgressHandler(session.config))
-        self.config.warn_of_ignored(*starmap(self.cases.ignored_by, self.scoreboard.results))
-        try:
+        session.config.pluginmanager.register(progress := PytestProgress(session))
+        with progress.display.showing(), closing(self.benchmarks):
+            self.config.warn_of_ignored(*starmap(self.cases.ignored_by, self.scoreboard.results))
             return (yield)
-        finally:
-            logger.removeHandler(progress)
-            self.benchmarks.close()
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:

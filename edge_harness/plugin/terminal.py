@@ -1,7 +1,5 @@
-"""Print progress and the closing tables in pytest's terminal."""
+"""Print the closing tables in pytest's terminal."""
 
-import contextlib
-import logging
 import re
 from collections import Counter
 
@@ -19,27 +17,6 @@ from .summaries import describe_time, describe_windows, labels_of, sweep_table
 _COLOURS = {"passed": "green", "PASS": "green", "failed": "red", "error": "red", "FAIL": "red"}
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _VERDICT = re.compile(r"\bPASS\b")
-
-
-class ProgressHandler(logging.Handler):
-    """A log handler that shows progress, such as a download, while pytest captures output."""
-
-    def __init__(self, config: pytest.Config) -> None:
-        super().__init__(logging.INFO)
-        self._config, self._plugins = config, config.pluginmanager
-
-    def emit(self, record: logging.LogRecord) -> None:
-        capture, terminal = map(self._plugins.get_plugin, ("capturemanager", "terminalreporter"))
-        if terminal:
-            with (
-                capture.global_and_fixture_disabled() if capture else contextlib.nullcontext(),
-                contextlib.suppress(OSError),  # A closed pipe must not fail the test that logs.
-            ):
-                terminal.ensure_newline()
-                if self._config.get_terminal_writer().width_of_current_line:  # After -q's dots.
-                    terminal.line("")
-                terminal.write_line(as_message(record.getMessage()))
-                terminal.flush()
 
 
 def escape_report(report: pytest.TestReport, secrets: list[str]) -> None:

@@ -7,6 +7,9 @@ import pytest
 
 from edge_harness.cli.progress import showing_progress
 from edge_harness.models.hub import _LoggedProgress
+from edge_harness.plugin import progress
+
+from ..support.commands import harness
 
 HIDE_CURSOR, SHOW_CURSOR = "\x1b[?25l", "\x1b[?25h"
 
@@ -50,3 +53,17 @@ def test_the_cursor_comes_back_when_work_stops_half_way(shown):
         logging.getLogger("edge_harness").info("3 s", extra={"progress": (0, None)})
 
     assert SHOW_CURSOR in shown(export, on_terminal=True).partition("3 s")[2]
+
+
+@pytest.mark.parametrize("on_terminal", [False, True])
+def test_a_silent_criterion_says_that_it_is_running(tiny_model, monkeypatch, on_terminal):
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setattr(progress._UncapturedTerminal, "isatty", lambda _: on_terminal)
+    for name in ("BAR_SILENCE_S", "LOG_SILENCE_S", "OTHER_BAR_S"):
+        monkeypatch.setattr(progress, name, 0.01)
+
+    ran = harness("accept", "--model", tiny_model, "--only", "startup")
+
+    assert "ort-cpu: checking startup, 0 s" in ran.stderr
+    assert ran.stderr.count(HIDE_CURSOR) == ran.stderr.count(SHOW_CURSOR)
+    assert (HIDE_CURSOR in ran.stderr) == on_terminal
