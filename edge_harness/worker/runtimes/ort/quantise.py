@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import onnx
+import onnx_ir
+from onnx_ir.passes.common import IdentityEliminationPass
 from onnxruntime import quantization
 
 from ...service import Service, queued
@@ -28,7 +30,10 @@ class Quantise(Service):
 def _quantise(source: str, target: Path, calls: list[Path], call: QuantiseGraphs) -> None:
     feeds = accumulate((dict(np.load(path)) for path in calls), operator.or_)
     # The quantiser writes files beside a model that it is given by path.
-    model = onnx.load(source)
+    loaded = onnx_ir.from_proto(onnx.load(source))
+    # PyTorch's exporter shares equal biases through Identity nodes. The quantiser would then give
+    # them all the first one's scale, and an NPU would add wrong values.
+    model = onnx_ir.to_proto(IdentityEliminationPass()(loaded).model)
     # An attention mask adds about -1e38 to the scores, and no integer range can hold that.
     has_attention = sum(node.op_type == "Softmax" for node in model.graph.node) > 1
     quantization.quantize_static(
