@@ -6,6 +6,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import time
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -29,6 +30,7 @@ log = logging.getLogger(__name__)
 _UV = "uv>=0.9"
 # numpy has wheels for Windows on Arm since 2.3, which needs Python 3.11.
 _NUMPY = ("numpy==2.2.6; python_version < '3.11'", "numpy==2.3.5; python_version >= '3.11'")
+_PROGRESS_S = 5.0
 _DESCRIBE_TIMEOUT_S = 60
 
 
@@ -192,9 +194,9 @@ def _run(spec: Route, python: Interpreter, program: str | Path, *arguments: str)
 def run_installer(
     spec: Route, name: str, command: list[str], env: dict[str, str], remedy: str
 ) -> None:
-    """Run a command and log its output. If it fails, raise Refused with its last lines."""
+    """Run a command and log its progress. If it fails, raise Refused with its last lines."""
     tail: deque[str] = deque(maxlen=3)
-    secrets = secret_values(spec.env)
+    secrets, show_at = secret_values(spec.env), 0.0
     with subprocess.Popen(
         command,
         env=env,
@@ -206,7 +208,9 @@ def run_installer(
     ) as process:
         for line in filter(str.strip, process.stdout or ()):
             tail.append(scrub(line.strip(), secrets))
-            log.info("  %.150s", tail[-1])
+            if (now := time.monotonic()) >= show_at:
+                log.info("  %.150s", tail[-1], extra={"progress": (0, None)})
+                show_at = now + _PROGRESS_S
     if process.returncode:
         message = f"{name} failed, so the route is not set up: {' '.join(tail):.600}"
         raise setup_refusal(spec, message, remedy)
