@@ -5,11 +5,15 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
+from edge_harness.backends.llamacpp.program import VARIABLE
 from tests.support import graphs
 from tests.support.commands import ROOT, harness, read_history
+from tests.support.gguf_files import write_alphabet
+from tests.support.task_models import picture_of, write_colour_graph
 
 PINNED = ("--quiet", "--constraint", ROOT / "constraints.txt")
 SHIPPED = ("edge_harness", "acceptance", "benchmarks")
@@ -49,7 +53,7 @@ def wheel(repository, tmp_path_factory):
 def scripts(wheel, tmp_path_factory):
     folder = tmp_path_factory.mktemp("outside")
     run(sys.executable, "-m", "venv", folder)
-    run(folder / "bin/pip", "install", "--no-compile", *PINNED, f"{wheel}[ort]")
+    run(folder / "bin/pip", "install", "--no-compile", *PINNED, f"{wheel}[ort,vision]")
     return folder / "bin"
 
 
@@ -93,7 +97,9 @@ def test_the_example_backend_needs_no_change_to_the_harness(scripts, tiny_checkp
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_commands_work_in_an_empty_folder(scripts, repository, tiny_model, source):
+def test_the_commands_work_in_an_empty_folder(
+    scripts, repository, tiny_model, built, monkeypatch, source
+):
     if source == "git":
         url = f"git+{repository.as_uri()}"
         run(scripts / "pip", "install", "--quiet", "--force-reinstall", "--no-deps", url)
@@ -102,6 +108,13 @@ def test_the_commands_work_in_an_empty_folder(scripts, repository, tiny_model, s
     assert "only startup: passed" in run(command, "accept", *model, "--only", "startup")
     assert "benchmarks: PASS" in run(command, "bench", *model, *SHORT_SWEEP)
     assert "admitted" in run(command, "place", graphs.dense(), "--device", "cpu")
+
+    monkeypatch.setenv(VARIABLE, str(built("llama-server") / "env/bin/llama-server"))
+    recite = ("--model", write_alphabet("a.gguf"), "--prompt=abc", "--max-tokens=4")
+    assert "defg" in run(command, "run", *recite, "--max-model-len=256")
+    picture_of("green").save("leaf.png")
+    classify = ("--model", write_colour_graph(Path("colours")), "--input=leaf.png")
+    assert json.loads(run(command, "run", *classify, "--json=-"))["answer"]["label"] == "green"
 
 
 def test_the_controller_runs_under_windows_python(wine, wheel, tiny_model, monkeypatch):
