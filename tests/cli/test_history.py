@@ -8,6 +8,7 @@ import pytest
 
 from ..support.commands import ROOT, harness, read_history
 from ..support.histories import DIRTY, SETUP, acceptance, rate, record, sweep, write
+from ..support.model_histories import ab_test
 
 FIRST = [*acceptance(0, host="a"), sweep(1, 50.0, host="a", note="an unknown key")]
 SECOND = [sweep(2, 50.0, host="b", route="own-route"), sweep(3, 50.0, host="b", outcome="failed")]
@@ -64,6 +65,18 @@ def test_export_has_a_row_for_each_metric_of_the_chosen_records():
     names = ("model", "dtype", "concurrency", "other_params", "window")
     assert [full[name] for name in names] == ["模型", "float32", "4", '{"batch":8}', "dirty"]
     assert [row["run_id"] for row in exported("--host", "b")] == ["run-2", "run-3"]
+
+
+def test_export_names_each_side_of_an_ab_test():
+    a = {"label": "", "route": "torch-cpu", "model": "org/other", "dtype": "int8", "versions": {}}
+    b = {"route": "ort-cpu", "model": "org/small", "params": {"dtype": "int4", "threads": 1}}
+    write([{**ab_test(a=a), **b, "metrics": {"a.speed": rate([2]), "b.speed": rate([1])}}])
+
+    names = ("metric", "route", "model", "dtype", "threads")
+    assert [[row[name] for name in names] for row in exported()] == [
+        ["a.speed", "torch-cpu", "org/other", "int8", ""],
+        ["b.speed", "ort-cpu", "org/small", "int4", "1"],
+    ]
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,9 @@ import math
 import re
 import statistics
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
+from ..ab import ab_result_of
 from ..record import to_json
 from ..wording import one_line
 from .reading import Entry, as_object
@@ -41,16 +43,23 @@ def to_csv(entries: Iterable[Entry]) -> tuple[str, int]:
 
 def _rows(entry: Entry) -> Iterator[list[object]]:
     params = as_object(entry.params)
-    own = [params.pop(key, None) for key in _PARAMS]
-    window = ("clean" if entry.window.clean else "dirty") if entry.window else None
-    record = [entry.run_id, entry.ts.isoformat(), entry.host, entry.route, entry.model]
-    record += [entry.kind, entry.name, entry.outcome, window]
-    shared = [_cell(each) for each in (*record, *own, params or None)]
+    shared = side_a = _case_cells(entry, entry.route, entry.model, params)
+    if ab := ab_result_of(entry):  # The record's own keys describe side B.
+        of_a = {"dtype": ab.a.dtype, "a": ab.a.label, "b": ab.b.label}
+        side_a = _case_cells(entry, ab.a.route, ab.a.model, of_a)
     for name, metric in (entry.metrics or {}).items():
         if metric:
             values = sorted(each for each in metric.values or () if each is not None)
             described = (name, metric.unit, metric.better, *_statistics(values), metric.definition)
-            yield [*shared, *map(_cell, described)]
+            yield [*(side_a if name.startswith("a.") else shared), *map(_cell, described)]
+
+
+def _case_cells(entry: Entry, route: str, model: str, params: dict[str, Any]) -> list[object]:
+    others = {key: it for key, it in params.items() if key not in _PARAMS}
+    window = ("clean" if entry.window.clean else "dirty") if entry.window else None
+    record = [entry.run_id, entry.ts.isoformat(), entry.host, route, model]
+    record += [entry.kind, entry.name, entry.outcome, window]
+    return [_cell(each) for each in (*record, *map(params.get, _PARAMS), others or None)]
 
 
 def _statistics(ordered: Sequence[float]) -> list[float | None]:
