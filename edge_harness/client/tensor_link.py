@@ -93,6 +93,8 @@ class TensorLink:
             await self.worker.call(Share(path, split))
             # Check twice: a caching file system, as between WSL and Windows, passes once.
             if self._echoes() and self._echoes():
+                with contextlib.suppress(OSError):  # Windows cannot delete a file that is mapped.
+                    self.buffer.unlink()
                 return
         except (OSError, HarnessError):
             pass
@@ -109,7 +111,7 @@ class TensorLink:
 
     async def _remove_buffer_after_worker(self) -> None:
         await self.worker.close()
-        if self.buffer and self.worker.is_gone:  # Windows cannot delete a file that is mapped.
+        if self.buffer and self.worker.is_gone:
             with contextlib.suppress(OSError):
                 self.buffer.unlink()
 

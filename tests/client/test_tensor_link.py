@@ -20,13 +20,13 @@ def negation():
     return lambda **settings: open_graph(graph, {"x": X}, route="ort-cpu", **settings)
 
 
-async def test_tensors_share_a_buffer_that_goes_with_the_worker(negation):
+async def test_tensors_share_a_buffer_that_no_crash_can_leave_behind(negation):
     async with negation() as session:
         first, into = session.run(), {"y": np.zeros_like(X)}
         session.run({"x": X + 1}, out=into)
         larger = np.tile(X, 3)[::-1]  # This one does not fit in the buffer.
         assert np.array_equal(session.run({"x": larger})["y"], -larger)
-        assert (session.link.transport, session.link.buffer.exists()) == ("shared memory", True)
+        assert (session.link.transport, session.link.buffer.exists()) == ("shared memory", False)
         assert session.link.buffer.match("edge-harness-*.buffer")  # As faults/conftest.py assumes.
 
     assert np.array_equal(first["y"], -X)
