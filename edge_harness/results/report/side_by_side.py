@@ -17,7 +17,7 @@ _NOISE = 1.2  # Separate runs of the same setup can differ by this factor on a b
 
 
 @dataclass(frozen=True, eq=False)
-class Line:
+class RankedCase:
     """A row of the table, and a point of the chart."""
 
     case: Candidate
@@ -34,7 +34,7 @@ class Line:
 
 
 class Column:
-    def __init__(self, name: str, lines: Sequence[Line]) -> None:
+    def __init__(self, name: str, lines: Sequence[RankedCase]) -> None:
         readings = [line.readings[name] for line in lines if name in line.readings]
         self.name, self.title = name, _TITLES[name]
         self.metric: MetricKey = readings[0].metric
@@ -81,7 +81,7 @@ class Column:
         return max(reading.value, LEAST_KL) if self.name == "kl_source" else reading.value * factor
 
 
-class Ranking:
+class CaseRanking:
     """The cases of one task under one load, fastest first."""
 
     def __init__(
@@ -92,7 +92,7 @@ class Ranking:
         shown, self.left_out = measured[:_MAX_LINES], len(measured[_MAX_LINES:])
         colours = {model: at for at, model in enumerate(sorted({case.model for case in cases}))}
         self.lines = [
-            Line(it, number, _label(it, shown, short), colours[it.model], it.readings(load))
+            RankedCase(it, number, _label(it, shown, short), colours[it.model], it.readings(load))
             for number, it in enumerate(shown, 1)
         ]
         speeds, memory, qualities = map(self._columns, (SPEEDS, [MEMORY.name], QUALITIES))
@@ -151,7 +151,7 @@ class Ranking:
 
 def rankings_of(
     candidates: Iterable[Candidate], short: Callable[[str], str]
-) -> dict[str, list[Ranking]]:
+) -> dict[str, list[CaseRanking]]:
     """Return each task's rankings. The load that most of its cases were measured with is first."""
     tasks = defaultdict(list)
     for each in candidates:
@@ -161,8 +161,8 @@ def rankings_of(
         counts = Counter(load for case in cases for load in case.speeds)
         loads = sorted(counts, key=lambda load: (-counts[load], [*SPEEDS].index(load.speed)))
         shared = [load for load in loads if counts[load] > 1][:_MAX_LOADS]
-        rankings = [Ranking(cases, load, short) for load in shared or loads[:1]]
-        rankings = rankings or [Ranking(cases, None, short)]
+        rankings = [CaseRanking(cases, load, short) for load in shared or loads[:1]]
+        rankings = rankings or [CaseRanking(cases, None, short)]
         if rankings[0].lines[1:]:
             found[task] = rankings
     return found
