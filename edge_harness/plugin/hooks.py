@@ -86,7 +86,7 @@ def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
     """Run async tests on the session's event loop, because the shared engine uses that loop."""
     collected = yield
     if isinstance(collected, list):
-        collected = [item for item in collected if not _is_accuracy_without_data(item)]
+        collected = [item for item in collected if _is_wanted(item)]
     for item in collected if isinstance(collected, list) else [collected]:
         uses_route = isinstance(item, pytest.Function) and "edge_route" in item.fixturenames
         if uses_route and inspect.iscoroutinefunction(item.obj):
@@ -94,16 +94,12 @@ def pytest_pycollect_makeitem() -> Generator[None, Any, Any]:
     return collected
 
 
-def _is_accuracy_without_data(item: object) -> bool:
-    """Return whether the test is the accuracy criterion of a case that did not ask for it."""
-    if not isinstance(item, pytest.Function) or item.originalname != "test_accuracy":
-        return False
-    from .recording.items import case_of, name_of
+def _is_wanted(item: object) -> bool:
+    if not isinstance(item, pytest.Function) or "edge_route" not in item.fixturenames:
+        return True
+    from .recording.wanted import is_wanted
 
-    if not (key := case_of(item)) or name_of(item) != "accuracy":
-        return False
-    settings = current_run(item.config).config.route_settings[key.route]
-    return not settings.data and "accuracy" not in settings.only
+    return is_wanted(item, current_run(item.config).config)
 
 
 def current_run(config: pytest.Config) -> "PytestRun":

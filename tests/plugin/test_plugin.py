@@ -53,7 +53,8 @@ def test_a_missing_route_skips_everything_with_the_reason(in_checkout, options, 
     assert [record["outcome"] for record in criteria] == ["skipped"] * 6
     assert all(record["reason"] and record["reason"] in ran.stdout for record in criteria)
     assert (closing["kind"], closing["evidence"]["verdict"]) == ("run", "NOT RUN")
-    assert not Path("hub").exists()
+    downloaded = {path.name for path in Path("hub").glob("*/snapshots/*/*")}
+    assert downloaded <= {"config.json"}  # It shows the model's task.
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import replace
 from typing import NoReturn
 
 import pytest
@@ -10,7 +9,6 @@ import pytest
 from ...config.settings import CRITERIA
 from ...config.values import suggest
 from ...errors import BadInput, HarnessError
-from ...models.voices import is_voice
 from ...routes.table import Config
 from ..collection import COLLECTED
 from .cases import Cases
@@ -18,12 +16,10 @@ from .items import (
     CaseKey,
     applies,
     case_of,
-    is_built_in,
     kind_of,
     markers_of,
     name_of,
     position_of,
-    uses,
 )
 
 
@@ -37,7 +33,7 @@ class Selection:
     def arrange(self, config: pytest.Config, items: list[pytest.Item], keys: list[CaseKey]) -> None:
         """Filter and sort `items` in place. Tests that do not use the harness run first."""
         self._check_scopes(config)
-        harness_tests = [it for it in items if (key := case_of(it)) and self._suits(it, key)]
+        harness_tests = [it for it in items if case_of(it)]
         for item in harness_tests:
             self._files[kind_of(item), name_of(item)].add(_file_of(item))
         # Run the cases one after another, so that only one model is in memory at a time.
@@ -74,13 +70,6 @@ class Selection:
             for marker in set(self._config.route_settings[route].only).difference(known):
                 hint = suggest(marker, known)
                 self._abort(BadInput(f'--only: there is no marker "{marker}". {hint}'))
-
-    def _suits(self, item: pytest.Item, key: CaseKey) -> bool:
-        """Return False for the cancellation test that is meant for the other kind of model."""
-        if name_of(item) != "cancellation" or not is_built_in(item):
-            return True
-        settings = replace(self._config.route_settings[key.route], model=key.model)
-        return is_voice(settings) == uses(item, "edge_model")
 
     def _in_scope(self, item: pytest.Item, key: CaseKey) -> bool:
         only = self._config.route_settings[key.route].only
