@@ -1,11 +1,11 @@
 """Find the files of a model that answers samples: a checkpoint, or the user's own ONNX graphs."""
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from ..config.settings import Settings
 from ..errors import BadInput, Refused
@@ -31,12 +31,26 @@ class TaskModel:
     """The checkpoint that is the reference, if one is known."""
     reference_graphs: Mapping[str, Path] = field(default_factory=dict)
     """The ONNX file that --reference names, which then is the reference instead."""
+    reference_configs: ModelFiles | None = None
+    """The folder with that file's own pre-processing, if it has one."""
+
+    @property
+    def fallback_configs(self) -> ModelFiles | None:
+        """The folder or repository that supplies the configs that the model lacks."""
+        return self.reference_configs or self.source
+
+    def as_its_reference(self) -> Self:
+        """Return the model with the pre-processing of `reference_graphs` before its own."""
+        if not self.reference_configs:
+            return self
+        return replace(self, configs=self.reference_configs, reference_configs=self.configs)
 
     @cached_property
     def config(self) -> dict[str, Any]:
         """The model's config.json, over that of its source."""
         own = self.configs.optional_json("config.json")
-        return (self.source.optional_json("config.json") if self.source else {}) | own
+        fallback = self.fallback_configs
+        return (fallback.optional_json("config.json") if fallback else {}) | own
 
     def size(self, *keys: str, default: int) -> int:
         """Return the first of these keys that is a positive whole number in the config."""
@@ -101,19 +115,20 @@ def read_task_model(
     else:
         near = [open_model_files(settings.model)]
         graphs = {} if _is_checkpoint(near[0]) else _find_graphs(near[0], graph_files)
-    reference, floats = None, {}
+    reference, floats, beside_floats = None, {}, None
     if settings.reference and is_graph_file(settings.reference) and len(graphs) == 1:
-        floats = dict.fromkeys(graphs, _reference_graph(settings.reference))
+        floats = dict.fromkeys(graphs, file := _reference_graph(settings.reference))
+        beside_floats = _first_with(config_files[0], map(Folder, config_folders(file)))
     elif settings.reference:
         reference = _open_reference(settings.reference)
-    configs = next((it for it in (*near, reference) if it and it.has(config_files[0])), None)
+    configs = _first_with(config_files[0], (*near, reference, beside_floats))
     if configs is None:
         message = f"{settings.model} has no {config_files[0]}, so its pre-processing is unknown."
         raise unreadable(
             message, "Put that file beside the model, or give its source as --reference."
         )
     source = reference or next(filter(_is_checkpoint, near), None)
-    return TaskModel(near[0], graphs, configs, source, floats)
+    return TaskModel(near[0], graphs, configs, source, floats, beside_floats)
 
 
 def open_model_files(name: str) -> ModelFiles:
@@ -122,6 +137,10 @@ def open_model_files(name: str) -> ModelFiles:
     from .hub import open_listed_repo  # A slow import, which local models do not need.
 
     return open_listed_repo(name)
+
+
+def _first_with(file: str, folders: Iterable[ModelFiles | None]) -> ModelFiles | None:
+    return next((it for it in folders if it and it.has(file)), None)
 
 
 def _reference_graph(name: str) -> Path:

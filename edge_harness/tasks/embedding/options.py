@@ -30,7 +30,7 @@ def embedding_options(files: ModelFiles, source: ModelFiles | None) -> dict[str,
     stated = [
         own.get("max_seq_length"),
         read("tokenizer_config.json").get("model_max_length"),
-        read("config.json").get("max_position_embeddings"),
+        _positions(read("config.json")),
     ]
     limits = [it for it in stated if isinstance(it, int) and 2 < it < 1 << 24]
     most = limits[0] if stated[0] in limits else min(limits, default=_DEFAULT_TOKENS)
@@ -41,6 +41,13 @@ def embedding_options(files: ModelFiles, source: ModelFiles | None) -> dict[str,
         "max_tokens": most,
         "buckets": [*(it for n in range(12) if (it := _SMALLEST_BUCKET * 4**n) < most), most],
     }
+
+
+def _positions(config: dict[str, Any]) -> object:
+    """Return the tokens that the position table covers. RoBERTa's kind skips its first two rows."""
+    rows, family = config.get("max_position_embeddings"), str(config.get("model_type"))
+    skips = family in ("roberta", "xlm-roberta", "camembert", "mpnet")
+    return rows - 2 * skips if isinstance(rows, int) else None
 
 
 def _modules(files: ModelFiles) -> list[str]:

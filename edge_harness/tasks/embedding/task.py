@@ -41,7 +41,7 @@ class FeatureExtraction(InferenceTask):
         return embedding_options(files, source)
 
     def activation_bytes(self, model: TaskModel) -> int:
-        tokens = int(self.options(model.configs, model.source)["max_tokens"])
+        tokens = int(self.options(model.configs, model.fallback_configs)["max_tokens"])
         heads = model.size("num_attention_heads", "n_heads", default=16)
         inner = model.size("intermediate_size", "hidden_dim", default=4096)
         # Three copies of one layer's largest tensors, and as much again for the allocator.
@@ -56,7 +56,7 @@ class FeatureExtraction(InferenceTask):
         return max(0, copied - self.activation_bytes(model))
 
     def sessions_per_graph(self, model: TaskModel) -> int:
-        return len(self.options(model.configs, model.source)["buckets"])
+        return len(self.options(model.configs, model.fallback_configs)["buckets"])
 
     def processor_bytes(self, model: TaskModel) -> int:
         more = max(0, model.size("vocab_size", default=250_000) - _VOCABULARY_IN_RESERVE)
@@ -70,7 +70,7 @@ class FeatureExtraction(InferenceTask):
 
     def largest_samples(self, model: TaskModel) -> list[Tensors]:
         """Return a text for each bucket. Each word is a token, and two more mark the ends."""
-        *smaller, largest = self.options(model.configs, model.source)["buckets"]
+        *smaller, largest = self.options(model.configs, model.fallback_configs)["buckets"]
         return [text_sample("a " * words) for words in (*(it // 2 for it in smaller), largest)]
 
     def present(self, answer: Tensors, model: TaskModel) -> Array:

@@ -10,6 +10,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+import numpy as np
+
+from ...errors import Unverified
 from ...worker.wire.tensors import Tensors
 from .data import Sample, Skipped
 
@@ -189,7 +192,10 @@ async def measure_accuracy(
     scores, reported_at = PairedScores(grader.unseen_loss), time.monotonic()
     worst: list[tuple[float, int, dict[str, Any]]] = []
     for sample, tensors in samples:
-        grade = await grader.grade(sample, *answer_both(tensors))
+        answer, expected = answer_both(tensors)
+        if any(np.isnan(it).any() for it in expected.values() if it.dtype.kind == "f"):
+            raise Unverified(f"The reference gives NaN for {sample.name}. Check --reference.")
+        grade = await grader.grade(sample, answer, expected)
         scores.add(grade)
         loss = grade.reference_score - grade.score
         if abs(loss) > grader.tolerance or grade.answer != grade.reference:

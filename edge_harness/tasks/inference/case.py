@@ -4,6 +4,7 @@ import tempfile
 from contextlib import AsyncExitStack
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 
 from ...errors import BadInput, HarnessError, Refused, Unverified, WorkerError
@@ -75,7 +76,7 @@ class InferenceCase(Case):
 
     @cached_property
     def timed_samples(self) -> list[Tensors]:
-        return self.loader.few(self.loader.split[1], _TIMED_SAMPLES)
+        return self.loader.few(self.loader.timed, _TIMED_SAMPLES)
 
     def plan_without(self, device_kind: str) -> Plan:
         settings = replace(self.route.settings, mask=(*self.route.settings.mask, device_kind))
@@ -145,8 +146,14 @@ class InferenceCase(Case):
                     answers = list(map(in_float.answer, self._parity_samples))
                 least_db = least_snr_db(in_float.route, "fp32")
                 against = "the reference, before quantisation"
-            pairs = zip(answers, map(reference.answer, self._parity_samples), strict=True)
-            parity.add_worst(against, [self.task.check_answer(*it, least_db) for it in pairs])
+            expected, check = (
+                list(map(reference.answer, self._parity_samples)),
+                self.task.check_answer,
+            )
+            parity.add_worst(against, list(map(check, answers, expected, repeat(least_db))))
+            if parity.unmatched:
+                bounds = repeat(self.least_snr_db)
+                parity.add_unmatched(list(map(check, seen.answers, expected, bounds)))
         except Unverified as error:
             parity.unverified.append(str(error))
         return parity
@@ -157,10 +164,13 @@ class InferenceCase(Case):
         calibration, scored = loader.split
         grader = self.task.grader(loader.model, loader.data)
         limit = grader.min_accuracy if asked is None else asked
+        loader.data.warn_of_unread_labels()
+        skipped = Skipped()
+        calibrated = sum(1 for _ in read_each(loader.data.select(calibration), skipped))
         check = AccuracyCheck(
-            grader.score_name, limit, Skipped(), len(calibration), loader.fingerprint
+            grader.score_name, limit, skipped, calibrated, loader.data.fingerprint(scored)
         )
-        samples = read_each(loader.data.select(scored), check.skipped)
+        samples = read_each(loader.data.select(scored), skipped)
         try:
             await measure_accuracy(
                 check,

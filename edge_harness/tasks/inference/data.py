@@ -1,24 +1,26 @@
 """List the samples of --data, and read them from disk one at a time."""
 
-import csv
+import hashlib
 import io
-import json
+import logging
 import os
 import random
-import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path, PurePosixPath
+from unicodedata import normalize
 
-from ...config.textfile import encoding_of, read_text
+from ...config.textfile import encoding_of
 from ...errors import BadInput
 from ...worker.inference.parts import text_to_array
 from ...worker.wire.tensors import Tensors
+from .metadata import METADATA_FILES, read_metadata
 
-_METADATA_FILES = ("metadata.csv", "metadata.jsonl")
-_MAX_METADATA_BYTES = 256 << 20
+log = logging.getLogger(__name__)
+
+_TABLES = (".csv", ".tsv", ".jsonl", ".xlsx", ".xls", ".ods", ".numbers", ".parquet")
 _MAX_LINE_CHARACTERS = 1 << 20
 _NAMED = 50
 _SHOWN_CHARACTERS = 80
@@ -61,6 +63,9 @@ def read_each(samples: Iterable[Sample], skipped: Skipped) -> Iterator[tuple[Sam
 class Dataset(ABC):
     is_labelled = False
 
+    def warn_of_unread_labels(self) -> None:  # noqa: B027 - most data has no such file
+        """Say so if the samples have no labels, although a file beside them seems to give some."""
+
     @abstractmethod
     def __len__(self) -> int: ...
 
@@ -74,6 +79,13 @@ class Dataset(ABC):
         random.Random(0).shuffle(order)
         end = len(order) - calibration
         return sorted(order[end:]), sorted(order[:end][:most])
+
+    def fingerprint(self, indices: Sequence[int]) -> str:
+        """Return a short text that changes with the names and labels of these samples."""
+        digest = hashlib.sha256()
+        for sample in self.select(indices):
+            digest.update(ascii((sample.name, sample.label)).encode())
+        return f"{len(indices)} samples ({digest.hexdigest()[:8]})"
 
 
 class SampleFolder(Dataset):
@@ -92,10 +104,13 @@ class SampleFolder(Dataset):
         if not os.path.isdir(folder):
             raise BadInput(f"--data {folder} is not a folder. Give the folder of the samples.")
         self.folder, self._read = folder, read
-        self.labels = _read_metadata(folder, label_columns)
+        files = list(_list_files(folder))
+        self.labels = _labels_in_metadata(folder, files, label_columns)
         """The label of each file, by its name. A task can fill this in from elsewhere."""
         self.has_metadata = bool(self.labels)
-        self.names = sorted({*_list_files(folder, suffixes), *self.labels})
+        samples = (it for it in files if PurePosixPath(it).suffix.lower() in suffixes)
+        self.names = sorted({*samples, *self.labels})
+        self._table = next((it for it in files if it.lower().endswith(_TABLES)), None)
         if not self.names:
             kinds = ", ".join(sorted(suffixes))
             raise BadInput(f"--data {folder} has no samples. They must be files in {kinds}.")
@@ -103,6 +118,11 @@ class SampleFolder(Dataset):
     @property
     def is_labelled(self) -> bool:  # type: ignore[override]
         return bool(self.labels)
+
+    def warn_of_unread_labels(self) -> None:
+        if self._table and not self.labels:
+            remedy = "If it has the labels, save it as metadata.csv, with a file_name column."
+            log.warning("The samples have no labels, and %s is not read. %s", self._table, remedy)
 
     def __len__(self) -> int:
         return len(self.names)
@@ -162,73 +182,30 @@ def text_sample(text: object) -> Tensors:
     return {"text": text_to_array(text)}
 
 
-def _list_files(folder: Path, suffixes: Collection[str]) -> Iterator[str]:
-    """Yield the files with these suffixes. Hidden files, such as macOS's ._NAME, are strays."""
+def _list_files(folder: Path) -> Iterator[str]:
+    """Yield the files in all subfolders. Hidden files, such as macOS's ._NAME, are strays."""
+
+    def warn(error: OSError) -> None:
+        log.warning("Cannot list %s (%s), so it is left out.", error.filename, error.strerror)
+
     visited = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
+    for parent, folders, files in os.walk(folder, onerror=warn, followlinks=True):
         if (real := os.path.realpath(parent)) in visited:  # A link can lead back up.
             folders.clear()
             continue
         visited.add(real)
         folders[:] = sorted(it for it in folders if not it.startswith((".", "__MACOSX")))
-        for path in (Path(parent, it) for it in files if not it.startswith(".")):
-            if path.suffix.lower() in suffixes:
-                yield path.relative_to(folder).as_posix()
+        prefix = Path(parent).relative_to(folder)
+        yield from ((prefix / it).as_posix() for it in sorted(files) if not it.startswith("."))
 
 
-def _read_metadata(folder: Path, columns: Sequence[str]) -> dict[str, str]:
-    """Return the labels in the hub's metadata.csv or metadata.jsonl, by file name."""
-    paths = sorted(it for it in folder.glob("[Mm]*") if it.name.lower() in _METADATA_FILES)
-    if not (path := next(filter(os.path.isfile, paths), None)):
-        return {}
+def _labels_in_metadata(folder: Path, files: list[str], columns: Sequence[str]) -> dict[str, str]:
+    """Return the labels in each subfolder's metadata file. The hub has one for each split."""
     labels: dict[str, str] = {}
-    try:
-        text = read_text(path, _MAX_METADATA_BYTES)
-        for row in _csv_rows(text) if path.suffix.lower() == ".csv" else _json_rows(text):
-            row = {str(key).strip().lower().replace(" ", "_"): value for key, value in row.items()}
-            column = next((it for it in columns if it in row), None)
-            if not column or not isinstance(name := row.get("file_name"), str):
-                raise ValueError(f"a row has only {', '.join(row)}")
-            file = PurePosixPath(name.strip().replace("\\", "/"))
-            if file.is_absolute() or ".." in file.parts or ":" in str(file)[:2]:
-                raise ValueError(f"{name} is outside the folder")
-            value = "" if row[column] is None else row[column]
-            label = value.strip() if isinstance(value, str) else json.dumps(value)
-            if label and labels.setdefault(str(file), label) != label:
-                raise ValueError(f"{name} has two labels")
-        if not labels:
-            raise ValueError("no row has a label")
-    except (ValueError, RecursionError, csv.Error) as error:
-        remedy = f"Each row needs a file_name and one of: {', '.join(columns)}."
-        raise BadInput(f"Cannot use {path}: {error}. {remedy}") from None
-    return labels
-
-
-def _csv_rows(text: str) -> Iterator[dict[str, object]]:
-    # A spreadsheet can have a title above the header.
-    header = re.search(r"^.*file[_ ]name.*$", text, re.IGNORECASE | re.MULTILINE)
-    if not header:
-        raise ValueError("it has no header with file_name")
-    separator, above = max(",;\t", key=header[0].count), text.count("\n", 0, header.start())
-    table = io.StringIO(text[header.start() :])
-    rows = csv.DictReader(table, delimiter=separator, skipinitialspace=True)
-    for row in rows:
-        if any(map(str.strip, row.get(None) or ())):
-            line = above + rows.line_num
-            raise ValueError(f'line {line} has too many columns; quote its "{separator}"')
-        if any(
-            str(it).strip() for key, it in row.items() if key and it
-        ):  # An empty row has separators.
-            yield {**row}
-
-
-def _json_rows(text: str) -> Iterator[dict[str, object]]:
-    for number, line in enumerate(text.split("\n"), 1):
-        try:
-            row = json.loads(line) if line.strip() else {}
-        except ValueError:
-            row = None
-        if not isinstance(row, dict):
-            raise ValueError(f"line {number} is not a JSON object")
-        if row:
-            yield row
+    for file in map(PurePosixPath, files):
+        if file.name.lower() in METADATA_FILES:
+            for name, label in read_metadata(folder / file, columns).items():
+                labels.setdefault(str(file.parent / name), label)
+    # macOS stores an accent apart from its letter, and a spreadsheet does not.
+    on_disk = {normalize("NFC", it): it for it in files if not it.isascii()}
+    return {on_disk.get(normalize("NFC", name), name): label for name, label in labels.items()}

@@ -4,11 +4,11 @@ import asyncio
 import hashlib
 import json
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -85,7 +85,7 @@ class ModelLoader:
 
     @cached_property
     def split(self) -> tuple[list[int], list[int]]:
-        """The indices of the calibration samples, and of the samples to score and time."""
+        """The indices of the calibration samples, and of the samples to score."""
         settings, everything = self.route.settings, list(range(len(self.data)))
         if not settings.data:  # The built-in samples are never scored.
             return everything * self.quantises, everything[: settings.max_samples]
@@ -95,24 +95,25 @@ class ModelLoader:
         return self.data.split(count, settings.max_samples)
 
     @cached_property
+    def timed(self) -> list[int]:
+        """The indices of the samples to time. They are the same in every precision."""
+        settings = self.route.settings
+        return self.data.split(0, settings.max_samples)[1] if settings.data else self.split[1]
+
+    @cached_property
     def fingerprint(self) -> str:
-        """A short text that changes with the names and labels of the samples to score and time."""
-        digest = hashlib.sha256()
-        for sample in self.data.select(self.split[1]):
-            digest.update(ascii((sample.name, sample.label)).encode())
-        return f"{len(self.split[1])} samples ({digest.hexdigest()[:8]})"
+        """A short text that identifies the samples to time."""
+        return self.data.fingerprint(self.timed)
 
     def read(self, indices: list[int]) -> Iterator[Tensors]:
         """Yield the readable samples. Raise BadInput if there are none."""
-        skipped = Skipped()
-        yield from (tensors for _, tensors in read_each(self.data.select(indices), skipped))
-        if skipped.count == len(indices):
-            raise BadInput(f"No sample could be read. {skipped}. Check the files in --data.")
+        return self._read_groups([indices])
 
     def few(self, indices: list[int], most: int) -> list[Tensors]:
         """Return samples from all over the data, to keep in memory. Large ones make them fewer."""
-        samples, size = [], 0
-        for sample in islice(self.read(indices[:: max(1, len(indices) // most)]), most):
+        samples, size, step = [], 0, max(1, len(indices) // most)
+        # The later groups are read only in place of unreadable samples.
+        for sample in islice(self._read_groups(indices[it::step] for it in range(step)), most):
             samples.append(sample)
             if (size := size + packed_size(sample)) > _KEPT_BYTES:
                 break
@@ -146,8 +147,8 @@ class ModelLoader:
     async def open_reference(self) -> SourceSession | InferenceModel:
         """Load what the answers are compared with. Raise Unverified if that is unknown."""
         task, source = self.task, self.model.source
-        if self.model.reference_graphs:
-            return await self.open_on_cpu(dict(self.model.reference_graphs))
+        if graphs := dict(self.model.reference_graphs):
+            return await replace(self, model=self.model.as_its_reference()).open_on_cpu(graphs)
         if not task.source_model or (self.quantises and not source):
             return await self.open_on_cpu(await self._own_graphs("float32"))
         if not source:
@@ -157,9 +158,17 @@ class ModelLoader:
             )
         return await open_source_model(task, self.model, self.route.settings)
 
+    def _read_groups(self, groups: Iterable[list[int]]) -> Iterator[Tensors]:
+        skipped, has_read = Skipped(), False
+        for _, tensors in read_each(chain.from_iterable(map(self.data.select, groups)), skipped):
+            has_read = True
+            yield tensors
+        if not has_read:
+            raise BadInput(f"No sample could be read. {skipped}. Check the files in --data.")
+
     @cached_property
     def _options(self) -> dict[str, Any]:
-        return self.task.options(self.model.configs, self.model.source)
+        return self.task.options(self.model.configs, self.model.fallback_configs)
 
     async def _open(self, route: ResolvedRoute, dtype: str, graphs: Graphs) -> InferenceModel:
         task, model, budget = self.task, self.model, self.budget

@@ -4,28 +4,29 @@ A quantised model's answers cannot show that, so its graphs are compared with th
 graphs, and the answers of those with the reference's.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-
-import onnx
 
 from ...errors import BadInput, Unverified
 from ...models.graphs.graph_file import GraphFile
-from ...models.graphs.inputs import fed_inputs, read_npz
+from ...models.graphs.inputs import read_npz
 from ...models.graphs.options import GraphOptions
-from ...models.graphs.outline import read_outline
 from ...routes.resolve import ResolvedRoute
-from ...worker.wire.tensors import Tensors
 from ..checks import ParityCheck
 from ..graph.comparison import compare
 from ..graph.place import read_reference
+from ..graph.rounding import without_proof
 from ..outputs import OutputCheck
+from ..outputs.check import is_discrete
+from .counterparts import counterparts, with_names
 
 
 @dataclass
 class InferenceParity(ParityCheck):
     outputs: list[tuple[str, OutputCheck]] = field(default_factory=list)
     unverified: list[str] = field(default_factory=list)
+    unmatched: list[str] = field(default_factory=list)
+    """The outputs of a quantised graph that its float32 graph lacks, such as a pooled vector."""
 
     def add(self, against: str, checks: list[OutputCheck]) -> None:
         self.outputs += [(against, check) for check in checks]
@@ -35,6 +36,17 @@ class InferenceParity(ParityCheck):
         """Add each output's worst result over the samples."""
         checks = sorted((it for each in samples for it in each), key=_badness)
         self.add(against, list({check.name: check for check in checks}.values()))
+
+    def add_unmatched(self, samples: list[list[OutputCheck]]) -> None:
+        """Add the checks of a quantised model's own answers. Rounding alone can fail those."""
+        why = f"only the model has {self.unmatched[0]}; give its float ONNX file as --reference"
+        reason = f"which may be rounding or damage, because {why}"
+        checks = (it for each in samples for it in each)
+        proven = [
+            without_proof(it, why) if it.ok else replace(it, ok=None, reason=reason)
+            for it in checks
+        ]
+        self.add_worst("the reference", [proven])
 
     def output_checks(self) -> list[tuple[str, OutputCheck]]:
         return self.outputs
@@ -65,35 +77,20 @@ async def compare_graph(
     inputs = {key: array for call in calls for key, array in read_npz(call).items()}
     graph, reference = GraphFile(path, GraphOptions(), inputs), None
     if float_path and graph.is_quantised:
-        try:
-            reference = read_reference(_with_names_of(graph, outputs, float_path, recorded), graph)
-        except BadInput as error:
-            raise Unverified(f"The source's export is not like {path.name}: {error}") from None
-        outputs = {key: it for key, it in outputs.items() if key in reference.declared_shapes}
+        names = counterparts(float_path, path, outputs)
+        alike = {key: outputs[key] for key in names.values()}
+        parity.unmatched += [
+            key for key, it in outputs.items() if key not in alike and not is_discrete(it)
+        ]
+        if alike:
+            try:
+                reference = read_reference(with_names(float_path, graph, names, recorded), graph)
+            except BadInput as error:
+                raise Unverified(f"The source's export is not like {path.name}: {error}") from None
+            outputs = alike
     seen = await compare(route, graph, reference, [outputs], lambda _: 0.0)
     against = f"the {name} in float32" if reference else f"the {name} on {seen.compared_with}"
     # A graph with branches can leave some outputs empty, and so does its reference.
     unused = {key for key, it in outputs.items() if not it.size}
     used = [it for it in seen.outputs if it.name not in unused or it.ok is False]
     parity.add(against, used or seen.outputs)
-
-
-def _with_names_of(graph: GraphFile, outputs: Tensors, path: Path, folder: Path) -> Path:
-    """Return the float graph, or a copy that has the names of a user's own export, by position."""
-    outline = read_outline(path)
-    sides = ((fed_inputs(outline), graph.inputs), (outline.graph.output, outputs))
-    renamed = {
-        value.name: name
-        for values, names in sides
-        if not any(value.name in names for value in values)
-        for value, name in zip(values, names, strict=False)
-    }
-    if not renamed:
-        return path
-    model = onnx.load(path)
-    for value in (*model.graph.input, *model.graph.output):
-        value.name = renamed.get(value.name, value.name)
-    for edges in (it for node in model.graph.node for it in (node.input, node.output)):
-        edges[:] = [renamed.get(edge, edge) for edge in edges]
-    onnx.save(model, copy := folder / path.name)
-    return copy

@@ -36,7 +36,9 @@ def plan_model(
         return replace(plan, refusals=(route.refusing("route_unavailable", message, remedy),)), None
     try:
         model = task.read_model(route.settings)
-        task.options(model.configs, model.source)  # This refuses what the task cannot run.
+        task.options(
+            model.configs, model.fallback_configs
+        )  # This refuses what the task cannot run.
         task.check_route(route, model)
         dtype = _choose_dtype(route, model)
         budget = _budget(task, route, model, dtype, session.weight_copies, target)

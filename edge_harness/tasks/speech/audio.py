@@ -54,7 +54,8 @@ class Recordings(SampleFolder):
         super().__init__(folder, _SUFFIXES, self._read_with_transcript, _TRANSCRIPT_COLUMNS)
         self._problems: dict[Path, str] = {}
         for name in () if self.has_metadata else self.names:
-            if os.path.isfile(transcript := (folder / name).with_suffix(".txt")):
+            beside = map((folder / name).with_suffix, (".txt", ".TXT"))
+            if transcript := next(filter(os.path.isfile, beside), None):
                 try:
                     text = read_text(transcript, _MAX_TRANSCRIPT_BYTES)
                 except ValueError as error:

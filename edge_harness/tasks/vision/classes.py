@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from ...config.values import suggest
-from ...errors import BadInput
+from ...errors import BadInput, Unverified
 from ...worker.wire.tensors import Tensors
 from ..inference.accuracy import Better, Grade, Grader
 from ..inference.data import Sample, SampleFolder
@@ -19,6 +19,7 @@ from ..inference.data import Sample, SampleFolder
 log = logging.getLogger(__name__)
 
 _WORDNET_ID = re.compile(r"n\d{8}")
+_INDEX = re.compile(r"(0|[1-9][0-9]{0,8})(\.0+)?")  # pandas writes 3.0 if the column has a gap.
 
 
 class ClassNames:
@@ -44,8 +45,9 @@ class ClassNames:
 
     def indices(self, label: str) -> set[int]:
         """Return the classes that a label can mean. ImageNet has two that are named "crane"."""
-        is_index = re.fullmatch(r"0|[1-9][0-9]{0,8}", label) and int(label) < self._count
-        return self._indices.get(_plain(label)) or ({int(label)} if is_index else set())
+        number = _INDEX.fullmatch(label)
+        is_index = number and int(number[1]) < self._count
+        return self._indices.get(_plain(label)) or ({int(float(label))} if is_index else set())
 
 
 def find_labels(data: SampleFolder, classes: ClassNames) -> None:
@@ -64,9 +66,9 @@ def find_labels(data: SampleFolder, classes: ClassNames) -> None:
 def _labels_from_folders(data: SampleFolder, classes: ClassNames) -> dict[str, str]:
     @cache
     def label_of(folder: str) -> str:
-        """Return the innermost folder that names a class, as in test/cat/ and cat/2024/."""
+        """Return the innermost folder that names a class, as in test/cat/ and cat/1/."""
         parts = folder.split("/")[::-1]
-        return next(filter(classes.indices, parts), parts[0])
+        return min(filter(classes.indices, parts), key=str.isdecimal, default=parts[0])
 
     labels = {name: label_of(name.rpartition("/")[0]) for name in data.names if "/" in name}
     found = sorted({*labels.values()})
@@ -94,8 +96,10 @@ class TopOneGrader(Grader):
         self._count = self._right = self._agreed = 0
 
     async def grade(self, sample: Sample, answer: Tensors, expected: Tensors) -> Grade:
+        if expected["logits"].size < 2:
+            raise Unverified("The reference gives one score, so there is no top class to compare.")
         ours, theirs = _top_class(answer), _top_class(expected)
-        agrees = is_right = ours == theirs >= 0
+        agrees = is_right = ours == theirs
         reference_is_right = True
         if sample.label is not None:
             wanted = self._classes.indices(sample.label)

@@ -15,10 +15,14 @@ from ...worker.wire.tensors import Array, Tensors
 from ..inference.accuracy import Grader
 from ..inference.data import Dataset, SampleFolder
 from ..inference.task import InferenceTask
+from ..outputs import OutputCheck
+from ..outputs.bounds import FLOAT32_DB
 from .classes import ClassNames, TopOneGrader, find_labels
 from .pictures import BUILT_IN_PICTURES, LARGEST_SIZE, picture_folder, picture_sample
 
 _WORKER = "tasks.classification"
+_ROUNDED_SUM = 0.05  # How far rounding to 8 bits may take the sum of probabilities from 1.
+_LEAST_PRECISE = 1e-30  # Smaller probabilities may have underflowed.
 _BYTES_PER_INPUT_PIXEL = 400
 _MATRIX_COPIES, _FILTER_COPIES = 1.0, 1.7  # ONNX Runtime reorders a convolution's filters too.
 _BYTES_PER_PHOTO_PIXEL = 10  # The processor holds the photo as an array and as Pillow's image.
@@ -94,9 +98,31 @@ class ImageClassification(PictureTask):
     def present(self, answer: Tensors, model: TaskModel) -> Classification:
         logits = answer["logits"]
         index = int(logits.argmax())
-        score = float(1 / np.exp(logits - logits[index]).sum())
+        score = float(_probabilities(logits)[index])
         return Classification(ClassNames(model.config).name(index), index, score, logits)
+
+    def check_answer(self, answer: Tensors, expected: Tensors, min_db: float) -> list[OutputCheck]:
+        """Compare the probabilities if only one of the two models ends in a softmax."""
+        both = answer["logits"], expected["logits"]
+        if _are_probabilities(both[0]) != _are_probabilities(both[1]):
+            scores = [_probabilities(it) for it in both]
+            # A confident top class hides errors in the others. Logarithms show them, in float32.
+            if min_db >= FLOAT32_DB and min(it.min() for it in scores) > _LEAST_PRECISE:
+                scores = [np.log(it) for it in scores]
+            answer, expected = ({"softmax": it} for it in scores)
+        return super().check_answer(answer, expected, min_db)
 
     def grader(self, model: TaskModel, data: Dataset) -> Grader:
         source = model.source.optional_json("config.json") if model.source else model.config
         return TopOneGrader(ClassNames(model.config), ClassNames(source), data.is_labelled)
+
+
+def _are_probabilities(scores: Array) -> bool:
+    return bool(scores.min() >= 0 and abs(scores.sum() - 1) < _ROUNDED_SUM)
+
+
+def _probabilities(scores: Array) -> Array:
+    if _are_probabilities(scores):
+        return scores
+    odds = np.exp(scores - scores.max())
+    return np.asarray(odds / odds.sum())

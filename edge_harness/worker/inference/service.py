@@ -70,9 +70,11 @@ class ServedGraph(LoadedGraph):
         """Make a running `compute` raise soon, if the runtime can."""
 
     def _taken(self, inputs: Tensors) -> Tensors:
-        return {
-            name: np.asarray(inputs[name], it) for name, it in self.types.items() if name in inputs
-        }
+        taken = {name: np.asarray(inputs[name]) for name in self.types if name in inputs}
+        for name, array in taken.items():
+            if array.dtype.kind == "f" and "int" in (kind := self.types[name]):
+                raise TypeError(f"the input {name} is {kind}, but the pre-processing gives floats")
+        return {name: np.asarray(array, self.types[name]) for name, array in taken.items()}
 
 
 class ModelService(StepService):

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from edge_harness.tasks.inference.accuracy import Grade, Grader
-from edge_harness.tasks.vision.task import PictureTask
+from edge_harness.tasks import Grade, Grader, PictureTask
 
 WORKER = Path(__file__).with_name("worker.py")
 MIN_PROBABILITY, MIN_OVERLAP = 0.5, 0.5

@@ -44,12 +44,14 @@ def test_pytorch_runs_the_checkpoint_and_accuracy_needs_data(classifier):
 
 def test_quantisation_leaves_its_samples_out_of_the_score(classifier):
     data = ("--data", write_pictures(Path("data"), 80), "--min-accuracy", 0.9)
+    for path in Path("data").glob("*/*9.png"):
+        path.write_text("not a picture")
     only = ("--only", "parity,accuracy")
     ran = harness("accept", "--model", classifier, "--dtype", "a8w8", *data, *only)
 
     assert ran.status == 0, ran.stderr
     seen = ran.records["accuracy"]["evidence"]
-    assert (seen["calibration_samples"], seen["samples"]) == (32, 48)
+    assert (seen["calibration_samples"], seen["samples"], seen["unreadable_count"]) == (29, 43, 8)
     assert "which is rounding" in ran.records["parity"]["evidence"]["summary"]
 
 

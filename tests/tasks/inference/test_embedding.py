@@ -7,8 +7,10 @@ import numpy as np
 import pytest
 
 from edge_harness import BadInput, open_graph
+from edge_harness.models.files import Folder
 from edge_harness.routes.resolve import ResolvedRoute
 from edge_harness.tasks.embedding.cosine import CosineGrader
+from edge_harness.tasks.embedding.options import embedding_options
 from edge_harness.tasks.inference.data import TextLines
 
 from ...support import graphs
@@ -41,6 +43,15 @@ def test_a_model_with_attention_can_be_quantised(encoder):
 
     assert ran.status == 0, ran.stderr
     assert 0.99 < ran.records["accuracy"]["evidence"]["score"] < 1 - 1e-6
+
+
+@pytest.mark.parametrize(("family", "tokens"), [("bert", 514), ("roberta", 512)])
+def test_a_text_is_cut_to_the_positions_that_the_model_has(family, tokens):
+    folder = write_json(
+        Path("model"), config={"model_type": family, "max_position_embeddings": 514}
+    )
+
+    assert embedding_options(Folder(folder), None)["max_tokens"] == tokens
 
 
 def test_a_module_that_would_be_left_out_is_refused(encoder):

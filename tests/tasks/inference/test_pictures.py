@@ -78,6 +78,7 @@ def test_a_subfolder_names_a_class_as_well_as_a_folder_can():
         "test/t-shirt_top/a.png": 1,
         "cafe\u0301/2024/a.png": 2,  # macOS stores an accent separately.
         "1/a.png": 1,
+        "tabby/2/a.png": 0,
     }
     assert classes_in(folder_with(*expected)) == expected
 
@@ -104,6 +105,7 @@ def test_a_misspelt_class_is_refused():
         ("CSV", "File Name;Label\r\n\r\na.png;tabby\r\n;\r\nx\\b.png; Café \r\n", "utf-8-sig"),
         ("csv", "sep=;\nlabel;file_name;note\n0;./a.png;\n2;x/b.png;ok", "utf-8"),
         ("csv", "My pictures,\n,\nfile_name,label\na.png,0\nx/b.png,2\n", "utf-8"),
+        ("csv", 'File names and classes\nfilename,label\na.png,0.0\nx/b.png,"2.0" \n', "utf-8"),
         ("csv", "file_name\tlabel\na.png\t0\nx/b.png\tCafé\n", "utf-16"),
         ("jsonl", '{"file_name":"a.png","label":0}\n\n{"file_name":"x/b.png","label":2}', "utf-8"),
     ],
@@ -122,6 +124,7 @@ def test_a_label_file_is_read_as_a_spreadsheet_saves_it(name, text, encoding):
         (b"file_name,label", "no row has a label"),
         (b"file_name,label\n../a.png,0", "outside the folder"),
         (b"file_name,label\na.png,tabby, tabby cat", "line 2 has too many columns"),
+        (b'file_name,label\nb.png,0\na.png,"tabby\nc.png,0', "quotes in line 3"),
         (b"file_name,label\na.png,0\na.png,1", "two labels"),
         (b"file_name,label\na.png,Caf\xe9", "save the file as UTF-8"),
     ],
@@ -139,3 +142,11 @@ def test_a_picture_without_a_label_and_a_label_without_a_picture_are_counted():
 
     assert len([*read_each(picture_folder(Path("data")).select(range(3)), skipped)]) == 1
     assert [it["name"] for it in skipped.first] == ["b.png", "gone.png"]
+
+
+def test_each_subfolder_may_have_a_label_file_and_macos_may_spell_the_names():
+    folder = folder_with("train/a.png", "test/cafe\u0301.png")
+    (folder / "train" / "metadata.csv").write_text("file_name,label\na.png,1")
+    (folder / "test" / "metadata.csv").write_text("file_name,label\ncafé.png,2", "utf-8")
+
+    assert classes_in(folder) == {"train/a.png": 1, "test/cafe\u0301.png": 2}

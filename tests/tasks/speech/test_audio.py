@@ -113,3 +113,9 @@ def test_the_rate_weighs_each_word_alike():
 
     assert (grade.score, grade.reference_score, grade.weight) == (0.75, 1, 4)
     assert rate.value == 2 / 5
+
+
+def test_a_transcripts_suffix_may_be_in_capitals(tmp_path):
+    (write_recordings(tmp_path / "data", 1) / "000.TXT").write_text("Yes.")
+
+    assert read_all(tmp_path / "data") == ({"000.wav": "Yes."}, {})

@@ -40,7 +40,9 @@ class Classify(Program):
             pixels = pixels.transpose(0, 2, 3, 1)
         batch = graph.padded_size(name, 0, 1, ())
         outputs = graph({name: pixels if batch == 1 else pixels.repeat(batch, 0)})
-        logits = outputs.get("logits", next(iter(outputs.values())))
+        # Some exports give the class's index first, and the scores after it.
+        scores = (it for it in outputs.values() if it.size > batch)
+        logits = outputs.get("logits", next(scores, next(iter(outputs.values()))))
         return {"logits": logits.reshape(batch, -1)[0].astype(np.float32)}
 
 
