@@ -37,7 +37,7 @@ TESTS = {
         "tests/results/test_matrix.py",  # msgspec
         "tests/results/test_reading.py",
         "tests/results/test_report.py",  # jinja2, markupsafe
-        "tests/results/test_statistics.py",  # scipy
+        "tests/results/test_compare_noise.py",  # scipy
     ],
 }
 
