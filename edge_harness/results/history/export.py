@@ -54,7 +54,9 @@ def _rows(entry: Entry) -> Iterator[list[object]]:
             yield [*(side_a if name.startswith("a.") else shared), *map(_cell, described)]
 
 
-def _case_cells(entry: Entry, route: str, model: str, params: dict[str, Any]) -> list[object]:
+def _case_cells(
+    entry: Entry, route: str, model: str | None, params: dict[str, Any]
+) -> list[object]:
     others = {key: it for key, it in params.items() if key not in _PARAMS}
     window = ("clean" if entry.window.clean else "dirty") if entry.window else None
     record = [entry.run_id, entry.ts.isoformat(), entry.host, route, model]
