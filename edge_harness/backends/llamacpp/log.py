@@ -11,6 +11,7 @@ _LONGEST_LINE = 1 << 14
 _LISTENING = re.compile(r"^[^=]*listening on http://127\.0\.0\.1:(\d+)")
 _FEATURES = re.compile(r"system_info: .*\bCPU : (.*)")
 _END_OF_TEXT = re.compile(r"print_info: EOG token += (\d+)")
+_ASSERTION = re.compile(r"GGML_ASSERT\(.{,200}?\) failed")
 _BUFFER = re.compile(r": +(\w+) +(model|KV|RS|compute) buffer size = +([\d.]+) MiB")
 _NODE = re.compile(r"node # *\d+ \( *(\w+)\): .*?\[ *(\w+) *\]")
 _WEIGHT = re.compile(r"(blk\.\d+\.[\w.]+|(?:token_embd|output)\.weight)(?= *\()")
@@ -44,6 +45,8 @@ class ServerLog:
     buffers: list[tuple[str, str, int]] = field(default_factory=list)
     """Each buffer's device, purpose and size."""
     last_graph: list[ScheduledNode] = field(default_factory=list)
+    failed_assertion: str | None = None
+    """The logging thread can write many more lines before the server aborts."""
     has_served: bool = False
     """Whether a request has ended."""
     _partial: bytes = b""
@@ -74,7 +77,9 @@ class ServerLog:
         return [name for name in present if name not in self.cpu_features]
 
     def _read(self, line: str) -> None:
-        if self.port is None:
+        if failed := _ASSERTION.search(line):
+            self.failed_assertion = failed[0]
+        elif self.port is None:
             self._read_startup(line)
         elif "## SPLIT #0:" in line:
             self.last_graph = []

@@ -96,6 +96,8 @@ class LlamaServer:
         """Stop the server, and return the error to raise. Without `what`, the server has exited."""
         await self.stop()
         route, what = self._route, what or self.process.describe_exit()
+        if self.log.failed_assertion:
+            what += f", after {self.log.failed_assertion}"
         message = (
             f"{route.name}: the llama-server of {route.settings.model} {what}. {remedy}".strip()
         )

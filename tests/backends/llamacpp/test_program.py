@@ -143,3 +143,9 @@ def test_a_models_metadata_is_not_taken_for_the_servers_address():
         I srv  main: server is listening on http://127.0.0.1:38249
     """)
     assert log.port == 38249
+
+
+def test_a_failed_assertion_is_found_in_the_middle_of_other_output():
+    log = ServerLog()
+    log.feed(b"D node # 3 /src/a.cpp:9: GGML_ASSERT(f(n) > 1) failed\n" + b"D node # 4\n" * 50)
+    assert log.failed_assertion == "GGML_ASSERT(f(n) > 1) failed"
