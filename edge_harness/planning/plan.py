@@ -69,6 +69,14 @@ class Plan:
         assert self.model and self.dtype and self.workload and self.budget  # noqa: PT018
         return self.model, self.dtype, self.workload, self.budget
 
+    def describe_skipped(self) -> str:
+        """Say in one line why other devices and routes were not chosen."""
+        devices: dict[str, dict[str, None]] = {}
+        for refusal in self.skipped:
+            devices.setdefault(refusal.code, {})[refusal.device or "any device"] = None
+        causes = "; ".join(f"{code} on {', '.join(kinds)}" for code, kinds in devices.items())
+        return f"Skipped: {causes}. For the details, pass --device or --route."
+
     def to_json(self) -> dict[str, Any]:
         chosen = self.target.device if self.admitted and self.target else None
         return {

@@ -1,12 +1,10 @@
 """`edge-harness plan`"""
 
 import argparse
-from collections import defaultdict
-from collections.abc import Sequence
 from dataclasses import asdict
 
 from ...config.values import format_size
-from ...errors import ExitStatus, Refusal
+from ...errors import ExitStatus
 from ...planning.plan import Plan
 from ...planning.planner import choose_plan
 from ...routes.table import Config
@@ -18,7 +16,8 @@ from ..result import Result
 def plan(config: Config, _: argparse.Namespace) -> Result:
     chosen = choose_plan(config, to_run=False, by_task=plan_by_task)
     config.warn_of_unused(chosen.route.name)
-    _show_skipped(chosen.skipped)
+    if chosen.skipped:
+        print(chosen.describe_skipped())
     _show_budget(chosen)
     if chosen.support and not chosen.support.refusal:
         print(chosen.support.message)
@@ -32,16 +31,6 @@ def plan(config: Config, _: argparse.Namespace) -> Result:
     admitted = f"admitted on {device.id} ({device.name})" if device else "admitted"
     print(f"{chosen.route.name}: {admitted if chosen.admitted else 'refused'}")
     return ExitStatus.PASSED if chosen.admitted else ExitStatus.REFUSED, chosen.to_json()
-
-
-def _show_skipped(refusals: Sequence[Refusal]) -> None:
-    """Summarise why other devices and routes were not chosen, so that the answer stands out."""
-    devices: dict[str, dict[str, None]] = defaultdict(dict)
-    for refusal in refusals:
-        devices[refusal.code][refusal.device or "any device"] = None
-    if devices:
-        causes = "; ".join(f"{code} on {', '.join(kinds)}" for code, kinds in devices.items())
-        print(f"Skipped: {causes}. For the details, pass --device or --route.")
 
 
 def _show_budget(chosen: Plan) -> None:

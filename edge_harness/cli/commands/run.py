@@ -25,8 +25,8 @@ log = logging.getLogger(__name__)
 def run(config: Config, arguments: argparse.Namespace) -> Result:
     plan = choose_plan(config, by_task=plan_by_task)
     config.warn_of_unused(plan.route.name)
-    for refusal in plan.refusals if plan.admitted else ():
-        log.info("Skipped a device: %s", refusal.message)
+    if plan.admitted and plan.skipped:
+        log.info("%s", plan.describe_skipped())
     if arguments.output and plan.task != TEXT_TO_SPEECH:
         raise BadInput("--output saves a voice's audio. For another model, use --json.")
     if plan.task:
