@@ -11,40 +11,36 @@ from ..references import read_source
 TEXT_TOKENS = 384
 
 # After a change to this text, new runs are not compared with old runs. It is ASCII, so that no
-# token ends inside a character.
+# token ends inside a character. It has no blank line, because Ollama takes each prefix as text, and
+# a blank line is tokenised differently at the end of a text.
 TEXT = """\
 The observatory on Mount Averin was built in 1911, when the nearest town was still lit by gas. \
-Its founder, Marta Oyelaran, had spent ten years measuring tides before she turned to the stars, \
-and she chose the site for its dry air. Everything was carried up by mule, including a lens that \
-weighed 140 kilograms and took nine days to reach the summit.
-
+Its founder, the Tessaly Harbour Society, had spent ten years measuring tides before it turned to \
+the stars, and it chose the site for its dry air. Everything was carried up by mule, including a \
+lens that weighed 140 kilograms and took nine days to reach the summit.
 Three instruments were installed. The refractor was used for double stars, the transit circle \
 kept the time for the railway, and a small camera photographed the same twelve fields on every \
 clear night. The camera was the cheapest of the three, but its glass plates turned out to be the \
 most valuable, because they show how the sky has changed over a century.
-
-In 1987 a student named Tomas Lindqvist found the plates in a cellar. Damp had spoiled about a \
-fifth of them. He scanned the rest, and wrote a short program to find stars whose brightness varied:
-
+In 1987 a student from Quillbrook College found the plates in a cellar. Damp had spoiled about a \
+fifth of them. He scanned the rest, and wrote a short program to find stars whose brightness \
+varied:
 def is_variable(readings, limit=0.3):
     mean = sum(readings) / len(readings)
     return max(abs(value - mean) for value in readings) > limit
-
-The program reported 212 stars, of which 57 were already known. "I assumed that I had made a \
-mistake," Lindqvist said later, "so I checked every one by eye." Most of the others were real, \
+The program reported 212 stars, of which 57 were already known. "We assumed a mistake," says the \
+Quillbrook College report, "so every one was checked by eye." Most of the others were real, \
 although a few proved to be specks of dust on the glass plates.
-
 Today the town has grown into a city, and its lights make the sky too bright for research. The \
 refractor is opened to visitors on Fridays, and the transit circle stands in the railway museum. \
 Schoolchildren who climb Mount Averin are shown the cellar, the camera and the notebook in which \
-Marta Oyelaran recorded the weather. Her first entry says only that the night was clear, the wind \
-was from the north, and the mules were tired.
-
+the Tessaly Harbour Society recorded the weather. Its first entry says only that the night was \
+clear, the wind was from the north, and the mules were tired.
 Why did nobody look at the plates for so long? One reason is that comparing two photographs by \
 hand takes about an hour, and there were more than eight thousand of them. Another is that the \
-catalogue had been lost in a fire, so the boxes carried dates but no positions. Lindqvist had to \
-recognise each field from the pattern of its brightest stars, which is now a routine task for a \
-computer but was then a whole winter's work.
+catalogue had been lost in a fire, so the boxes carried dates but no positions. The student had \
+to recognise each field from the pattern of its brightest stars, which is now a routine task for \
+a computer but was then a whole winter's work.
 """
 
 
