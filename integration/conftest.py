@@ -48,6 +48,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.name in ("test_servers.py", "test_vllm.py", "test_window.py"):
             item.add_marker(pytest.mark.xdist_group("servers"))
+        elif item.path.name == "test_real_gguf.py":  # The longest test must not start last.
+            item.add_marker(pytest.mark.xdist_group("test_llamacpp"))
         elif "users_cache" in item.fixturenames:
             item.add_marker(pytest.mark.xdist_group("cache"))
         elif item.path.parent.name != "catalogue":

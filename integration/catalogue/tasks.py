@@ -55,7 +55,7 @@ def resnet_in_int8_with_one_scale_for_each_tensor():
     samples = SimpleNamespace(get_next=lambda: next(feeds, None))
     unsigned = dict.fromkeys(("activation_type", "weight_type"), quantization.QuantType.QUInt8)
     quantization.quantize_static(exported_resnet(), "int8.onnx", samples, **unsigned)
-    return on_crops("int8.onnx", 24)
+    return on_crops("int8.onnx", 64)
 
 
 @fault(resnet_in_float32)
