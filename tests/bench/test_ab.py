@@ -158,9 +158,10 @@ def test_the_idle_side_is_suspended_and_both_are_stopped_at_the_end(tiny_model, 
         return process.status() == psutil.STATUS_STOPPED
 
     async def watched(workload, number):
-        own = workers.setdefault(workload, psutil.Process(workload._engine.worker.pid))
+        pid = workload._engine.worker.pid
+        own = workers.setdefault(pid, psutil.Process(pid))
         assert not is_suspended(own)
-        for other in set(workers.values()) - {own}:
+        for other in filter(is_alive, set(workers.values()) - {own}):
             assert eventually(lambda: is_suspended(other), 60)  # noqa: B023
             assert not any(map(is_suspended, other.children())), "The guard must keep running."
         return await measure(workload, number)
@@ -170,7 +171,7 @@ def test_the_idle_side_is_suspended_and_both_are_stopped_at_the_end(tiny_model, 
 
     assert (ran.status, ran.json["in_blocks"], ran.json["outputs"]["agree"]) == (0, False, True)
     assert [it["metric"] for it in ran.json["comparisons"]] == ["ttft_s", "decode_tok_s"]
-    assert [is_alive(each) for each in workers.values()] == [False, False]
+    assert [is_alive(each) for each in workers.values()] == [False] * 4  # Two for each load order.
 
 
 async def test_a_suspended_program_still_ends_when_the_harness_dies():

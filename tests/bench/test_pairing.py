@@ -37,6 +37,26 @@ def test_each_pair_has_one_input_and_a_random_order():
     assert pairs.a["s"] == pairs.b["s"] == [*range(3, 43)], "The warm-up was kept."
 
 
+@pytest.mark.parametrize(("slowdown", "verdict"), [(1, "unchanged"), (1.1, "regressed")])
+def test_the_cost_of_loading_first_neither_makes_a_change_nor_hides_one(slowdown, verdict):
+    load_order, noise = ["a", "b"], np.random.default_rng(0)
+
+    def side(name, seconds):
+        async def measure(_):
+            return {"s": seconds * (1.1 if load_order[0] == name else 1) * noise.lognormal(0, 0.03)}
+
+        return measure
+
+    async def swap():
+        load_order.reverse()
+
+    sides = side("a", 1), side("b", slowdown)
+    pairs = asyncio.run(measure_pairs(*sides, {"s": "lower"}, threshold=0.05, swap=swap, seed=0))
+
+    assert pairs.verdicts(0.05) == {"s": verdict}
+    assert pairs.ratio("s").value == pytest.approx(slowdown, rel=0.02)
+
+
 def test_stalls_neither_move_the_ratio_nor_hide_a_change():
     a, b = np.random.default_rng(0).lognormal(0, 0.02, (2, 100))
     a[::20] *= 1000

@@ -60,6 +60,7 @@ class Experiment:
         self.window: Window | None = None
         self.earlier_attempts: list[list[str]] = []
         self.has_loaded = self.in_blocks = False
+        self._load_order = [self.a, self.b]
         self._server_signals: dict[Contender, Signal] = {}
 
     async def run(self) -> None:
@@ -111,6 +112,7 @@ class Experiment:
         first, second = random.getrandbits(48), random.getrandbits(48)
         is_one_server = _server_of(self.a) is not None and _server_of(self.a) == _server_of(self.b)
         _log.info("Measuring pairs for up to %g s", self.max_time)
+        loads_both = not (self.in_blocks or _server_of(self.a) or _server_of(self.b))
         self.pairs = await measure_pairs(
             partial(self._measure_side, self.a, first),
             partial(self._measure_side, self.b, second if is_one_server else first),
@@ -118,7 +120,15 @@ class Experiment:
             threshold=self.threshold,
             max_time=self.max_time,
             warm_up=0 if self.in_blocks else self.settings.warmup_runs,
+            swap=self._swap_load_order if loads_both else None,
         )
+
+    async def _swap_load_order(self) -> None:
+        _log.info("  Reloading both sides in the opposite order")
+        await self._unload()
+        self._load_order.reverse()
+        for side in self._load_order:
+            await side.load()
 
     async def _measure_side(self, side: Contender, first: int, pair: int) -> Mapping[str, float]:
         if self.window and self.window.was_disturbed:

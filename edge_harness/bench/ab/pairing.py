@@ -9,6 +9,7 @@ import time
 from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 
+from .load_order import BothLoadOrders, Pair
 from .sequential import CONFIDENCE, Better, PairedVerdict, Ratio, paired_ratio
 
 _log = logging.getLogger(__name__)
@@ -74,27 +75,38 @@ async def measure_pairs(
     warm_up: int = 2,
     settle_s: float = 0,
     seed: int | None = None,
+    swap: Callable[[], Awaitable[None]] | None = None,
 ) -> Pairs:
     """Measure pairs until `max_time` or `max_pairs`, or until the test decides at `threshold`.
 
     The first `warm_up` pairs are not kept. `settle_s` is a pause before each measurement, for the
-    other side's threads to stop spinning. An interval needs about a dozen pairs.
+    other side's threads to stop spinning. An interval needs about a dozen pairs. `swap` reloads
+    the sides in the opposite order, and each pair is then the mean of one from each order.
     """
     shuffler, numbers = random.Random(seed), itertools.count()
 
-    async def pair() -> tuple[Mapping[str, float], Mapping[str, float]]:
+    async def pair() -> Pair:
         number, values = next(numbers), {}
         for side in shuffler.sample((0, 1), 2):
             await asyncio.sleep(settle_s)
             values[side] = await (a, b)[side](number)
         return values[0], values[1]
 
-    for _ in range(warm_up):
-        await pair()
+    async def warm() -> None:
+        for _ in range(warm_up):
+            await pair()
+
+    async def swap_and_warm() -> None:
+        assert swap
+        await swap()
+        await warm()
+
+    await warm()
+    orders = BothLoadOrders(pair, swap_and_warm, max_time)
     pairs, began, next_look, shown_s = Pairs(metrics), time.monotonic(), 0.0, 0.0
     while pairs.seconds < max_time and pairs.count != max_pairs:
-        pairs.add(*await pair())
-        pairs.seconds = time.monotonic() - began
+        pairs.add(*await (orders.next() if swap else pair()))
+        pairs.seconds = time.monotonic() - began - orders.loading_s
         if threshold is not None and pairs.count >= next_look:
             next_look = pairs.count * _GROWTH_BETWEEN_LOOKS
             if pairs.is_decided(threshold):
