@@ -12,8 +12,8 @@ async def test_placement(edge_trial, edge_settings, edge_record):
 
     for part, reason in seen.not_run.items():
         raise AssertionError(f"{part.capitalize()} did not run. {reason}")
-    least = edge_settings.min_placement
     for part, placement in seen.parts.items():
+        least = seen.minimums.get(part, edge_settings.min_placement)
         passes = placement.fraction is None or placement.is_at_least(least)
         assert passes, f"Too little of {part} ran on the device: under --min-placement ({least:g})."
     for part, placement in seen.parts.items():

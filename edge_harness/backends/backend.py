@@ -58,6 +58,8 @@ class Backend(ABC):
     may_cache_prefixes = True
     batches_requests = True
     """Whether requests share steps or cached prefixes, so that one changes another's rounding."""
+    pauses_streams = False
+    """Whether the runtime stops generating while a stream's consumer is behind."""
     cpu_provider: ProviderSpec | None = None
     """The provider that runs the same model on the CPU, as a reference."""
     graph_family: str | None = None

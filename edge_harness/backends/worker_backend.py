@@ -38,6 +38,7 @@ class WorkerBackend(Backend):
     observes = frozenset(Observable)
     ignored_settings = frozenset({"url", "metrics_url", "genai", "profile_dir", *ENGINE_FEATURES})
     may_cache_prefixes = batches_requests = False
+    pauses_streams = True
 
     def resolve(self, spec: Route, settings: Settings, quick: bool) -> ResolvedRoute:
         return resolve_worker(spec, settings, quick)

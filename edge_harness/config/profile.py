@@ -29,7 +29,7 @@ ROUTE_KEYS: Parsers = {
     "env": values.pairs,
     "runtime_reserve": values.size,
 }
-_PATHS = {"history", "inputs", "profile_dir", "graph", "hardware", "data"}
+_PATHS = {"history", "inputs", "profile_dir", "graph", "hardware", "data", "pipeline"}
 _PATHS_OR_NAMES = {
     "model",
     "tokenizer",
@@ -64,39 +64,40 @@ def load_profile(path: Path | None) -> Profile:
     if path is None and not DEFAULT_PROFILE.exists():
         return Profile()
     path = (path or DEFAULT_PROFILE).absolute()
-    document = _read(path)
+    document = read_toml(path, "host profile")
     tables = document.pop("routes", {})
     if not isinstance(tables, dict) or not all(isinstance(each, dict) for each in tables.values()):
         raise BadInput(f'{path}: "routes" must hold [routes.NAME] tables. To select, use "route".')
     routes = {name: _route_table(path, name, table) for name, table in tables.items()}
-    return Profile(path, _parse_table(document, _SETTINGS, path, ""), routes)
+    return Profile(path, parse_table(document, _SETTINGS, path, ""), routes)
 
 
-def _read(path: Path) -> dict[str, Any]:
+def read_toml(path: Path, kind: str) -> dict[str, Any]:
     text = ""
     try:
         text = read_text(path, _MAX_BYTES)
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         hint = _BACKSLASH_HINT if re.search(r'"[^"\n]*\\', text) else "Check the path and the file."
-        raise BadInput(f"Cannot use the host profile {path}: {error}. {hint}") from None
+        raise BadInput(f"Cannot use the {kind} {path}: {error}. {hint}") from None
 
 
 def _route_table(path: Path, name: str, table: dict[str, Any]) -> RouteTable:
     if name == "all" or not re.fullmatch(r"[A-Za-z0-9][\w.-]*", name, re.ASCII):
         raise BadInput(f"{path}: {name!r} is not a valid route name. Use letters, digits, dashes.")
-    parsed = _parse_table(table, {**ROUTE_KEYS, **_ROUTE_SETTINGS}, path, f" in [routes.{name}]")
+    parsed = parse_table(table, {**ROUTE_KEYS, **_ROUTE_SETTINGS}, path, f" in [routes.{name}]")
     keys = {key: parsed.pop(key) for key in ROUTE_KEYS if key in parsed}
     return RouteTable(keys, parsed)
 
 
-def _parse_table(table: dict[str, Any], parsers: Parsers, path: Path, place: str) -> dict[str, Any]:
+def parse_table(table: dict[str, Any], parsers: Parsers, path: Path, place: str) -> dict[str, Any]:
     names = {dashed(name): name for name in parsers}
     parsed = {}
     for key, value in table.items():
         where = f'{path}: "{key}"{place}'
         if key not in names:
-            raise BadInput(f"{where} is not a known key. {values.suggest(key, [*names, 'routes'])}")
+            known = [*names, *([] if place else ["routes"])]
+            raise BadInput(f"{where} is not a known key. {values.suggest(key, known)}")
         name = names[key]
         if name in _PATHS | _PATHS_OR_NAMES:
             locate = partial(_resolve_path, path, where, name in _PATHS)

@@ -116,6 +116,10 @@ class Settings:
         "a Hugging Face model id, a checkpoint folder, an exported ONNX folder, or a GGUF model as "
         "FILE.gguf or REPO:QUANT; accept and bench "
         "also take an .onnx or .pt2 graph; repeat the option to test several models", repeats=True)
+    pipeline: Path | None = _setting(
+        None, "model", "FILE.toml", values.path,
+        "a chain of models, in place of --model; a stage's own settings override the options",
+        per_route=False)
     task: str | None = _setting(
         None, "model", "TASK", text,
         "the kind of model, such as image-classification (default: inferred from the model)")

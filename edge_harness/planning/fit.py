@@ -72,6 +72,15 @@ class Fit(Job):
                 f"Exporting {name}", export.name, export.needed_bytes, free, remedy
             )
 
+    def changes_to_fit(self, room: dict[str, int]) -> dict[str, str | int] | None:
+        """Return the options with which the job fits in `room`, or None if no options do."""
+        for variant, changes in self._variants():
+            context = variant._longest_context(room)
+            if context and not ((export := variant._export()) and export.is_short):
+                is_shorter = context < self.workload.max_model_len
+                return changes | ({"max-model-len": context} if is_shorter else {})
+        return None
+
     def _free(self, pool: str) -> int | None:
         return self.target.ledger.free(pool, self.route.settings.memory_limit)
 
@@ -90,11 +99,8 @@ class Fit(Job):
         if self.offload and self.offload.fitting:
             return f"Pass --gpu-layers {self.offload.fitting}."
         room = self._rooms
-        for variant, options in self._variants():
-            context = variant._longest_context(room)
-            if context and not ((export := variant._export()) and export.is_short):
-                options += [f"--max-model-len {context}"] * (context < self.workload.max_model_len)
-                return f"Pass {' '.join(options)}."
+        if (changes := self.changes_to_fit(room)) is not None:
+            return f"Pass {' '.join(f'--{name} {value}' for name, value in changes.items())}."
         needs = {**self.needs}
         if export := self._export():
             needs[export.name] = max(export.needed_bytes, needs.get(export.name, 0))
@@ -109,15 +115,15 @@ class Fit(Job):
             return free
         return min(free, int(live * _MARGIN))
 
-    def _variants(self) -> Iterator[tuple["Fit", list[str]]]:
+    def _variants(self) -> Iterator[tuple["Fit", dict[str, str | int]]]:
         """Yield this job and its variants (one sequence, other dtypes), each with its options."""
         dtypes = [self.dtype]
         if self.model.is_source:
             dtypes += dtypes_on(self.route.spec, self.target.device)
         for dtype in dict.fromkeys(dtypes):
             for sequences in dict.fromkeys((self.workload.max_num_seqs, 1)):
-                options = [f"--dtype {dtype}"] * (dtype != self.dtype)
-                options += ["--max-num-seqs 1"] * (sequences != self.workload.max_num_seqs)
+                options: dict[str, str | int] = {} if dtype == self.dtype else {"dtype": dtype}
+                options |= {} if sequences == self.workload.max_num_seqs else {"max-num-seqs": 1}
                 workload = replace(self.workload, max_num_seqs=sequences)
                 yield replace(self, dtype=dtype, workload=workload), options
 

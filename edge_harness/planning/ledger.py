@@ -55,7 +55,7 @@ class Ledger:
             if available is None and limit is None:
                 return None
             active, inner = list(self.reservations), _INSIDE.get(pool, pool)
-            reserved = sum(it.pools.get(name, 0) for it in active for name in {pool, inner})
+            reserved = sum(it.pools.get(name, 0) for it in active for name in pools_within(pool))
             room = [] if limit is None else [limit - reserved]
             if available is not None:
                 # Measure capacity only while nothing is reserved, to avoid counting usage twice.
@@ -76,6 +76,11 @@ class Ledger:
             reservation = Reservation(self, dict(pools))
             self.reservations.add(reservation)
             return reservation
+
+
+def pools_within(pool: str) -> set[str]:
+    """Return the pools whose use takes memory from this pool, including the pool itself."""
+    return {pool, _INSIDE.get(pool, pool)}
 
 
 def memory_refusal(purpose: str, pool: str, needed: int, free: int, remedy: str = "") -> Refusal:

@@ -13,7 +13,7 @@ _SHORT_NAMES = {
     "context_tokens": "context",
     "concurrency": "concurrency",
 }
-_SELF_EXPLAINED = ("variant", "backend", "config", "image", "dtype", "device")
+_SELF_EXPLAINED = ("variant", "backend", "config", "image", "dtype", "device", "stages")
 _UNPRINTABLE = re.compile(r"[\s\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]+")
 
 

@@ -53,6 +53,8 @@ class PlacementCheck:
     """The parts that did not run at all, each with the reason."""
     evidence: dict[str, Any] = field(default_factory=dict)
     note: str | None = None
+    minimums: dict[str, float] = field(default_factory=dict)
+    """The parts that have their own --min-placement, as a pipeline's stages do."""
 
     def to_json(self) -> dict[str, Any]:
         return self.evidence

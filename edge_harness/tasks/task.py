@@ -32,6 +32,10 @@ class Task(ABC):
     name in --limit is refused before the run. With None, it is refused after the run."""
     ignored_settings: frozenset[str] = frozenset()
     """The settings that have no effect on this kind of model."""
+    takes: str | None = None
+    """The kind of input, such as "text", "audio" or "a picture". A pipeline's stage needs one."""
+    gives = "an answer that no stage takes"
+    """The kind of output. In a pipeline, it must be the kind that the next stage takes."""
     priority = 0
     """The order in which tasks are offered a model, lowest first."""
 

@@ -1,7 +1,7 @@
 """A short piece of work for a model, which `edge-harness ab` repeats on both sides."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Literal
 
 from ..sessions.session import Session
@@ -19,6 +19,8 @@ class AbWorkload(ABC):
     """The sizes that tell this workload from the case's others, such as the prompt's length."""
     metrics: Mapping[str, tuple[str, Literal["higher", "lower"]]]
     """Each metric's unit, and the direction that is better."""
+    explaining: frozenset[str] = frozenset()
+    """The metrics that are shown, but that do not decide the verdict."""
     least_snr_db: float = FLOAT32_DB
     """The signal-to-noise ratio that this side's precision allows its tensors to fall to."""
 
@@ -33,3 +35,7 @@ class AbWorkload(ABC):
     @abstractmethod
     async def outputs(self) -> Outputs:
         """Return the outputs for a few inputs that never change."""
+
+    def remarks(self, verdicts: Mapping[str, str]) -> Iterable[str]:
+        """Return what a user should be told about these verdicts of the metrics."""
+        return ()

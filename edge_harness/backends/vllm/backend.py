@@ -22,6 +22,7 @@ class VllmBackend(WorkerBackend):
     ignored_settings = frozenset({"url", "metrics_url", "genai", "profile_dir", "provider_dir"})
     cpu_provider = CPU
     may_cache_prefixes = batches_requests = True
+    pauses_streams = False
 
     def checkpoint_support(self, route: ResolvedRoute, checkpoint: Checkpoint) -> Support:
         return vllm_support(route.interpreter, checkpoint)

@@ -22,6 +22,7 @@ SETUP_PARAMS = (
     *("variant", "backend", "config", "image", "dtype", "device", "threads", "emulated"),
     *("cuda_graphs", "compile", "genai", "cpu_offload", "prefix_caching", "exact_tg"),
     *("max_model_len", "max_num_seqs", "max_num_batched_tokens", "gpu_layers", "kv_dtype"),
+    "stages",
 )
 """The params that describe how a model was served. All other params describe the workload."""
 _GRAPH_KEYS = re.compile(rb'"(?:case_model|graphs)"')

@@ -20,6 +20,7 @@ _VOCABULARY_IN_RESERVE, _BYTES_PER_TOKEN = 30_000, 1800
 
 class FeatureExtraction(InferenceTask):
     name = "feature-extraction"
+    takes, gives = "text", "an embedding"
     processor = f"{_WORKER}:TextProcessor"
     program = f"{_WORKER}:Embed"
     torch_parts = f"{_WORKER}:encoder_parts"

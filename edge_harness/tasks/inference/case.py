@@ -158,6 +158,12 @@ class InferenceCase(Case):
             parity.unverified.append(str(error))
         return parity
 
+    async def answer_for_parity(self, samples: list[Tensors]) -> list[Tensors]:
+        """Make `check_parity` use these samples instead of the data's. Return their answers."""
+        if list(map(id, samples)) != list(map(id, self._parity_samples)):
+            self._parity_samples, self._answers = samples, None
+        return (await self._observe_answers()).answers
+
     async def check_accuracy(self) -> AccuracyCheck:
         loader, asked = self.loader, self.route.settings.min_accuracy
         model, reference = await self.model(), await self._open_reference()

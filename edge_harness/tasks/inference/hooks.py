@@ -149,6 +149,10 @@ class InferenceHooks(Task):
         """Convert an answer, or a piece of one, to what `edge_model` returns and `run` prints."""
         return answer
 
+    def pass_on(self, answer: Tensors, model: TaskModel) -> Any:
+        """Convert an answer, or a piece of one, to what a stage of a pipeline gives."""
+        return self.present(answer, model)
+
     def comparable(self, answer: Tensors) -> Outputs:
         """Return the parts of an answer that `ab` compares between its two sides."""
         return answer

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Any, TypeVar
@@ -44,9 +44,14 @@ class InferenceModel(Session):
 
     async def stream(self, value: Any) -> AsyncIterator[Any]:
         """Yield the answer in pieces. The model computes a piece only when it is asked for."""
-        pieces = self.steps(self.task.to_sample(value))
-        while (piece := await self._in_thread(partial(next, pieces, None))) is not None:
+        async for piece in self.pieces(self.task.to_sample(value)):
             yield self.task.present(piece, self.model)
+
+    async def pieces(self, sample: Tensors) -> AsyncGenerator[Tensors, None]:
+        """Yield what `steps` yields, without blocking. A cancel interrupts the model."""
+        pieces = self.steps(sample)
+        while (piece := await self._in_thread(partial(next, pieces, None))) is not None:
+            yield piece
 
     def steps(self, sample: Tensors) -> Iterator[Tensors]:
         """Yield the pieces of a sample's answer. Each step blocks."""

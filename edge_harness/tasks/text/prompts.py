@@ -36,6 +36,8 @@ class Generations:
     """The prompts that were left out, with the context that each would need."""
     shortened: dict[str, int] = field(default_factory=dict)
     """The prompts that were cut to the model's own limit, with the length that each was cut to."""
+    are_few: bool = False
+    """Whether these are a few answers of any length, to which no limit on a mean applies."""
 
     def counts(self) -> Counter[str]:
         """Return the tokens that each prompt got, including its continuations."""

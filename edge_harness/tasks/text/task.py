@@ -29,7 +29,7 @@ from .parity.evidence import TextParity
 from .parity.quantisation.fixed_text import Predictions, predict_fixed_text
 from .parity.text_path import TextPath, check_text_path
 from .probe import ProbePart, run_probe
-from .prompts import Generations, generate_all
+from .prompts import Generation, Generations, generate_all
 from .situations import SituationLog
 from .workload import TextWorkload, request_sizes
 
@@ -50,6 +50,7 @@ class TextGeneration(Task):
     )
     benchmarks = ("sweep", "graph", "soak", "capacity")
     metrics = MappingProxyType({"parity": ("kl_source", "top1_source", "kl_dequantised")})
+    takes = gives = "text"
     priority = 1000
 
     def recognises(self, route: ResolvedRoute) -> bool:
@@ -188,11 +189,7 @@ class TextCase(Case):
         return self._probe
 
     async def check_parity(self) -> TextParity:
-        if self.plan.admitted and not (self.plan.model or self.route.settings.reference):
-            raise Unverified(
-                "The harness cannot see which checkpoint a server runs. Give it as --reference, "
-                "and the precision that it is served in as --dtype."
-            )
+        self._require_a_source()
         is_server = self.route.spec.backend.is_server
         generations = await self.generations() if self.runs_text else None
         text_path, predictions = TextPath(), Predictions()
@@ -213,6 +210,27 @@ class TextCase(Case):
         if generations and self._engine:
             await compare_tokens(parity, self._engine, generations, self.situations, predictions)
         return parity
+
+    async def check_answers(self, done: list[Generation]) -> TextParity:
+        """Check the parity of a few answers that were already given, as in a pipeline."""
+        self._require_a_source()
+        engine, parity = await self.engine(), TextParity()
+        predictions = await predict_fixed_text(engine)
+        whole = [each for each in done if each.usage.finish_reason != "cancelled"]
+        parity.text_path, _ = await check_text_path(engine, whole, [], None)
+        parity.unverified += parity.text_path.unverified
+        if not self.route.spec.backend.is_server:
+            await self.unload()
+        generations = Generations(self.route.settings.max_tokens, done, {}, are_few=True)
+        await compare_tokens(parity, engine, generations, SituationLog(), predictions)
+        return parity
+
+    def _require_a_source(self) -> None:
+        if self.plan.admitted and not (self.plan.model or self.route.settings.reference):
+            raise Unverified(
+                "The harness cannot see which checkpoint a server runs. Give it as --reference, "
+                "and the precision that it is served in as --dtype."
+            )
 
     async def check_memory(self) -> MemoryCheck:
         """Fill the context and measure the peak, once. Parity compares the tokens of that fill."""

@@ -31,6 +31,7 @@ _BYTES_PER_PHOTO_PIXEL = 10  # The processor holds the photo as an array and as 
 class PictureTask(InferenceTask):
     """A task whose sample is a picture, which the model's own image processor prepares."""
 
+    takes = "a picture"
     processor = f"{_WORKER}:PictureProcessor"
     config_files = ("preprocessor_config.json",)
     built_in_data = BUILT_IN_PICTURES
@@ -82,6 +83,7 @@ class Classification:
 
 class ImageClassification(PictureTask):
     name = "image-classification"
+    gives = "text"
     program = f"{_WORKER}:Classify"
     torch_parts = f"{_WORKER}:classifier_parts"
     source_model = f"{_WORKER}:SourceClassifier"
@@ -111,6 +113,9 @@ class ImageClassification(PictureTask):
                 scores = [np.log(it) for it in scores]
             answer, expected = ({"softmax": it} for it in scores)
         return super().check_answer(answer, expected, min_db)
+
+    def pass_on(self, answer: Tensors, model: TaskModel) -> str:
+        return self.present(answer, model).label
 
     def grader(self, model: TaskModel, data: Dataset) -> Grader:
         source = model.source.optional_json("config.json") if model.source else model.config

@@ -25,6 +25,7 @@ from .transcripts import TranscriptGrader, check_transcript, text_of
 
 class SpeechRecognition(SpeechTask):
     name = "automatic-speech-recognition"
+    takes, gives = "audio", "text"
     processor = "tasks.whisper.processor:WhisperProcessor"
     program = "tasks.whisper.program:Transcribe"
     torch_parts = "tasks.whisper.parts:split"

@@ -39,6 +39,7 @@ _NOTHING = {"audio": np.float32, "seconds": np.float64, "durations": np.float32,
 
 class TextToSpeech(SpeechTask):
     name = TEXT_TO_SPEECH
+    takes, gives = "text", "audio"
     criteria = MappingProxyType({**SpeechTask.criteria, "cancellation": None})
     ignored_settings = SpeechTask.ignored_settings - {"recogniser"} | {"reference"}
     priority = -2  # A voice's file can lie beside another model's config.json.

@@ -64,7 +64,8 @@ async def _compare_with_plain_runtime(
     backend = engine.route.spec.backend
     async with backend.open_plain(engine.plan, on_cpu=False) as plain:
         for each in generations.done:
-            expected = await plain.generate(each.prompt_ids, generations.asked_tokens)
+            count = len(each.token_ids or []) if generations.are_few else generations.asked_tokens
+            expected = await plain.generate(each.prompt_ids, count)
             parity.path.append(compare(each.name, each.token_ids or [], expected))
         # Batching changes rounding, so only the bounds apply to such a backend's other requests.
         for situation, requests in () if backend.batches_requests else log.done.items():
@@ -86,8 +87,9 @@ async def _compare_with_own_file(
         async with backend.open_plain(plan, on_cpu=True) as cpu:
             scoring = Scoring(cpu, tokenizer, engine.bars_end_of_text)
             answers, _ = await recover_answers(engine, tokenizer, generations.done)
-            parity.own_file_on_cpu = await scoring.agreement(answers, OWN_FILE_BOUND)
             bound = OWN_FILE_BOUND.for_short_requests()
+            whole = bound if generations.are_few else OWN_FILE_BOUND
+            parity.own_file_on_cpu = await scoring.agreement(answers, whole)
             others, _ = await _answers_in(log, engine, tokenizer)
             for situation, answers in others.items():
                 seen = parity.situations[situation]
@@ -126,6 +128,7 @@ async def _compare_with_source(
                 parity.judge_versions = scorer.worker.versions
                 if bound and answers:
                     scoring = Scoring(scorer, tokenizer, engine.bars_end_of_text)
+                    bound = bound.for_short_requests() if generations.are_few else bound
                     await _score_answers(parity, scoring, bound, answers, others)
                 parity.quantisation = await measure_quality(engine, predictions, source, scorer)
                 parity.unverified += filter(None, [parity.quantisation.unverified])

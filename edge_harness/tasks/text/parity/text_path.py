@@ -34,14 +34,15 @@ class TextPath:
 
 
 async def check_text_path(
-    engine: TextEngine, done: list[Generation], others: list[Generation], chats: ChatReplies
+    engine: TextEngine, done: list[Generation], others: list[Generation], chats: ChatReplies | None
 ) -> tuple[TextPath, list[Generation]]:
     """Return the comparison, and the chat replies that the reference still has to score.
 
-    `done` has the twelve prompts, and `others` the situations' requests.
+    `done` has the twelve prompts, and `others` the situations' requests. With `chats`
+    None, the chat endpoint is not checked.
     A server's engine must be open. A worker's engine may be closed.
     """
-    path = TextPath(faults=[chats.failure] if chats.failure else [])
+    path = TextPath(faults=[chats.failure] if chats and chats.failure else [])
     try:
         source = read_source(engine.route.settings.reference, engine.plan.model)
     except (Refused, Unverified):
@@ -60,7 +61,7 @@ async def check_text_path(
             end_of_text_difference(model, source, reference, engine.end_of_text),
         )
     path.add("decoded text", await _decoding_difference(engine, [*done, *others], reference))
-    if not engine.route.spec.backend.is_server or path.faults:
+    if not engine.route.spec.backend.is_server or path.faults or chats is None:
         return path, []
     # A server that wraps every prompt in a template is reported when its tokens are compared.
     if all(has_read(each.usage, len(each.prompt_ids)) for each in done):

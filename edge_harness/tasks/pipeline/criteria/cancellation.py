@@ -1,0 +1,195 @@
+"""Cancel a request in each stage's work, and kill a stage. Observe what all stages do then."""
+
+import asyncio
+import time
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from ....errors import Unverified, WorkerError
+from ....machine.osfiles import Unreadable
+from ....machine.processes import ProcessTree
+from ....planning.ledger import LEDGER
+from ....sessions.activity import ActivityUnreadable
+from ....sessions.session import Observable
+from ...text.activity_watch import QUIET_CORES, QUIET_S
+from ..running.model import Pipeline
+from ..running.request import Request
+from ..running.stages import Stage, TextStage
+from ..running.trace import State
+from .answers import difference
+
+_FEWEST_TOKENS_LEFT = 32
+
+
+@dataclass
+class Cancellations:
+    """The evidence of the cancellation criterion for a pipeline."""
+
+    stop_s: dict[str, float] = field(default_factory=dict)
+    """The time until all stages had stopped, by the stage that was working at the cancel."""
+    still_working: list[str] = field(default_factory=list)
+    leaks: list[str] = field(default_factory=list)
+    """How the request after a cancel differed from the same request before any cancel."""
+    killed: str | None = None
+    after_the_kill: list[str] = field(default_factory=list)
+    """What was wrong after that stage was killed."""
+    unverified: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        stops = ", ".join(f"{it:.3f} s during {name}" for name, it in self.stop_s.items())
+        lines = [f"a cancel returned in {stops}"] if stops else []
+        if self.killed and not self.after_the_kill:
+            lines.append(f"when {self.killed} was killed, it was named and the rest shut down")
+        return "\n".join(lines)
+
+
+async def cancel_in_each_stage(
+    pipeline: Pipeline, answered: list[Request]
+) -> tuple[Cancellations, list[Request]]:
+    """Cancel the slowest of the answered requests, and repeat the quickest after each cancel.
+
+    Return the evidence and the repeated requests.
+    """
+    by_latency = sorted(answered, key=lambda request: request.arrivals[-1][0])
+    following, cancelled = by_latency[0], by_latency[-1]
+    seen, repeats = Cancellations(), []
+    for index, stage in enumerate(pipeline.stages):
+        # Aim at the first third of the stage's first call. If it is over by then, cancel at once.
+        trace = cancelled.traces[index]
+        for delay_s in (trace.seconds(State.BUSY) / len(trace.calls) / 3, 0):
+            if await _cancel_during(seen, pipeline, cancelled, index, delay_s):
+                break
+        else:
+            seen.unverified.append(f'Stage "{stage.name}" was never at work when it was cancelled.')
+        await _observe_idle(seen, pipeline)
+        if seen.still_working:
+            return seen, repeats
+        repeats.append(await (await pipeline.start(following.sample)).finish())
+        if leak := _first_difference(repeats[-1], following):
+            seen.leaks.append(f'After a cancel during "{stage.name}", {leak}.')
+    await _kill_a_stage(seen, pipeline, cancelled)
+    return seen, repeats
+
+
+async def _cancel_during(
+    seen: Cancellations, pipeline: Pipeline, earlier: Request, index: int, delay_s: float
+) -> bool:
+    """Return whether the stage was at work when the request was cancelled."""
+    counted = [it for it in pipeline.stages if isinstance(it, TextStage)]
+    counted = [it for it in counted if it.observes(Observable.SLOTS)]
+    at_start = [await _generated(it) for it in counted]
+    async with await pipeline.start(earlier.sample, at_length=True) as request:
+        reading = asyncio.create_task(_read(request))
+        await request.until_started(index)
+        at_cancel = at_start
+        if delay_s:
+            await asyncio.sleep(delay_s)
+            at_cancel = [await _generated(it) for it in counted]
+        was_busy, cancelled = request.traces[index].state is State.BUSY, time.monotonic()
+        await request.stop()
+        stop_s = time.monotonic() - cancelled
+        await reading
+    for stage, start, before in zip(counted, at_start, at_cancel, strict=True):
+        for call in request.traces[pipeline.stages.index(stage)].calls:
+            assert call.stream
+            most, made = call.stream.max_tokens, await _generated(stage) - start
+            left = most - (before - start)
+            if made >= most and left >= max(_FEWEST_TOKENS_LEFT, most / 2) and call.stream.epoch:
+                seen.still_working.append(
+                    f'Stage "{stage.name}" generated all its {most} tokens despite the cancel.'
+                )
+    if was_busy:
+        seen.stop_s[pipeline.stages[index].name] = stop_s
+    return was_busy
+
+
+async def _read(request: Request) -> None:
+    with suppress(Exception):  # The request raises the same error to the task that started it.
+        async for _ in request:
+            pass
+
+
+async def _generated(stage: TextStage) -> int:
+    with stage.named_in_errors():
+        return (await stage.session.activity()).generated or 0
+
+
+async def _observe_idle(seen: Cancellations, pipeline: Pipeline) -> None:
+    """Wait up to each stage's --cancel-timeout for it to have no request and to use no CPU."""
+    results = await asyncio.gather(*map(_work_left, pipeline.stages), return_exceptions=True)
+    for stage, result in zip(pipeline.stages, results, strict=True):
+        if isinstance(result, Unverified | ActivityUnreadable):
+            doubt = f'Stage "{stage.name}" was not seen to stop. {result}'
+            seen.unverified += [doubt] * (doubt not in seen.unverified)
+        elif isinstance(result, BaseException):
+            with stage.named_in_errors():
+                raise result
+        elif result:
+            seen.still_working.append(f'After the cancel, stage "{stage.name}" {result}.')
+
+
+async def _work_left(stage: Stage) -> str | None:
+    processes = _processes_of([stage])
+    deadline = time.monotonic() + stage.route.settings.cancel_timeout
+    engine = stage.session if isinstance(stage, TextStage) else None
+    while True:
+        before, started = engine and await engine.activity(), time.monotonic()
+        processes.take_cpu_s()
+        await asyncio.sleep(QUIET_S)
+        cores = processes.take_cpu_s() / (time.monotonic() - started)
+        work = f"uses {cores:.1f} cores" if cores > QUIET_CORES else None
+        if engine and before:
+            now = await engine.activity()
+            work = "still has a request" if now.requests else work
+            work = "still generates tokens" if now.work_since(before) else work
+        if work and time.monotonic() > deadline and not stage.is_ours:
+            raise Unverified(f'Its server {work}, perhaps for another client. Try "accept --url".')
+        if not work or time.monotonic() > deadline:
+            return work
+
+
+def _processes_of(stages: list[Stage]) -> ProcessTree:
+    """Return the processes that the harness started. WSL cannot see those of Windows."""
+    roots: set[int] = set()
+    for stage in (it for it in stages if it.is_ours):
+        with suppress(Unreadable):
+            roots |= stage.session.process_ids()
+    return ProcessTree(roots)
+
+
+def _first_difference(request: Request, expected: Request) -> str | None:
+    for stage, ours, theirs in zip(request.stages, request.traces, expected.traces, strict=True):
+        if len(ours.calls) != len(theirs.calls):
+            counts = f"{len(ours.calls)} inputs, not {len(theirs.calls)}"
+            return f'stage "{stage.name}" got {counts}'
+        for call, other in zip(ours.calls, theirs.calls, strict=True):
+            if found := difference(stage, call, other):
+                # A cached prefix changes such a backend's rounding. Parity checks this answer.
+                if isinstance(stage, TextStage) and stage.route.spec.backend.batches_requests:
+                    return None
+                return f'stage "{stage.name}" gave another answer to the next request: {found}'
+    if len(request.arrivals) != len(expected.arrivals) and request.stages[-1].task.gives != "text":
+        return f"the next request gave {len(request.arrivals)} pieces, not {len(expected.arrivals)}"
+    return None
+
+
+async def _kill_a_stage(seen: Cancellations, pipeline: Pipeline, earlier: Request) -> None:
+    """Kill the last stage that the harness started, while a request is on its way to it."""
+    if not (ours := [stage for stage in pipeline.stages if stage.is_ours]):
+        return
+    victim, processes = ours[-1], _processes_of(ours)
+    reserved, seen.killed = set(LEDGER.reservations), victim.name
+    request = await pipeline.start(earlier.sample, at_length=True)
+    await victim.kill()
+    try:
+        await request.finish()
+        await pipeline.start(earlier.sample)  # The request can have ended before the kill.
+    except WorkerError as error:
+        if request.error and f'Stage "{victim.name}"' not in str(error):
+            seen.after_the_kill.append(f"the error does not name it: {error}")
+    else:
+        seen.after_the_kill.append("the pipeline reported no error")
+    if left := processes.living():
+        seen.after_the_kill.append(f"{len(left)} of the stages' processes went on running")
+    elif reserved and reserved <= LEDGER.reservations:
+        seen.after_the_kill.append("the stages' memory stayed reserved")

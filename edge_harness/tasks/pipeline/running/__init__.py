@@ -1,0 +1,1 @@
+"""Pass a request through the loaded stages."""

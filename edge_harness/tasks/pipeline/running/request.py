@@ -1,0 +1,246 @@
+"""One request on its way through the stages, which work side by side with queues between them."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
+from typing import Any, Self
+
+import numpy as np
+
+from ....errors import HarnessError, WorkerError
+from ....worker.wire.tensors import Tensors
+from ...speech.audio import Audio
+from .sentences import SentenceSplitter
+from .stages import Stage
+from .trace import StageTrace, State
+
+QUEUE_PIECES = 2
+"""The pieces that can wait after each stage: sentences, their audio, or tokens."""
+
+_PAUSE_AFTER_S = 0.05  # Tokens come in batches, so a queue is often full for a moment.
+_END = object()
+
+
+class _Queue:
+    """A bounded queue that can be closed while it is full."""
+
+    def __init__(self) -> None:
+        self._pieces: asyncio.Queue[Any] = asyncio.Queue()
+        self.room = asyncio.Semaphore(QUEUE_PIECES)
+        self.taken = 0
+
+    def add(self, piece: Any) -> None:
+        """Add a piece, after acquiring `room` for it."""
+        self._pieces.put_nowait(piece)
+
+    def close(self) -> None:
+        self._pieces.put_nowait(_END)
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        if (piece := await self._pieces.get()) is _END:
+            self.close()
+            raise StopAsyncIteration
+        self.taken += 1
+        self.room.release()
+        return piece
+
+
+class Request:
+    """An async iterator of the last stage's pieces. Leaving `async with` early cancels it."""
+
+    def __init__(
+        self,
+        stages: Sequence[Stage],
+        sample: Tensors,
+        shut_down: Callable[[], Awaitable[None]],
+        at_length: bool = False,
+    ) -> None:
+        """Start the request. With `at_length`, text that streams out goes on as long as it can."""
+        self.stages, self.sample, self._shut_down = stages, sample, shut_down
+        started_at = time.perf_counter()
+        self.traces = [StageTrace(stage.name, started_at) for stage in stages]
+        self.arrivals: list[tuple[float, Any]] = []
+        """Each piece that the consumer has read, with its time from the start of the request."""
+        self.error: BaseException | None = None
+        self._queues = [_Queue() for _ in stages]
+        self._began = [asyncio.Event() for _ in stages]
+        self._is_stopping = False
+        self._tasks = [
+            asyncio.create_task(self._run(at, at_length and self._streams_out(at)))
+            for at in range(len(stages))
+        ]
+        self._ending = asyncio.create_task(self._supervise())
+
+    @property
+    def has_ended(self) -> bool:
+        """Whether every stage has stopped. Pieces may still wait to be read."""
+        return self._ending.done()
+
+    def ahead(self, index: int) -> int:
+        """Return how many pieces a stage has made that its consumer has not taken."""
+        return len(self.traces[index].outputs) - self._queues[index].taken
+
+    async def until_started(self, index: int) -> None:
+        """Wait until a stage has begun its work, or until the request has ended."""
+        await self._began[index].wait()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *raised: object) -> None:
+        await self.stop()
+        if self.error and not raised[1]:
+            raise self.error
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> Any:
+        piece = await anext(self._queues[-1], _END)
+        if piece is _END or self._is_stopping:
+            await asyncio.shield(self._ending)
+            raise self.error or StopAsyncIteration
+        self.arrivals.append((self.traces[-1].now_s(), piece))
+        return piece
+
+    async def finish(self) -> Self:
+        """Read the request to its end."""
+        async with self:
+            async for _ in self:
+                pass
+        return self
+
+    async def cancel(self) -> None:
+        """Stop every stage, and wait for that. Raise WorkerError if a stage had to be killed."""
+        await self.stop()
+        if self.error:
+            raise self.error
+
+    async def stop(self) -> None:
+        """Do what `cancel` does, but keep a failure in `error`."""
+        self._stop_stages()
+        await asyncio.shield(self._ending)
+
+    def _stop_stages(self) -> None:
+        if not self._is_stopping:  # A second cancel would interrupt the stages' own stopping.
+            self._is_stopping = True
+            for task in self._tasks:
+                task.cancel()
+
+    def _streams_out(self, index: int) -> bool:
+        return index + 1 == len(self.stages) or (
+            self.stages[index + 1].takes_sentences and index + 2 == len(self.stages)
+        )
+
+    async def _supervise(self) -> None:
+        try:
+            done, running = await asyncio.wait(self._tasks, return_when=asyncio.FIRST_EXCEPTION)
+            if running:
+                self._stop_stages()
+                await asyncio.wait(running)
+            errors = [task.exception() for task in (*done, *running) if not task.cancelled()]
+            self.error = next(filter(None, errors), None) or await self._loss()
+            if isinstance(self.error, WorkerError):
+                await self._shut_down()
+        finally:
+            self._queues[-1].close()
+            for event in self._began:
+                event.set()
+
+    async def _loss(self) -> HarnessError | None:
+        """Return the error for a stage that died while it was idle, or was killed in a cancel."""
+        for stage in (it for it in self.stages if not it.is_usable):
+            try:
+                with stage.named_in_errors():
+                    await stage.session.raise_if_lost()
+                    limit = f"--cancel-timeout ({stage.route.settings.cancel_timeout:g} s)"
+                    late = f"it did not stop within {limit}, and was killed."
+                    raise WorkerError(late if self._is_stopping else "its runtime was killed.")
+            except HarnessError as error:
+                return error
+        return None
+
+    async def _run(self, index: int, at_length: bool) -> None:
+        stage, trace, is_last = self.stages[index], self.traces[index], self._is_last(index)
+        splits = not is_last and self.stages[index + 1].takes_sentences
+        splitter = SentenceSplitter()
+
+        async def emit(output: Any) -> None:
+            for piece in splitter.add(output) if splits else [output]:
+                await self._pass_on(index, piece)
+
+        async def answer(sample: Tensors) -> None:
+            trace.enter(State.BUSY)
+            self._began[index].set()
+            await stage.work(sample, trace, emit, at_length)
+            trace.enter(State.WAITING)
+
+        try:
+            with stage.named_in_errors():
+                await self._feed(index, answer)
+            for sentence in splitter.finish():
+                await self._pass_on(index, sentence)
+            if not is_last:
+                self._queues[index].close()
+        finally:
+            trace.enter(State.DONE)
+
+    def _is_last(self, index: int) -> bool:
+        return index + 1 == len(self.stages)
+
+    async def _feed(self, index: int, answer: Callable[[Tensors], Awaitable[None]]) -> None:
+        """Give a stage the request's sample, each sentence, or the whole output before it."""
+        stage, inputs = self.stages[index], self._queues[index - 1]
+        if not index:
+            await answer(self.sample)
+        elif stage.takes_sentences:
+            async for sentence in inputs:
+                await answer(stage.to_sample(sentence))
+        elif (whole := join([piece async for piece in inputs])) is not None:
+            await answer(stage.to_sample(whole.strip() if isinstance(whole, str) else whole))
+
+    async def _pass_on(self, index: int, piece: Any) -> None:
+        trace, queue = self.traces[index], self._queues[index]
+        trace.outputs.append((trace.now_s(), piece))
+        if queue.room.locked():
+            before, stream = trace.state, trace.calls[-1].stream
+            try:
+                async with asyncio.timeout(_PAUSE_AFTER_S if stream else 0):
+                    await queue.room.acquire()
+            except TimeoutError:
+                trace.enter(State.HELD)
+                with stream.paused() if stream else nullcontext():
+                    await queue.room.acquire()
+                trace.enter(before)
+        else:
+            await queue.room.acquire()
+        queue.add(piece)
+
+
+def join(pieces: Sequence[Any]) -> Any:
+    """Return the whole text or audio. Return None if there is none, or if the text is blank."""
+    if all(isinstance(piece, str) for piece in pieces):
+        return text if (text := "".join(pieces)).strip() else None
+    if isinstance(pieces[0], Audio):
+        return Audio(np.concatenate([piece.samples for piece in pieces]), pieces[0].rate)
+    return list(pieces) if pieces[1:] else pieces[0]
+
+
+def output_of(trace: StageTrace) -> Any:
+    """Return all that a stage passed on."""
+    return join([piece for _, piece in trace.outputs])
+
+
+def describe_output(trace: StageTrace) -> str:
+    """Return a stage's output as text for a person."""
+    if (output := output_of(trace)) is None:
+        return "(nothing)"
+    generated = "".join(call.stream.text for call in trace.calls if call.stream)
+    is_split = all(isinstance(piece, str) for _, piece in trace.outputs)
+    return (
+        generated or (" ".join(it.strip() for _, it in trace.outputs) if is_split else str(output))
+    ).strip()
