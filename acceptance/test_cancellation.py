@@ -1,5 +1,6 @@
 import pytest
 
+from edge_harness import Unverified
 from edge_harness.tasks.text.cancellation import cancel_midway
 
 
@@ -35,3 +36,20 @@ class TestVoice:
         assert not seen.next_request_problem, (
             f"The next request failed: {seen.next_request_problem}"
         )
+
+
+class TestPipeline:
+    @pytest.mark.m0
+    @pytest.mark.cancellation
+    async def test_cancellation(self, edge_trial, edge_record):
+        """A cancel stops every stage and leaves nothing behind. So does the death of a stage."""
+        seen = await edge_trial.check_cancellation()
+        edge_record(seen, summary=str(seen))
+
+        assert not seen.still_working, " ".join(seen.still_working)
+        assert not seen.leaks, " ".join(seen.leaks)
+        assert not seen.after_the_kill, (
+            f'After stage "{seen.killed}" was killed, {" and ".join(seen.after_the_kill)}.'
+        )
+        if seen.unverified:
+            raise Unverified(" ".join(seen.unverified))

@@ -22,3 +22,17 @@ async def test_prompts(edge_trial, edge_record):
         raise Unverified(" ".join(reasons))
     if seen.asked_tokens < REQUIRED_TOKENS:
         raise Unverified(f"Each prompt needs {REQUIRED_TOKENS} tokens. Raise --max-tokens.")
+
+
+class TestPipeline:
+    @pytest.mark.m0
+    @pytest.mark.prompts
+    async def test_prompts(self, edge_trial, edge_record):
+        """Every stage answers each sample, and a slow consumer holds the stages back."""
+        seen = await edge_trial.answers()
+        edge_record(seen, summary=str(seen))
+        assert not seen.faults(), " ".join(seen.faults())
+
+        slow = await edge_trial.check_slow_consumer()
+        edge_record(slow_consumer=slow, summary=f"{seen}\n{slow}")
+        assert not slow.faults, " ".join(slow.faults)

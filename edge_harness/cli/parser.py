@@ -190,7 +190,10 @@ def _add_own_arguments(commands: Mapping[str, argparse.ArgumentParser]) -> None:
     )
     run.add_argument("--chat", action="store_true", help="send the prompt as a chat message")
     run.add_argument(
-        "--output", type=Path, metavar="FILE", help="save a voice's audio, as FILE.wav"
+        "--output",
+        type=Path,
+        metavar="FILE",
+        help="save a voice's audio as FILE.wav, or a pipeline's audio or text",
     )
     setup.add_argument("name", metavar="ROUTE")
     setup.add_argument("--python", help="the Python to create the route's environment from")

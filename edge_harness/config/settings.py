@@ -18,7 +18,7 @@ UNNAMED_MODEL = "(the server's model)"
 DEVICE_KINDS = ("gpu_discrete", "gpu_integrated", "npu", "cpu")
 SIGNALS = ("server", "cpu", "gpu", "thermal", "power")
 CRITERIA = ("startup", "prompts", "cancellation", "parity", "placement", "memory", "accuracy")
-BENCHMARKS = ("sweep", "graph", "inference", "soak", "capacity")
+BENCHMARKS = ("sweep", "graph", "inference", "pipeline", "soak", "capacity")
 
 Group = Literal[
     "host", "model", "plan", "worker", "generation", "sampling", "criteria", "graph", "window",
@@ -262,7 +262,7 @@ class Settings:
     retries: int = _setting(
         2, "sweep", "N", whole_number(0, 1000), "times to rerun a benchmark after a dirty window")
     benchmarks: tuple[str, ...] = _setting(
-        ("sweep", "graph", "inference"), "sweep", "NAMES", some_of(one_of(*BENCHMARKS)),
+        ("sweep", "graph", "inference", "pipeline"), "sweep", "NAMES", some_of(one_of(*BENCHMARKS)),
         f"the benchmarks to run: {', '.join(BENCHMARKS)}", repeats=True, per_route=False)
     prompt_tokens: tuple[int, ...] = _setting(
         (), "sweep", "N,...", some_of(_tokens),

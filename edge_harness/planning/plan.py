@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from ..config.values import format_size
 from ..errors import Refusal, Refused
 from ..models.model import Model
 from ..routes.resolve import ResolvedRoute
@@ -23,6 +24,12 @@ class Demand:
     @property
     def is_short(self) -> bool:
         return self.free_bytes is not None and self.needed_bytes > self.free_bytes
+
+    def __str__(self) -> str:
+        free = "whose free memory is unknown and was not checked"
+        if self.free_bytes is not None:
+            free = f"of which {format_size(self.free_bytes)} is free"
+        return f"{format_size(self.needed_bytes)} of {self.name}, {free}"
 
 
 @dataclass(frozen=True)

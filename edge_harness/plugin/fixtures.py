@@ -119,7 +119,7 @@ def edge_ab(
     from .measuring.ab import AbRunner
 
     run = current_run(request.config)
-    case = {"route": edge_route.name}
+    case = {} if run.config.has_pipeline else {"route": edge_route.name}
     if run.config.models[edge_route.name][1:]:
         case["model"] = edge_route.settings.model
     return AbRunner(run.config, case, run.recorder, edge_record)

@@ -16,6 +16,7 @@ from ..results.record import NOT_APPLICABLE, Kind
 from ..results.verdict import Verdict
 from ..routes.table import Config
 from ..tables import as_line
+from ..tasks.pipeline.route import with_pipeline
 from . import terminal
 from .collection import RunAborted
 from .measuring.benchmarks import Benchmarks
@@ -40,6 +41,7 @@ class PytestRun:
 
     def __init__(self, config: Config, from_command: Kind | None = None) -> None:
         """Create the run. `from_command` is the kind of suite that the CLI runs, or None."""
+        config = with_pipeline(config)
         self.config, self.from_command = config, from_command
         self.benchmarks = Benchmarks(self.abort)
         self.recorder = Recorder()

@@ -47,7 +47,7 @@ class AbResult(msgspec.Struct, kw_only=True):
     a: AbSide
     b: AbSide
     verdict: AbVerdict
-    """The worst verdict of the comparisons."""
+    """The worst verdict of the comparisons. The times of a pipeline's stages do not count."""
     comparisons: list[AbComparison]
     outputs: AbOutputs
     threshold: float

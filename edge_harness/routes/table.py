@@ -36,6 +36,12 @@ class Config:
     def all_routes_selected(self) -> bool:
         return "all" in self.settings.route
 
+    @property
+    def has_pipeline(self) -> bool:
+        """Whether the run is of a pipeline. --model and --url replace the profile's pipeline."""
+        is_replaced = "pipeline" not in self.given and self.given.keys() & {"model", "url"}
+        return bool(self.settings.pipeline and not is_replaced)
+
     def selected_routes(self) -> tuple[str, ...]:
         if self.all_routes_selected:
             return tuple(self.routes)

@@ -54,7 +54,8 @@ class Experiment:
                 self.a.key(index, name): better
                 for index, workload in enumerate(self.a.workloads)
                 for name, (_, better) in workload.metrics.items()
-            }
+            },
+            {name for workload in self.a.workloads for name in workload.explaining},
         )
         self.outputs: list[OutputCheck] = []
         self.window: Window | None = None
@@ -117,6 +118,7 @@ class Experiment:
             partial(self._measure_side, self.a, first),
             partial(self._measure_side, self.b, second if is_one_server else first),
             self.pairs.metrics,
+            explaining=self.pairs.explaining,
             threshold=self.threshold,
             max_time=self.max_time,
             warm_up=0 if self.in_blocks else self.settings.warmup_runs,

@@ -6,7 +6,7 @@ import logging
 import random
 import statistics
 import time
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Mapping
 from dataclasses import dataclass, field
 
 from .load_order import BothLoadOrders, Pair
@@ -27,6 +27,8 @@ class Pairs:
     """The measurements so far. For each metric, `a` and `b` have the values in the same order."""
 
     metrics: Mapping[str, Better]
+    explaining: Collection[str] = ()
+    """The metrics that the test does not wait for."""
     a: dict[str, list[float]] = field(default_factory=dict)
     b: dict[str, list[float]] = field(default_factory=dict)
     count: int = 0
@@ -48,7 +50,9 @@ class Pairs:
         return {name: self.ratio(name).verdict(self.metrics[name], threshold) for name in self.a}
 
     def is_decided(self, threshold: float) -> bool:
-        verdicts = self.verdicts(threshold).values()
+        verdicts = [
+            it for name, it in self.verdicts(threshold).items() if name not in self.explaining
+        ]
         if "regressed" in verdicts and self.count >= _PAIRS_BEFORE_A_REGRESSION_STOPS:
             return True
         return bool(verdicts) and "inconclusive" not in verdicts
@@ -69,6 +73,7 @@ async def measure_pairs(
     b: Measure,
     metrics: Mapping[str, Better],
     *,
+    explaining: Collection[str] = (),
     threshold: float | None = None,
     max_time: float = 300,
     max_pairs: int | None = None,
@@ -103,7 +108,7 @@ async def measure_pairs(
 
     await warm()
     orders = BothLoadOrders(pair, swap_and_warm, max_time)
-    pairs, began, next_look, shown_s = Pairs(metrics), time.monotonic(), 0.0, 0.0
+    pairs, began, next_look, shown_s = Pairs(metrics, explaining), time.monotonic(), 0.0, 0.0
     while pairs.seconds < max_time and pairs.count != max_pairs:
         pairs.add(*await (orders.next() if swap else pair()))
         pairs.seconds = time.monotonic() - began - orders.loading_s

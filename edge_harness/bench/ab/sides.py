@@ -14,6 +14,7 @@ from ...errors import BadInput, Refused
 from ...routes.resolve import ResolvedRoute, resolve
 from ...routes.route import SERVER_ROUTE
 from ...routes.table import Config, load_config, with_keys
+from ...tasks.pipeline.route import with_pipeline
 from ...tasks.text.workload import default_lengths
 
 _FOR_BOTH_SIDES = (
@@ -36,8 +37,9 @@ def parse_assignments(assignments: Iterable[str], option: str) -> dict[str, obje
 
 def _typed(name: str, values: list[str]) -> object:
     """Return the values in the form that the host profile would give them."""
+    name = name.rpartition(".")[2]  # A pipeline's setting is STAGE.SETTING.
     option = OPTIONS.get(name)
-    if option and option.metavar is None:
+    if name == "chat" or (option and option.metavar is None):
         return {"true": True, "false": False}.get(values[-1].lower(), values[-1])
     repeats = option.repeats if option else name in ("env", "provider_options")
     return values if repeats and values[1:] else values[-1]
@@ -63,6 +65,8 @@ def route_of_side(
     def spell(name: str) -> str:
         return f"{option} {dashed(name)}" if name in own else shared.given.get(name, name)
 
+    of_stages = {name: value for name, value in own.items() if "." in name}
+    own = {name: value for name, value in own.items() if name not in of_stages}
     for name in own:
         if name in _FOR_BOTH_SIDES:
             raise BadInput(f"{spell(name)}: both sides share this setting. Give it on its own.")
@@ -74,6 +78,9 @@ def route_of_side(
     if base := keys.pop("base", SERVER_ROUTE if "url" in given else None):
         given.setdefault("route", base)
     config = load_config({**shared.options, **given}, spell)
+    for key in keys if config.has_pipeline else ():
+        raise BadInput(f"{spell(key)}: name the pipeline's stage, as in STAGE.{dashed(key)}=VALUE.")
+    config = with_pipeline(config, of_stages, option)
     name, *others = config.selected_routes()
     if others or config.models[name][1:]:
         raise BadInput(
@@ -83,8 +90,9 @@ def route_of_side(
     spec, settings = with_keys(config.routes[name], keys), config.route_settings[name]
     if "python" in keys and os.environ.get(variable := spec.variable("PYTHON")):
         raise BadInput(f"{variable} would override {spell('python')}. Unset that variable.")
-    settings = replace(settings, dim={**shared.route_settings[name].dim, **settings.dim})
-    if settings.graph and "model" not in own:
+    shared_dims = shared.route_settings.get(name, shared.settings).dim
+    settings = replace(settings, dim={**shared_dims, **settings.dim})
+    if settings.graph and "model" not in own and not config.has_pipeline:
         settings = replace(settings, model=str(settings.graph))
     if "concurrency" not in config.given:  # The default and the profile's list are for sweeps.
         settings = replace(settings, concurrency=(1,))

@@ -40,7 +40,8 @@ def _run_and_report(kind: Kind, config: Config) -> Result:
 def parity(config: Config, arguments: argparse.Namespace) -> Result:
     config.warn_of_ignored(dict.fromkeys(("only", "min_placement"), "on the parity command"))
     scoped = {name: replace(each, only=("parity",)) for name, each in config.route_settings.items()}
-    return accept(replace(config, route_settings=scoped), arguments)
+    settings = replace(config.settings, only=("parity",))
+    return accept(replace(config, settings=settings, route_settings=scoped), arguments)
 
 
 def _describe(case: Case, verdict: Verdict) -> dict[str, Any]:

@@ -14,6 +14,10 @@ from ..result import Result
 
 
 def plan(config: Config, _: argparse.Namespace) -> Result:
+    if config.has_pipeline:
+        from . import pipeline  # It imports every task, which takes longer than a decoder's plan.
+
+        return pipeline.plan(config)
     chosen = choose_plan(config, to_run=False, by_task=plan_by_task)
     config.warn_of_unused(chosen.route.name)
     if chosen.skipped:
@@ -52,7 +56,4 @@ def _show_budget(chosen: Plan) -> None:
     if chosen.offload:
         print(chosen.offload)
     for demand in chosen.demands:
-        free = "whose free memory is unknown and was not checked"
-        if demand.free_bytes is not None:
-            free = f"of which {format_size(demand.free_bytes)} is free"
-        print(f"The model needs {format_size(demand.needed_bytes)} of {demand.name}, {free}.")
+        print(f"The model needs {demand}.")

@@ -17,12 +17,15 @@ from ...tasks.speech.audio import Audio
 from ...tasks.task import case_on
 from ..progress import showing_progress
 from ..result import Result
+from . import pipeline
 
 log = logging.getLogger(__name__)
 
 
 @showing_progress()
 def run(config: Config, arguments: argparse.Namespace) -> Result:
+    if config.has_pipeline:
+        return pipeline.run(config, arguments)
     plan = choose_plan(config, by_task=plan_by_task)
     config.warn_of_unused(plan.route.name)
     if plan.admitted and plan.skipped:

@@ -94,17 +94,20 @@ def _record(experiment: Experiment, recorder: Recorder, error: HarnessError | No
 
 def _result_of(experiment: Experiment, is_valid: bool) -> AbResult:
     comparisons = list(_comparisons(experiment, is_valid))
+    deciding = [it for it in comparisons if it.metric not in experiment.pairs.explaining]
+    verdicts = {it.metric: it.verdict for it in comparisons}
+    remarks = [each for workload in experiment.a.workloads for each in workload.remarks(verdicts)]
     return AbResult(
         a=_describe_side(experiment.a),
         b=_describe_side(experiment.b),
-        verdict=min((it.verdict for it in comparisons), key=get_args(AbVerdict).index),
+        verdict=min((it.verdict for it in deciding), key=get_args(AbVerdict).index),
         comparisons=comparisons,
         outputs=_agreement(experiment),
         threshold=experiment.threshold,
         pairs=experiment.pairs.count,
         seconds=round(experiment.pairs.seconds, 3),
         in_blocks=experiment.in_blocks,
-        notes=list(_notes(experiment, comparisons)),
+        notes=[*remarks, *_notes(experiment, deciding)],
     )
 
 

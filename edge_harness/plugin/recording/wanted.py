@@ -16,6 +16,9 @@ def is_wanted(item: pytest.Item, config: Config) -> bool:
     name, settings = name_of(item), replace(config.route_settings[key.route], model=key.model)
     if name == "accuracy":
         return bool(settings.data) or "accuracy" in settings.only
-    if name == "cancellation" and is_built_in(item):
+    if name not in ("prompts", "cancellation", "pipeline") or not is_built_in(item):
+        return True
+    is_for_pipelines = name == "pipeline" or "::TestPipeline::" in item.nodeid
+    if name == "cancellation" and not (is_for_pipelines or config.has_pipeline):
         return is_voice(settings) == uses(item, "edge_model")
-    return True
+    return is_for_pipelines == config.has_pipeline

@@ -120,7 +120,7 @@ def limits_of(cases: Iterable[CurrentCase]) -> list[LimitResult]:
         for series, result in [*run.results.items(), *([run.closing] if run.closing else ())]:
             is_test = series in run.results
             test = describe_test(series.name, series.workload) if is_test else "no test measured it"
-            evidence = _read(result, _Limits) or _Limits([])
+            evidence = read_evidence(result, _Limits) or _Limits([])
             if series.name == "capacity" and evidence.summary:  # Its concurrency is only a ceiling.
                 test = f"capacity: {_first_line(evidence.summary)}"
             for each in evidence.limits:
@@ -132,7 +132,7 @@ def limits_of(cases: Iterable[CurrentCase]) -> list[LimitResult]:
 def soaks_of(cases: Iterable[CurrentCase]) -> Iterator[SoakResult]:
     for case in cases:
         for series, result in case.results.items():
-            if series.name != "soak" or not (soak := _read(result, _SoakEvidence)):
+            if series.name != "soak" or not (soak := read_evidence(result, _SoakEvidence)):
                 continue
             if not (soak.timeline or soak.sustained_ratio):
                 continue
@@ -154,7 +154,7 @@ def soaks_of(cases: Iterable[CurrentCase]) -> Iterator[SoakResult]:
 def changed_samples_of(cases: Iterable[CurrentCase]) -> Iterator[ChangedSamples]:
     for case in cases:
         result = case.newest("accuracy")
-        if result and (seen := _read(result, _AccuracyEvidence)) and seen.changed:
+        if result and (seen := read_evidence(result, _AccuracyEvidence)) and seen.changed:
             worst = {it.name: _cells(it) for it in seen.changed[:_MAX_SAMPLES]}
             columns = [
                 key for key in _cells(seen.changed[0]) if any(it[key] for it in worst.values())
@@ -193,7 +193,7 @@ def ab_tests_of(entries: Iterable[Entry]) -> Iterator[AbTest]:
         yield AbTest(entry.host, entry.ts, result, comparisons, entry.reason if broke_off else None)
 
 
-def _read(result: RecordedResult, shape: type[T]) -> T | None:
+def read_evidence(result: RecordedResult, shape: type[T]) -> T | None:
     """Return the evidence in this shape, or None. A user's test may use the same keys."""
     try:
         return msgspec.json.decode(result.evidence or b"null", type=shape)

@@ -24,6 +24,7 @@ from .evidence import footprint_of, outline, shares_of
 from .findings import ab_tests_of, changed_samples_of, limits_of, soaks_of
 from .fleet import OWN_TESTS, benchmark_problems, current_cases, rows_of
 from .side_by_side import rankings_of
+from .timelines import timelines_of
 from .trends import Trends, describe_settings, to_script
 
 _PAGE = Path(__file__).with_name("page")
@@ -78,6 +79,7 @@ class FleetReport:
         limits = limits_of([*accepted, *timed])
         self.limits, self.limit_counts = limits[:_MAX_ROWS], Counter(it.state for it in limits)
         self.soaks = sorted(soaks_of(timed), key=lambda soak: not soak.warning)[:_MAX_PANELS]
+        self.timelines = list(islice(timelines_of(timed), _MAX_PANELS))
         changed = sorted(changed_samples_of(accepted), key=lambda each: each.state == "passed")
         self.changed_samples = changed[:_MAX_PANELS]
         self.ab_tests = list(islice(ab_tests_of(ab_entries), _MAX_PANELS))

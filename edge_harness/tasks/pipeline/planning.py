@@ -57,7 +57,8 @@ class PipelinePlan(Plan):
 def plan_without_loading(config: Config) -> PipelinePlan:
     """Plan as `edge-harness plan` does: without waiting for another run, and for --hardware."""
     spec = config.routes[PIPELINE]
-    assert isinstance(backend := spec.backend, PipelineBackend)
+    backend = spec.backend
+    assert isinstance(backend, PipelineBackend)
     plans = [choose_plan(it.config, to_run=False, by_task=plan_by_task) for it in backend.stages]
     return join_plans(backend.joined(spec, config.settings, [it.route for it in plans]), plans)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ...backends.backend import Backend
 from ...config.settings import Settings
@@ -75,16 +75,6 @@ def in_stage(name: str, refusal: Refusal) -> Refusal:
     return replace(refusal, message=f'Stage "{name}": {refusal.message}')
 
 
-def is_pipeline(route: Route) -> bool:
-    return isinstance(route.backend, PipelineBackend)
-
-
-def names_a_pipeline(config: Config) -> bool:
-    """Return whether the run is of a pipeline. --model and --url replace the profile's pipeline."""
-    is_replaced = "pipeline" not in config.given and config.given.keys() & {"model", "url"}
-    return bool(config.settings.pipeline and not is_replaced)
-
-
 def with_pipeline(
     config: Config, changes: Mapping[str, object] | None = None, option: str = ""
 ) -> Config:
@@ -92,7 +82,7 @@ def with_pipeline(
 
     `changes` are the STAGE.SETTING values that `option` gave.
     """
-    if not (config.settings.pipeline and names_a_pipeline(config)):
+    if not (config.settings.pipeline and config.has_pipeline):
         for key in changes or ():
             raise BadInput(f"{option} {key:.80}: STAGE.SETTING needs --pipeline.")
         return config
@@ -136,7 +126,7 @@ def _configure(shared: Config, table: StageTable, is_first: bool) -> StageConfig
     settings = config.route_settings[name]
     # The profile's own reference or data is for the profile's own model.
     not_inherited = {"task", "reference", "tokenizer", *([] if is_first else ["data"])} - {*own}
-    cleared = {
+    cleared: dict[str, Any] = {
         it: None for it in not_inherited if getattr(settings, it) == getattr(shared.settings, it)
     }
     settings = replace(settings, **cleared, only=(), max_num_seqs=settings.max_num_seqs or 1)

@@ -40,8 +40,8 @@ _IDENTITY = (
 class PipelineTask(Task):
     name = PIPELINE
     criteria = MappingProxyType(dict.fromkeys(CRITERIA))
-    benchmarks = ("inference",)
-    metrics = MappingProxyType({"inference": tuple(METRICS)})
+    benchmarks = (PIPELINE,)
+    metrics = MappingProxyType({PIPELINE: tuple(METRICS)})
     ignored_settings = frozenset(
         {"inputs", "dim", "prompt_tokens", "gen_tokens", "context_tokens", "concurrency", "graph"}
     )

@@ -1,4 +1,4 @@
-"""Time the chain and each of its stages, for the `inference` benchmark and for `ab`."""
+"""Time the chain and each of its stages, for the `pipeline` benchmark and for `ab`."""
 
 import statistics
 import time

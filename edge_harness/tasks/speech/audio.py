@@ -34,9 +34,7 @@ class Audio(NamedTuple):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the audio in the format that the path's suffix names, such as .wav or .flac."""
-        soundfile, encoded, kind = _soundfile(), io.BytesIO(), Path(path).suffix[1:].upper()
-        if kind not in ("WAV", "FLAC", "OGG", "MP3"):
-            raise BadInput(f"Cannot save audio as {path}. Name a .wav, .flac, .ogg or .mp3 file.")
+        soundfile, encoded, kind = _soundfile(), io.BytesIO(), audio_format(path)
         try:
             soundfile.write(encoded, self.samples.clip(-1, 1), self.rate, format=kind)
             Path(path).write_bytes(encoded.getvalue())
@@ -76,6 +74,13 @@ class Recordings(SampleFolder):
         if path in self._problems:
             raise BadInput(self._problems[path])
         return _read_file(path)
+
+
+def audio_format(path: str | os.PathLike[str]) -> str:
+    """Return the format that a file of this name is saved in."""
+    if (kind := Path(path).suffix[1:].upper()) not in ("WAV", "FLAC", "OGG", "MP3"):
+        raise BadInput(f"Cannot save audio as {path}. Name a .wav, .flac, .ogg or .mp3 file.")
+    return kind
 
 
 def audio_sample(value: Any) -> Tensors:

@@ -52,7 +52,7 @@ async def cancel_in_each_stage(
     """
     by_latency = sorted(answered, key=lambda request: request.arrivals[-1][0])
     following, cancelled = by_latency[0], by_latency[-1]
-    seen, repeats = Cancellations(), []
+    seen, repeats = Cancellations(), list[Request]()
     for index, stage in enumerate(pipeline.stages):
         # Aim at the first third of the stage's first call. If it is over by then, cancel at once.
         trace = cancelled.traces[index]

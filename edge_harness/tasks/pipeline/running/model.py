@@ -29,7 +29,7 @@ class Pipeline:
         return all(stage.is_usable for stage in self.stages)
 
     async def __call__(self, value: Any) -> Any:
-        """Return the last stage's whole output, or None if it has none. A cancel stops all stages."""
+        """Return the last stage's whole output, or None. A cancel stops all stages."""
         async with self._whole_answers:
             request = await (await self.submit(value)).finish()
         return join([piece for _, piece in request.arrivals])

@@ -239,8 +239,8 @@ def describe_output(trace: StageTrace) -> str:
     """Return a stage's output as text for a person."""
     if (output := output_of(trace)) is None:
         return "(nothing)"
+    if not isinstance(output, str):
+        return str(output)
+    # Sentences have lost the spaces between them, and a language model's tokens have not.
     generated = "".join(call.stream.text for call in trace.calls if call.stream)
-    is_split = all(isinstance(piece, str) for _, piece in trace.outputs)
-    return (
-        generated or (" ".join(it.strip() for _, it in trace.outputs) if is_split else str(output))
-    ).strip()
+    return generated.strip() or " ".join(piece.strip() for _, piece in trace.outputs)
