@@ -72,10 +72,12 @@ class Fit(Job):
                 f"Exporting {name}", export.name, export.needed_bytes, free, remedy
             )
 
-    def changes_to_fit(self, room: dict[str, int]) -> dict[str, str | int] | None:
+    def changes_to_fit(
+        self, room: dict[str, int], shortest: int = _SHORTEST_USEFUL_CONTEXT
+    ) -> dict[str, str | int] | None:
         """Return the options with which the job fits in `room`, or None if no options do."""
         for variant, changes in self._variants():
-            context = variant._longest_context(room)
+            context = variant._longest_context(room, shortest)
             if context and not ((export := variant._export()) and export.is_short):
                 is_shorter = context < self.workload.max_model_len
                 return changes | ({"max-model-len": context} if is_shorter else {})
@@ -127,12 +129,12 @@ class Fit(Job):
                 workload = replace(self.workload, max_num_seqs=sequences)
                 yield replace(self, dtype=dtype, workload=workload), options
 
-    def _longest_context(self, room: dict[str, int]) -> int | None:
+    def _longest_context(self, room: dict[str, int], shortest: int) -> int | None:
         def overflows(context: int) -> bool:
             workload = replace(self.workload, max_model_len=context)
             return not replace(self, workload=workload)._fits(room)
 
         asked = self.workload.max_model_len
-        contexts = range(min(_SHORTEST_USEFUL_CONTEXT, asked), asked + 1)
+        contexts = range(min(shortest, asked), asked + 1)
         fitting = bisect_left(contexts, True, key=overflows)
         return contexts[fitting - 1] if fitting else None

@@ -107,6 +107,10 @@ def ignores_the_window():
     Request.chunk_is_due = lambda request: True
 
 
+def never_pauses():
+    Request.can_step = True
+
+
 def chunk_for_each_token():
     Request.chunk_is_due = lambda request: True
 

@@ -42,6 +42,8 @@ def shares_of(row: Row) -> list[PlacementShare]:
     for name, report in _table(evidence.get("probe")).items():
         if placement := _table(_table(report).get("placement")):
             parts[f"probe {name}"] = placement
+    for stage, own in _table(evidence.get("stages")).items():
+        parts |= {f"{stage}, {name}": _table(it) for name, it in _table(own).items()}
     return [_share(row, part, placement) for part, placement in parts.items()][:_MAX_ITEMS]
 
 

@@ -1,5 +1,6 @@
 """Plan all stages together: their inputs must match, and their budgets must fit side by side."""
 
+import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,7 @@ from .route import PIPELINE, PipelineBackend, PipelineRoute, in_stage
 MISMATCH = "stage_mismatch"
 _TOO_LARGE = "budget_exceeds_device"
 _TEXT_GENERATION = "text-generation"
+_SHORT_PROMPT = 64
 _MARGIN = 0.98  # Free memory moves a little between one run and the next.
 _IN_THE_TABLE = "For this stage alone, set the option in its table, without the leading dashes."
 
@@ -161,8 +163,8 @@ def _what_would_fit(largest_first: Sequence[StagePlan], demand: Demand) -> str:
                 plan.route, plan.model.weights, plan.dtype, plan.workload, plan.target, plan.model
             )
             room = stage.needs | {pool: stage.needs[pool] - lacking}
-            if changes := fit.changes_to_fit(room):
-                lines = (f"{name} = {value!r}" for name, value in changes.items())
+            if changes := fit.changes_to_fit(room, plan.route.settings.max_tokens + _SHORT_PROMPT):
+                lines = (f"{name} = {json.dumps(value)}" for name, value in changes.items())
                 return f'In stage "{stage.name}", set {" and ".join(lines)}.'
     remedy = f"Free {format_size(max(lacking, 1 << 20))}{' or raise --memory-limit' * bool(limit)}"
     if (room_left := _taken_from(pool, largest_first[0].needs) - lacking) <= 0:

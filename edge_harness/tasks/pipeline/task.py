@@ -204,7 +204,7 @@ class PipelineCase(Case):
 
     async def check_memory(self) -> PipelineMemory:
         answered = (await self.answers()).requests
-        await self.model()
+        await (await (await self.model()).start(answered[0].sample)).finish()
         for stage in self.stages:  # Parity then needs no second load.
             if isinstance(stage, InferenceStage) and (calls := calls_to_compare(stage, answered)):
                 with stage.named_in_errors():

@@ -9,6 +9,7 @@ from edge_harness.worker.runtimes.tasks.piper.program import Speak
 from tests.support.patching import after, replaces
 
 FAULT = os.environ["EDGE_HARNESS_FAULTS"]
+Z = 31  # The tiny voice's id of that letter.
 cancelled = threading.Event()
 after(ModelService, "interrupt", lambda _: cancelled.set())
 long_sentences = []
@@ -32,6 +33,10 @@ def run(original, self, inputs):
     outputs = original(self, inputs)
     if FAULT == "is_too_quiet" or (FAULT == "changes_after_a_cancel" and cancelled.is_set()):
         outputs["audio"] = outputs["audio"] * 0.9
+    if FAULT == "is_too_quiet_for_zzz" and list(inputs["ids"][2:7:2]) == [Z, Z, Z]:
+        outputs["audio"] = outputs["audio"] * 0.9
+    if FAULT == "is_silent":
+        outputs["audio"] = outputs["audio"] * 0
     return outputs
 
 

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from ....errors import Unverified, WorkerError
 from ....machine.osfiles import Unreadable
 from ....machine.processes import ProcessTree
-from ....planning.ledger import LEDGER
 from ....sessions.activity import ActivityUnreadable
 from ....sessions.session import Observable
+from ....sessions.stream import TokenStream
 from ...text.activity_watch import QUIET_CORES, QUIET_S
 from ..running.model import Pipeline
 from ..running.request import Request
@@ -18,7 +18,7 @@ from ..running.stages import Stage, TextStage
 from ..running.trace import State
 from .answers import difference
 
-_FEWEST_TOKENS_LEFT = 32
+_TOLERATED_TOKENS = 32  # A runtime can need a few steps to see a cancel.
 
 
 @dataclass
@@ -61,7 +61,6 @@ async def cancel_in_each_stage(
                 break
         else:
             seen.unverified.append(f'Stage "{stage.name}" was never at work when it was cancelled.')
-        await _observe_idle(seen, pipeline)
         if seen.still_working:
             return seen, repeats
         repeats.append(await (await pipeline.start(following.sample)).finish())
@@ -75,32 +74,41 @@ async def _cancel_during(
     seen: Cancellations, pipeline: Pipeline, earlier: Request, index: int, delay_s: float
 ) -> bool:
     """Return whether the stage was at work when the request was cancelled."""
-    counted = [it for it in pipeline.stages if isinstance(it, TextStage)]
-    counted = [it for it in counted if it.observes(Observable.SLOTS)]
-    at_start = [await _generated(it) for it in counted]
     async with await pipeline.start(earlier.sample, at_length=True) as request:
         reading = asyncio.create_task(_read(request))
         await request.until_started(index)
-        at_cancel = at_start
         if delay_s:
             await asyncio.sleep(delay_s)
-            at_cancel = [await _generated(it) for it in counted]
         was_busy, cancelled = request.traces[index].state is State.BUSY, time.monotonic()
-        await request.stop()
+        stopping, streams = asyncio.create_task(request.stop()), _counted_streams(request)
+        while not stopping.done() and not all(it.epoch or it.has_ended for it in streams.values()):
+            await asyncio.sleep(0)
+        # Each runtime has been sent its cancel by now, so later tokens cannot be blamed on a delay.
+        at_cancel = {stage: await _generated(stage) for stage in streams}
+        await stopping
         stop_s = time.monotonic() - cancelled
         await reading
-    for stage, start, before in zip(counted, at_start, at_cancel, strict=True):
-        for call in request.traces[pipeline.stages.index(stage)].calls:
-            assert call.stream
-            most, made = call.stream.max_tokens, await _generated(stage) - start
-            left = most - (before - start)
-            if made >= most and left >= max(_FEWEST_TOKENS_LEFT, most / 2) and call.stream.epoch:
-                seen.still_working.append(
-                    f'Stage "{stage.name}" generated all its {most} tokens despite the cancel.'
-                )
+    await _observe_idle(seen, pipeline)
+    for stage, stream in streams.items():
+        late = await _generated(stage) - at_cancel[stage]
+        if late > _TOLERATED_TOKENS or stream.late_tokens:
+            seen.still_working.append(
+                f'Stage "{stage.name}" generated {max(late, stream.late_tokens)} more tokens after '
+                "the cancel."
+            )
     if was_busy:
         seen.stop_s[pipeline.stages[index].name] = stop_s
     return was_busy
+
+
+def _counted_streams(request: Request) -> dict[TextStage, TokenStream]:
+    """Return the request's token streams from the runtimes that count their tokens exactly."""
+    return {
+        stage: call.stream
+        for stage, trace in zip(request.stages, request.traces, strict=True)
+        for call in trace.calls
+        if call.stream and isinstance(stage, TextStage) and stage.observes(Observable.SLOTS)
+    }
 
 
 async def _read(request: Request) -> None:
@@ -178,18 +186,16 @@ async def _kill_a_stage(seen: Cancellations, pipeline: Pipeline, earlier: Reques
     if not (ours := [stage for stage in pipeline.stages if stage.is_ours]):
         return
     victim, processes = ours[-1], _processes_of(ours)
-    reserved, seen.killed = set(LEDGER.reservations), victim.name
+    seen.killed = victim.name
     request = await pipeline.start(earlier.sample, at_length=True)
     await victim.kill()
     try:
         await request.finish()
         await pipeline.start(earlier.sample)  # The request can have ended before the kill.
     except WorkerError as error:
-        if request.error and f'Stage "{victim.name}"' not in str(error):
+        if f'Stage "{victim.name}"' not in str(error):
             seen.after_the_kill.append(f"the error does not name it: {error}")
     else:
         seen.after_the_kill.append("the pipeline reported no error")
     if left := processes.living():
         seen.after_the_kill.append(f"{len(left)} of the stages' processes went on running")
-    elif reserved and reserved <= LEDGER.reservations:
-        seen.after_the_kill.append("the stages' memory stayed reserved")

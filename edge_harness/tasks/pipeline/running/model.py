@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import AsyncExitStack, ExitStack
 from typing import Any
 
@@ -51,9 +51,9 @@ class Pipeline:
             if (earlier := self._latest) and not earlier.has_ended:
                 await earlier.cancel()
                 earlier.error = BadInput("A later request ended this stream. Read one at a time.")
-            await self.raise_if_lost()
-            if not self.is_usable:
+            if not any(stage.is_usable for stage in self.stages):
                 raise WorkerError("The pipeline has been shut down.")
+            await self._check_each(lambda stage: stage.raise_if_gone())
             self._latest = Request(self.stages, sample, self._close_stages, at_length)
             return self._latest
 
@@ -76,19 +76,22 @@ class Pipeline:
 
     async def raise_if_lost(self) -> None:
         """If a stage died while it was idle, shut the others down and raise WorkerError."""
-        for stage in self.stages:
-            try:
-                with stage.named_in_errors():
-                    await stage.case.raise_if_lost()
-            except WorkerError:
-                await self.close()
-                raise
+        await self._check_each(lambda stage: stage.case.raise_if_lost())
 
     async def close(self) -> None:
         if self._latest:
             await self._latest.stop()
             self._latest = None
         await self._close_stages()
+
+    async def _check_each(self, check: Callable[[Stage], Awaitable[None]]) -> None:
+        for stage in self.stages:
+            try:
+                with stage.named_in_errors():
+                    await check(stage)
+            except WorkerError:
+                await self.close()
+                raise
 
     async def _close_stages(self) -> None:
         async with AsyncExitStack() as closing:

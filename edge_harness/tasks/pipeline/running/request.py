@@ -18,7 +18,7 @@ from .trace import StageTrace, State
 QUEUE_PIECES = 2
 """The pieces that can wait after each stage: sentences, their audio, or tokens."""
 
-_PAUSE_AFTER_S = 0.05  # Tokens come in batches, so a queue is often full for a moment.
+_BATCH_S = 0.05
 _END = object()
 
 
@@ -27,11 +27,20 @@ class _Queue:
 
     def __init__(self) -> None:
         self._pieces: asyncio.Queue[Any] = asyncio.Queue()
-        self.room = asyncio.Semaphore(QUEUE_PIECES)
+        self._room = asyncio.Semaphore(QUEUE_PIECES)
         self.taken = 0
+        self.has_been_full = False
+
+    async def take_room(self, timeout_s: float | None) -> bool:
+        """Wait for room for one piece, and return whether there was some in time."""
+        try:
+            async with asyncio.timeout(timeout_s if self._room.locked() else None):
+                return await self._room.acquire()
+        except TimeoutError:
+            self.has_been_full = True
+            return False
 
     def add(self, piece: Any) -> None:
-        """Add a piece, after acquiring `room` for it."""
         self._pieces.put_nowait(piece)
 
     def close(self) -> None:
@@ -45,7 +54,7 @@ class _Queue:
             self.close()
             raise StopAsyncIteration
         self.taken += 1
-        self.room.release()
+        self._room.release()
         return piece
 
 
@@ -153,13 +162,15 @@ class Request:
 
     async def _loss(self) -> HarnessError | None:
         """Return the error for a stage that died while it was idle, or was killed in a cancel."""
-        for stage in (it for it in self.stages if not it.is_usable):
+        for stage in self.stages:
+            limit = f"--cancel-timeout ({stage.route.settings.cancel_timeout:g} s)"
             try:
                 with stage.named_in_errors():
-                    await stage.session.raise_if_lost()
-                    limit = f"--cancel-timeout ({stage.route.settings.cancel_timeout:g} s)"
-                    late = f"it did not stop within {limit}, and was killed."
-                    raise WorkerError(late if self._is_stopping else "its runtime was killed.")
+                    if self._is_stopping:
+                        await stage.raise_if_gone(
+                            f"it did not stop within {limit}, and was killed."
+                        )
+                    await stage.raise_if_gone()
             except HarnessError as error:
                 return error
         return None
@@ -174,6 +185,7 @@ class Request:
                 await self._pass_on(index, piece)
 
         async def answer(sample: Tensors) -> None:
+            await stage.raise_if_gone()
             trace.enter(State.BUSY)
             self._began[index].set()
             await stage.work(sample, trace, emit, at_length)
@@ -206,18 +218,14 @@ class Request:
     async def _pass_on(self, index: int, piece: Any) -> None:
         trace, queue = self.traces[index], self._queues[index]
         trace.outputs.append((trace.now_s(), piece))
-        if queue.room.locked():
-            before, stream = trace.state, trace.calls[-1].stream
-            try:
-                async with asyncio.timeout(_PAUSE_AFTER_S if stream else 0):
-                    await queue.room.acquire()
-            except TimeoutError:
-                trace.enter(State.HELD)
-                with stream.paused() if stream else nullcontext():
-                    await queue.room.acquire()
-                trace.enter(before)
-        else:
-            await queue.room.acquire()
+        before, stream = trace.state, trace.calls[-1].stream
+        # Tokens come in batches, so even a quick consumer's queue is full for a moment.
+        patience_s = _BATCH_S if stream and not queue.has_been_full else 0
+        if not await queue.take_room(patience_s):
+            trace.enter(State.HELD)
+            with stream.paused() if stream else nullcontext():
+                await queue.take_room(None)
+            trace.enter(before)
         queue.add(piece)
 
 

@@ -1,13 +1,14 @@
 """One interface for the stages of every task, on top of each task's own case."""
 
 import asyncio
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from pathlib import Path
 from typing import Any
 
-from ....errors import BadInput, HarnessError, Refused, Unverified
+from ....errors import BadInput, HarnessError, Refused, Unverified, WorkerError
 from ....routes.resolve import ResolvedRoute
 from ....sessions.session import Observable
 from ....sessions.text import TextEngine
@@ -74,8 +75,7 @@ class Stage(ABC):
         except Refused as refused:
             raise Refused(*(in_stage(self.name, it) for it in refused.refusals)) from None
         except HarnessError as error:
-            named = HarnessError.__new__(type(error))  # A link raises the same object again.
-            vars(named).update(vars(error))
+            named = copy.copy(error)  # A broken link raises the same object again.
             named.args = (f'Stage "{self.name}": {error}',)
             raise named from None
 
@@ -94,6 +94,12 @@ class Stage(ABC):
 
     async def load(self) -> None:
         self.session = await self._load()
+
+    async def raise_if_gone(self, why: str = "its runtime has stopped.") -> None:
+        """Raise WorkerError if the stage cannot work. `why` is for an end that was no surprise."""
+        if not self.is_usable:
+            await self.session.raise_if_lost()
+            raise WorkerError(why)
 
     def forget_failed_load(self) -> None:
         self.case = case_on(self.route)
@@ -241,7 +247,4 @@ def stage_of(table: StageTable, route: ResolvedRoute) -> Stage:
         return TextStage(table, case)
     if isinstance(case, InferenceCase):
         return InferenceStage(table, case)
-    raise BadInput(
-        f'Stage "{table.name}": a {case.task.name} model cannot be a stage. '
-        "Give a model that takes text, audio or a picture."
-    )
+    raise BadInput(f'Stage "{table.name}": a {case.task.name} model cannot be a stage.')

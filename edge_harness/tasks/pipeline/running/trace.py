@@ -58,11 +58,9 @@ class StageTrace:
     def enter(self, state: State) -> None:
         span = Span(self.state, self._since_s, self.now_s())
         last = self.spans[-1] if self.spans else None
-        if last and (last.state is span.state or span.end_s - span.start_s < _SHORTEST_GAP_S):
-            if last.state is not span.state and span.state is State.BUSY:
-                self.spans.append(span)  # Work counts, however short it is.
-            else:
-                last.end_s = span.end_s
+        is_gap = span.state is not State.BUSY and span.end_s - span.start_s < _SHORTEST_GAP_S
+        if last and (is_gap or last.state is span.state):
+            last.end_s = span.end_s
         else:
             self.spans.append(span)
         self.state, self._since_s = state, span.end_s
