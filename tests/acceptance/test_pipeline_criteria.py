@@ -10,6 +10,7 @@ from edge_harness.tasks.pipeline.running.model import Pipeline
 from ..support.commands import harness
 from ..support.fake_server import FakeServer
 from ..support.pipelines import talker, write_pipeline
+from ..support.task_models import write_colour_graph, write_pictures
 from ..support.voices import voice
 
 __all__ = ["talker", "voice"]
@@ -81,7 +82,9 @@ def test_a_server_that_shows_nothing_leaves_cancellation_unverified():
 
 
 def test_parity_and_placement_name_the_faulty_stage(talker):
-    records = check(talker(think="wrong_token,matmuls_elsewhere"), "parity,placement")
+    records = check(
+        talker(think="wrong_token,matmuls_elsewhere", max_model_len=256), "parity,placement"
+    )
 
     assert 'The plain runtime differs on stage "think"' in records["parity"]["reason"]
     assert 'Too little of the decoder of stage "think"' in records["placement"]["reason"]
@@ -90,7 +93,7 @@ def test_parity_and_placement_name_the_faulty_stage(talker):
 
 def test_parity_checks_a_stage_on_the_input_that_it_got(talker):
     """The voice is wrong only for a word that none of its own samples has."""
-    file = Path(talker(speak="is_too_quiet_for_zzz"))
+    file = Path(talker(speak="is_too_quiet_for_zzz", max_model_len=256))
     file.write_text(file.read_text() + '\nprompt = "zzz {input}"')
     reason = failure(file, "parity")
 
@@ -106,3 +109,16 @@ def test_a_joint_peak_over_the_joint_budget_fails(tiny_model, inject):
 
     assert "The peak is over the budget" in reason
     assert 'because of stage "second".' in reason
+
+
+def test_a_first_stage_that_loses_accuracy_fails(voice, tmp_path):
+    look = {
+        "model": write_colour_graph(tmp_path / "new", order=(2, 1, 0)),
+        "reference": write_colour_graph(tmp_path / "source"),
+    }
+    file = write_pipeline(look=look, speak={"model": voice, "prompt": "I see {input}."})
+    data = write_pictures(tmp_path / "data", 30)
+    records = check(file, "prompts,accuracy", "--data", data, "--threads", 1)
+
+    assert (records["prompts"]["outcome"], records["accuracy"]["outcome"]) == ("passed", "failed")
+    assert records["prompts"]["evidence"]["requests"][0]["outputs"]["look"] == "red"

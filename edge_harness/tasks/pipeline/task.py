@@ -86,7 +86,7 @@ class PipelineCase(Case):
 
     @cached_property
     def timed_samples(self) -> list[Tensors]:
-        return self._samples(_TIMED_SAMPLES)
+        return self._samples(_TIMED_SAMPLES, to_time=True)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -239,9 +239,9 @@ class PipelineCase(Case):
     async def raise_if_lost(self) -> None:
         await self._pipeline.raise_if_lost()
 
-    def _samples(self, most: int) -> list[Tensors]:
+    def _samples(self, most: int, to_time: bool = False) -> list[Tensors]:
         with self.stages[0].named_in_errors():
-            return self.stages[0].samples(most)
+            return self.stages[0].samples(most, to_time)
 
     async def _with_output(self) -> list[Request]:
         if not (requests := (await self.answers()).with_output):

@@ -112,6 +112,14 @@ async def time_pipeline(
         await (await pipeline.start(sample)).finish()
     values, timelines = defaultdict(list), []
     seconds: list[list[tuple[float, ...]]] = [[] for _ in pipeline.stages]
+
+    async def repeat_alone(request: Request) -> None:
+        for stage, trace, own in zip(pipeline.stages, request.traces, seconds, strict=True):
+            busy_s, held_s = trace.seconds(State.BUSY), trace.seconds(State.HELD)
+            waiting_s = trace.seconds(State.WAITING) + held_s
+            own.append((busy_s, waiting_s, held_s, await _time_alone(stage, trace)))
+
+    previous: Request | None = None
     until = time.monotonic() + _DEFAULT_S
     for done, sample in zip(count(1), cycle(samples)):
         request = await (await pipeline.start(sample)).finish()
@@ -119,15 +127,15 @@ async def time_pipeline(
             for name, value in timings.items():
                 values[name].append(value)
             timelines.append(_timeline(request))
-            for stage, trace, own in zip(pipeline.stages, request.traces, seconds, strict=True):
-                busy_s, held_s = trace.seconds(State.BUSY), trace.seconds(State.HELD)
-                waiting_s = trace.seconds(State.WAITING) + held_s
-                own.append((busy_s, waiting_s, held_s, await _time_alone(stage, trace)))
+            if previous:  # Not the latest request, whose prompt a runtime may still have cached.
+                await repeat_alone(previous)
+            previous = request
         is_enough = not done % len(samples) and (done >= _MAX_RUNS or time.monotonic() > until)
         if done == runs or (is_enough and not runs):
             break
-    if not timelines:
+    if not previous:
         raise Unverified('No request gave any output to time. "edge-harness accept" says why.')
+    await repeat_alone(previous)
     typical = timelines[values["latency_s"].index(statistics.median_low(values["latency_s"]))]
     stages = list(map(_stage_times, pipeline.stages, seconds))
     return PipelineTimings(dict(values), stages, typical, done - len(timelines))

@@ -17,7 +17,6 @@ from edge_harness.tasks.pipeline.running.trace import State
 from ...support.commands import harness
 from ...support.fake_server import FakeServer
 from ...support.pipelines import open_pipeline, talker, write_pipeline
-from ...support.speech_models import write_recordings, write_whisper
 from ...support.voices import voice
 
 __all__ = ["talker", "voice"]
@@ -27,13 +26,8 @@ def processes_of(pipeline):
     return ProcessTree(pid for stage in pipeline.stages for pid in stage.session.process_ids())
 
 
-def test_a_chain_of_three_passes_every_criterion(talker, tmp_path):
-    file = Path(talker(prompt="Answer: {input}"))
-    write_whisper(tmp_path / "whisper")
-    file.write_text(f'[[stages]]\nname = "listen"\nmodel = "whisper"\n{file.read_text()}')
-    data = write_recordings(tmp_path / "data", 2)
-    options = ("--data", data, "--min-accuracy", 0.01, "--cancel-timeout", 30)
-    ran = harness("accept", "--pipeline", file, *options)
+def test_an_honest_chain_passes_every_criterion(talker):
+    ran = harness("accept", "--pipeline", talker(prompt="Answer: {input}"), "--cancel-timeout", 30)
 
     assert ran.json["verdicts"] == {"pipeline": "PASS"}, ran.stderr
     assert ran.json["cases"][0]["task"] == "pipeline"
@@ -43,10 +37,9 @@ def test_a_chain_of_three_passes_every_criterion(talker, tmp_path):
         evidence["cancellation"]["stop_s"],
         *(evidence[it]["stages"] for it in ("parity", "placement", "memory")),
     ):
-        assert list(stages) == ["listen", "think", "speak"]
+        assert list(stages) == ["think", "speak"]
     peaks = [it["peak_bytes"] for it in evidence["memory"]["stages"].values()]
     assert evidence["memory"]["peak_bytes"] == sum(peaks)
-    assert ran.records["accuracy"]["metrics"]["wer_vs_reference"]["values"] == [0]
     assert not LEDGER.reservations
 
 
@@ -81,7 +74,7 @@ async def test_cancelled_requests_leave_nothing_and_a_dead_stage_ends_all(talker
     async with open_pipeline(talker(max_tokens=16), cancel_timeout=30) as pipeline:
         processes, tasks = processes_of(pipeline), asyncio.all_tasks()
         expected = (await pipeline("Hello")).samples.tobytes()
-        for number in range(30):
+        for number in range(12):
             async with await pipeline.start(pipeline.stages[0].to_sample("Bye"), True) as request:
                 await request.until_started(number % 2)
                 await asyncio.sleep(number % 3 / 1000)

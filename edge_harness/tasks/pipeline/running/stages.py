@@ -85,9 +85,9 @@ class Stage(ABC):
             value = self._template.replace(PLACEHOLDER, value)
         return self._to_sample(value)
 
-    def samples(self, most: int) -> list[Tensors]:
+    def samples(self, most: int, to_time: bool) -> list[Tensors]:
         """Return samples from --data or the built-in ones, for the pipeline's first stage."""
-        samples = self._read_samples(most)
+        samples = self._read_samples(most, to_time)
         if not self._template:
             return samples
         return [self.to_sample(array_to_text(sample["text"])) for sample in samples]
@@ -133,7 +133,7 @@ class Stage(ABC):
     def _to_sample(self, value: Any) -> Tensors: ...
 
     @abstractmethod
-    def _read_samples(self, most: int) -> list[Tensors]: ...
+    def _read_samples(self, most: int, to_time: bool) -> list[Tensors]: ...
 
 
 class TextStage(Stage):
@@ -193,7 +193,7 @@ class TextStage(Stage):
     def _to_sample(self, value: Any) -> Tensors:
         return text_sample(value)
 
-    def _read_samples(self, most: int) -> list[Tensors]:
+    def _read_samples(self, most: int, to_time: bool) -> list[Tensors]:
         settings = self.route.settings
         lines = TextLines(settings.data or _BUILT_IN_PROMPTS)
         _, chosen = lines.split(0, min(most, settings.max_samples or most))
@@ -234,8 +234,10 @@ class InferenceStage(Stage):
     def _to_sample(self, value: Any) -> Tensors:
         return self.case.task.to_sample(value)
 
-    def _read_samples(self, most: int) -> list[Tensors]:
-        return self.case.loader.few(self.case.loader.split[1], most)
+    def _read_samples(self, most: int, to_time: bool) -> list[Tensors]:
+        loader = self.case.loader
+        calibration, scored = loader.split  # As alone, parity must not see values out of range.
+        return loader.few(loader.timed if to_time else calibration or scored, most)
 
 
 def stage_of(table: StageTable, route: ResolvedRoute) -> Stage:
