@@ -20,7 +20,6 @@ from edge_harness.planning.ledger import LEDGER
 from edge_harness.routes.resolve import resolve_named
 from edge_harness.routes.table import load_config
 from edge_harness.tasks.pipeline.route import with_pipeline
-from edge_harness.tasks.pipeline.running.request import output_of
 from edge_harness.tasks.pipeline.running.sentences import SentenceSplitter
 from edge_harness.tasks.pipeline.running.trace import State
 from edge_harness.tasks.task import case_on
@@ -97,7 +96,7 @@ def plain_chain(pipeline, requests):
         return np.concatenate([audio for each in spoken for audio in each.result()])
 
     for index, request in enumerate(requests):  # Both sides must do the same work.
-        np.testing.assert_allclose(answer(index), output_of(request.traces[-1]).samples, atol=1e-3)
+        np.testing.assert_allclose(answer(index), request.traces[-1].output.samples, atol=1e-3)
     return answer
 
 
@@ -149,9 +148,7 @@ async def test_pipeline_endurance(edge_settings, edge_record):
                     cancelled += not request.has_ended
                 else:
                     await request.finish()
-                    audio, expected = (
-                        output_of(it.traces[-1]).samples for it in (request, earlier)
-                    )
+                    audio, expected = (it.traces[-1].output.samples for it in (request, earlier))
                     np.testing.assert_array_equal(audio, expected)
             if number % 20 == 19:
                 resident.append(processes.resident_bytes(None))

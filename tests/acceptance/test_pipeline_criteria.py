@@ -71,13 +71,20 @@ def test_stages_that_outlive_a_dead_stage_fail_cancellation(tiny_model, monkeypa
     assert "processes went on running" in reason
 
 
-def test_a_server_that_shows_nothing_leaves_cancellation_unverified():
-    with FakeServer(faults={"no_metrics"}) as server:
+@pytest.mark.parametrize(
+    ("fault", "outcome", "reason"),
+    [
+        ("no_metrics", "skipped", 'Stage "think": Only a server\'s metrics or its CPU time'),
+        ("keeps_generating", "failed", 'Stage "think" went on after a cancel'),
+    ],
+)
+def test_a_server_must_be_seen_to_stop(fault, outcome, reason):
+    with FakeServer(tok_s=200, first_token_s=0, faults={fault}) as server:
         file = write_pipeline(think={"url": server.url, "max-tokens": 8})
-        records = check(file, "cancellation,memory", "--max-samples", 1)
+        records = check(file, "cancellation,memory", "--max-samples", 1, "--cancel-timeout", 3)
 
-    assert records["cancellation"]["outcome"] == "skipped"
-    assert 'Stage "think" was not seen to stop' in records["cancellation"]["reason"]
+    assert records["cancellation"]["outcome"] == outcome
+    assert reason in records["cancellation"]["reason"]
     assert records["memory"]["reason"] == "not applicable"
 
 

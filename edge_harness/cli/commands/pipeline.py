@@ -12,7 +12,6 @@ from ...routes.table import Config
 from ...tables import print_table
 from ...tasks.pipeline.planning import plan_without_loading
 from ...tasks.pipeline.route import PIPELINE, with_pipeline
-from ...tasks.pipeline.running.request import describe_output, output_of
 from ...tasks.pipeline.running.trace import State
 from ...tasks.pipeline.task import PipelineCase
 from ...tasks.pipeline.timing import chain_timings
@@ -71,7 +70,7 @@ async def _answer(case: PipelineCase, value: str, file: Path | None) -> Result:
     stages = [
         {
             "name": trace.name,
-            "output": describe_output(trace),
+            "output": trace.describe_output(),
             "busy_s": trace.seconds(State.BUSY),
             "waiting_s": trace.seconds(State.WAITING, State.HELD),
         }
@@ -79,7 +78,7 @@ async def _answer(case: PipelineCase, value: str, file: Path | None) -> Result:
     ]
     for stage in stages:
         print(f"{stage['name']}: {stage['output']}")
-    answer, timings = output_of(request.traces[-1]), chain_timings(request)
+    answer, timings = request.traces[-1].output, chain_timings(request)
     document = {"answer": answer, **timings, "stages": stages, "plan": case.plan.to_json()}
     if answer is None:
         log.warning("The pipeline gave no output for this input, so there is nothing to save.")

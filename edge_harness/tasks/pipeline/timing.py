@@ -15,7 +15,7 @@ from ..speech.audio import Audio
 from ..workload import AbWorkload, Outputs
 from .route import PIPELINE
 from .running.model import Pipeline
-from .running.request import Request, output_of
+from .running.request import Request
 from .running.stages import Stage
 from .running.trace import StageTrace, State
 
@@ -40,7 +40,7 @@ def metrics_of(stages: Sequence[Stage]) -> Metrics:
 
 def chain_timings(request: Request) -> dict[str, float]:
     """Return a finished request's metrics. A request without output has none."""
-    if not request.arrivals or output_of(request.traces[-1]) is None:
+    if not request.arrivals or request.traces[-1].output is None:
         return {}
     latency_s = request.arrivals[-1][0]
     timings = {"first_output_s": request.arrivals[0][0], "latency_s": latency_s}

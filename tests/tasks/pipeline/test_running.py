@@ -11,7 +11,6 @@ from edge_harness.backends.ort.backend import OrtBackend
 from edge_harness.errors import BadInput, Refused, WorkerError
 from edge_harness.machine.processes import ProcessTree
 from edge_harness.planning.ledger import LEDGER, memory_refusal
-from edge_harness.tasks.pipeline.running.request import output_of
 from edge_harness.tasks.pipeline.running.trace import State
 
 from ...support.commands import harness
@@ -118,7 +117,7 @@ async def test_an_export_that_needs_the_other_stages_memory_is_made_first(tiny_m
     monkeypatch.setattr(OrtBackend, "open_text", open_text)
     file = write_pipeline(first={"model": tiny_model, "max-tokens": 7}, second=tiny_model)
     async with open_pipeline(file) as pipeline:
-        assert output_of((await (await pipeline.submit("Hello")).finish()).traces[0])
+        assert (await (await pipeline.submit("Hello")).finish()).traces[0].output
         assert len(LEDGER.reservations) == 2
 
 

@@ -9,7 +9,7 @@ from ....worker.wire.tensors import Tensors
 from ...outputs import check_outputs
 from ...speech.audio import Audio
 from ..running.model import Pipeline
-from ..running.request import Request, describe_output, output_of
+from ..running.request import Request
 from ..running.stages import Stage
 from ..running.trace import Call, StageTrace
 from ..timing import chain_timings
@@ -25,7 +25,7 @@ class Answers:
 
     @property
     def with_output(self) -> list[Request]:
-        return [it for it in self.requests if output_of(it.traces[-1]) is not None]
+        return [it for it in self.requests if it.traces[-1].output is not None]
 
     def faults(self) -> list[str]:
         found = [
@@ -44,7 +44,7 @@ class Answers:
                 **chain_timings(request),
                 "audio_before_text_ended": _audio_precedes_end_of_text(request),
                 "outputs": {
-                    it.name: describe_output(it)[:_SHOWN_CHARACTERS] for it in request.traces
+                    it.name: it.describe_output()[:_SHOWN_CHARACTERS] for it in request.traces
                 },
             }
             for request in self.requests
@@ -81,7 +81,7 @@ def difference(stage: Stage, call: Call, expected: Call) -> str | None:
 
 
 def _fault(stage: Stage, trace: StageTrace, is_first: bool) -> str | None:
-    output = output_of(trace)
+    output = trace.output
     if output is None:
         may_be_silent = is_first and stage.task.takes == "audio"  # As a user's recording can be.
         return "gave nothing" if trace.calls and not may_be_silent else None

@@ -8,10 +8,11 @@ from dataclasses import dataclass, field
 from ....errors import Unverified, WorkerError
 from ....machine.osfiles import Unreadable
 from ....machine.processes import ProcessTree
-from ....sessions.activity import ActivityUnreadable
+from ....sessions.activity import Activity
 from ....sessions.session import Observable
 from ....sessions.stream import TokenStream
 from ...text.activity_watch import QUIET_CORES, QUIET_S
+from ...text.cancellation import cancel_midway
 from ..running.model import Pipeline
 from ..running.request import Request
 from ..running.stages import Stage, TextStage
@@ -54,6 +55,10 @@ async def cancel_in_each_stage(
     following, cancelled = by_latency[0], by_latency[-1]
     seen, repeats = Cancellations(), list[Request]()
     for index, stage in enumerate(pipeline.stages):
+        if isinstance(stage, TextStage) and not stage.observes(Observable.SLOTS):
+            await _cancel_on_a_server(seen, stage)
+            if seen.still_working:
+                return seen, repeats
         # Aim at the first third of the stage's first call. If it is over by then, cancel at once.
         trace = cancelled.traces[index]
         for delay_s in (trace.seconds(State.BUSY) / len(trace.calls) / 3, 0):
@@ -68,6 +73,18 @@ async def cancel_in_each_stage(
             seen.leaks.append(f'After a cancel during "{stage.name}", {leak}.')
     await _kill_a_stage(seen, pipeline, cancelled)
     return seen, repeats
+
+
+async def _cancel_on_a_server(seen: Cancellations, stage: TextStage) -> None:
+    """Cancel as the criterion of a text model does. In the chain, a short answer can just end."""
+    try:
+        with stage.named_in_errors():
+            alone = await cancel_midway(stage.session, after_events=8)
+    except Unverified as error:
+        seen.unverified.append(str(error))
+    else:
+        if alone.stop_s is None or not alone.stopped_short:
+            seen.still_working.append(f'Stage "{stage.name}" went on after a cancel: {alone}.')
 
 
 async def _cancel_during(
@@ -118,48 +135,45 @@ async def _read(request: Request) -> None:
 
 
 async def _generated(stage: TextStage) -> int:
+    return (await _activity(stage)).generated or 0
+
+
+async def _activity(stage: Stage) -> Activity:
+    """Only a language model has requests of its own. Other models work only during a call."""
+    if not isinstance(stage, TextStage):
+        return Activity(running=0, waiting=0)
     with stage.named_in_errors():
-        return (await stage.session.activity()).generated or 0
+        return await stage.session.activity()
 
 
 async def _observe_idle(seen: Cancellations, pipeline: Pipeline) -> None:
     """Wait up to each stage's --cancel-timeout for it to have no request and to use no CPU."""
-    results = await asyncio.gather(*map(_work_left, pipeline.stages), return_exceptions=True)
-    for stage, result in zip(pipeline.stages, results, strict=True):
-        if isinstance(result, Unverified | ActivityUnreadable):
-            doubt = f'Stage "{stage.name}" was not seen to stop. {result}'
-            seen.unverified += [doubt] * (doubt not in seen.unverified)
-        elif isinstance(result, BaseException):
-            with stage.named_in_errors():
-                raise result
-        elif result:
-            seen.still_working.append(f'After the cancel, stage "{stage.name}" {result}.')
+    ours = [stage for stage in pipeline.stages if stage.is_ours]  # A server has other clients.
+    for stage, work in zip(ours, await asyncio.gather(*map(_work_left, ours)), strict=True):
+        if work:
+            seen.still_working.append(f'After the cancel, stage "{stage.name}" {work}.')
 
 
 async def _work_left(stage: Stage) -> str | None:
     processes = _processes_of([stage])
     deadline = time.monotonic() + stage.route.settings.cancel_timeout
-    engine = stage.session if isinstance(stage, TextStage) else None
     while True:
-        before, started = engine and await engine.activity(), time.monotonic()
+        before, started = await _activity(stage), time.monotonic()
         processes.take_cpu_s()
         await asyncio.sleep(QUIET_S)
         cores = processes.take_cpu_s() / (time.monotonic() - started)
+        now = await _activity(stage)
         work = f"uses {cores:.1f} cores" if cores > QUIET_CORES else None
-        if engine and before:
-            now = await engine.activity()
-            work = "still has a request" if now.requests else work
-            work = "still generates tokens" if now.work_since(before) else work
-        if work and time.monotonic() > deadline and not stage.is_ours:
-            raise Unverified(f'Its server {work}, perhaps for another client. Try "accept --url".')
+        work = "still has a request" if now.requests else work
+        work = "still generates tokens" if now.work_since(before) else work
         if not work or time.monotonic() > deadline:
             return work
 
 
 def _processes_of(stages: list[Stage]) -> ProcessTree:
-    """Return the processes that the harness started. WSL cannot see those of Windows."""
+    """Return the stages' processes. WSL cannot see those of Windows."""
     roots: set[int] = set()
-    for stage in (it for it in stages if it.is_ours):
+    for stage in stages:
         with suppress(Unreadable):
             roots |= stage.session.process_ids()
     return ProcessTree(roots)

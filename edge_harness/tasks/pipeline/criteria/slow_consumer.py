@@ -4,12 +4,13 @@ import asyncio
 import time
 from dataclasses import dataclass, field
 
+from ....sessions.stream import TokenStream
 from ....worker.wire.tensors import Tensors
 from ...text.activity_watch import POLL_S, QUIET_S
 from ..running.model import Pipeline
 from ..running.request import Request
-from ..running.stages import Stage, TextStage
-from ..running.trace import StageTrace, State
+from ..running.stages import TextStage
+from ..running.trace import State
 
 _MOST_AHEAD = 3  # A full queue, and the piece that waits for room.
 _LATE_TOKENS = 2  # The step that was running when the pause arrived may finish.
@@ -37,15 +38,22 @@ async def read_slowly(pipeline: Pipeline, sample: Tensors) -> tuple[SlowConsumer
     """Return the evidence, and the cancelled request, whose text went on after a pause."""
     seen = SlowConsumer()
     async with await pipeline.start(sample, at_length=True) as request:
-        stages = list(enumerate(zip(request.stages, request.traces, strict=True)))
-        while not (request.has_ended or _is_at_rest(request) or _runs_ahead(request)):
+        while not (request.has_ended or _is_at_rest(request) or request.ahead(-1) > _MOST_AHEAD):
             await asyncio.sleep(POLL_S)
-        for index, (stage, trace) in stages:
+        paused: dict[TokenStream, int] = {}
+        for index, (stage, trace) in enumerate(zip(request.stages, request.traces, strict=True)):
+            stream = trace.calls[-1].stream if trace.calls else None
             if (ahead := request.ahead(index)) > _MOST_AHEAD:
                 seen.faults.append(f'Stage "{stage.name}" made {ahead} pieces that nobody read.')
-            elif trace.state is State.HELD:
-                await _observe_held(seen, stage, trace)
-        await _resume(request, [trace for trace in request.traces if trace.state is State.HELD])
+            elif stream and not stage.route.spec.backend.pauses_streams:
+                seen.cannot_pause.append(stage.name)
+            elif trace.state is State.HELD and stream and isinstance(stage, TextStage):
+                with stage.named_in_errors():
+                    paused[stream] = await _observe_pause(seen, stage, stream)
+            elif trace.state is State.HELD:  # Such a model computes a piece only on request.
+                seen.held.append(stage.name)
+        if paused and not seen.faults:
+            await _read_past_the_pause(request, paused)
     return seen, request
 
 
@@ -54,39 +62,28 @@ def _is_at_rest(request: Request) -> bool:
     return all(trace.state in (State.HELD, State.DONE) for trace in request.traces)
 
 
-def _runs_ahead(request: Request) -> bool:
-    return request.ahead(-1) > _MOST_AHEAD
+async def _observe_pause(seen: SlowConsumer, stage: TextStage, stream: TokenStream) -> int:
+    """Watch the runtime's own count of tokens. Return how many the request had at the pause."""
+    before = await stage.session.activity()
+    if stream.has_ended:
+        return 0
+    # A slow model needs more than a moment to show that it goes on.
+    times = stream.token_times
+    token_s = (times[-1] - times[0]) / max(1, len(times) - 1)
+    until, late = time.monotonic() + QUIET_S + 3 * _LATE_TOKENS * token_s, 0
+    while late <= _LATE_TOKENS and time.monotonic() < until:
+        await asyncio.sleep(QUIET_S)
+        late = ((await stage.session.activity()).generated or 0) - (before.generated or 0)
+    if late > _LATE_TOKENS:
+        fault = f"generated {late} more tokens while its queue was full"
+        seen.faults.append(f'Stage "{stage.name}" {fault}.')
+    else:
+        seen.held.append(stage.name)
+    return before.running_tokens or 0
 
 
-async def _observe_held(seen: SlowConsumer, stage: Stage, trace: StageTrace) -> None:
-    """Only a language model computes on its own. Other models compute a piece on request."""
-    if isinstance(stage, TextStage) and (stream := trace.calls[-1].stream):
-        if not stage.route.spec.backend.pauses_streams:
-            seen.cannot_pause.append(stage.name)
-            return
-        with stage.named_in_errors():
-            before = (await stage.session.activity()).generated or 0
-            if stream.has_ended:
-                return
-            # A slow model needs more than a moment to show that it goes on.
-            times = stream.token_times
-            token_s = (times[-1] - times[0]) / max(1, len(times) - 1)
-            until, late = time.monotonic() + QUIET_S + 3 * _LATE_TOKENS * token_s, 0
-            while late <= _LATE_TOKENS and time.monotonic() < until:
-                await asyncio.sleep(QUIET_S)
-                late = ((await stage.session.activity()).generated or 0) - before
-        if late > _LATE_TOKENS:
-            seen.faults.append(
-                f'Stage "{stage.name}" generated {late} more tokens while its queue was full.'
-            )
-            return
-    seen.held.append(stage.name)
-
-
-async def _resume(request: Request, held: list[StageTrace]) -> None:
-    """Read until each stage that was held back has made another piece. A stuck worker times out."""
-    made = [len(trace.outputs) for trace in held]
+async def _read_past_the_pause(request: Request, paused: dict[TokenStream, int]) -> None:
+    """Read until there are tokens from after the pause. A runtime that stays paused times out."""
     async for _ in request:
-        pairs = zip(held, made, strict=True)
-        if all(trace.state is State.DONE or len(trace.outputs) > old for trace, old in pairs):
+        if all(len(stream.events) > tokens + 2 * _LATE_TOKENS for stream, tokens in paused.items()):
             return

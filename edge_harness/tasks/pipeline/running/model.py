@@ -10,7 +10,7 @@ from ....errors import BadInput, Refused, WorkerError
 from ....planning.ledger import LEDGER
 from ....worker.wire.tensors import Tensors
 from ..planning import PipelinePlan
-from .request import Request, join
+from .request import Request
 from .stages import Stage
 
 log = logging.getLogger(__name__)
@@ -31,8 +31,7 @@ class Pipeline:
     async def __call__(self, value: Any) -> Any:
         """Return the last stage's whole output, or None. A cancel stops all stages."""
         async with self._whole_answers:
-            request = await (await self.submit(value)).finish()
-        return join([piece for _, piece in request.arrivals])
+            return (await (await self.submit(value)).finish()).traces[-1].output
 
     async def stream(self, value: Any) -> AsyncIterator[Any]:
         """Yield the last stage's output in pieces, such as each sentence's audio."""

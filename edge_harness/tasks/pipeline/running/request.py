@@ -6,14 +6,11 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import nullcontext
 from typing import Any, Self
 
-import numpy as np
-
 from ....errors import HarnessError, WorkerError
 from ....worker.wire.tensors import Tensors
-from ...speech.audio import Audio
 from .sentences import SentenceSplitter
 from .stages import Stage
-from .trace import StageTrace, State
+from .trace import StageTrace, State, join
 
 QUEUE_PIECES = 2
 """The pieces that can wait after each stage: sentences, their audio, or tokens."""
@@ -141,9 +138,8 @@ class Request:
                 task.cancel()
 
     def _streams_out(self, index: int) -> bool:
-        return index + 1 == len(self.stages) or (
-            self.stages[index + 1].takes_sentences and index + 2 == len(self.stages)
-        )
+        """Return whether a stage's output reaches the consumer before that output is complete."""
+        return all(stage.takes_sentences for stage in self.stages[index + 1 :])
 
     async def _supervise(self) -> None:
         try:
@@ -176,7 +172,8 @@ class Request:
         return None
 
     async def _run(self, index: int, at_length: bool) -> None:
-        stage, trace, is_last = self.stages[index], self.traces[index], self._is_last(index)
+        stage, trace = self.stages[index], self.traces[index]
+        is_last = stage is self.stages[-1]
         splits = not is_last and self.stages[index + 1].takes_sentences
         splitter = SentenceSplitter()
 
@@ -201,9 +198,6 @@ class Request:
         finally:
             trace.enter(State.DONE)
 
-    def _is_last(self, index: int) -> bool:
-        return index + 1 == len(self.stages)
-
     async def _feed(self, index: int, answer: Callable[[Tensors], Awaitable[None]]) -> None:
         """Give a stage the request's sample, each sentence, or the whole output before it."""
         stage, inputs = self.stages[index], self._queues[index - 1]
@@ -227,28 +221,3 @@ class Request:
                 await queue.take_room(None)
             trace.enter(before)
         queue.add(piece)
-
-
-def join(pieces: Sequence[Any]) -> Any:
-    """Return the whole text or audio. Return None if there is none, or if the text is blank."""
-    if all(isinstance(piece, str) for piece in pieces):
-        return text if (text := "".join(pieces)).strip() else None
-    if isinstance(pieces[0], Audio):
-        return Audio(np.concatenate([piece.samples for piece in pieces]), pieces[0].rate)
-    return list(pieces) if pieces[1:] else pieces[0]
-
-
-def output_of(trace: StageTrace) -> Any:
-    """Return all that a stage passed on."""
-    return join([piece for _, piece in trace.outputs])
-
-
-def describe_output(trace: StageTrace) -> str:
-    """Return a stage's output as text for a person."""
-    if (output := output_of(trace)) is None:
-        return "(nothing)"
-    if not isinstance(output, str):
-        return str(output)
-    # Sentences have lost the spaces between them, and a language model's tokens have not.
-    generated = "".join(call.stream.text for call in trace.calls if call.stream)
-    return generated.strip() or " ".join(piece.strip() for _, piece in trace.outputs)

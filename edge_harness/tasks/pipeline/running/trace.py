@@ -1,12 +1,16 @@
 """What one stage did for one request: when it worked, what it got and what it gave."""
 
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+import numpy as np
+
 from ....sessions.stream import TokenStream
 from ....worker.wire.tensors import Tensors
+from ...speech.audio import Audio
 
 _SHORTEST_GAP_S = 0.001
 
@@ -52,6 +56,18 @@ class StageTrace:
     """When the model finished its last call, even if its output was still queued then."""
     _since_s: float = 0.0
 
+    @property
+    def output(self) -> Any:
+        """All that the stage passed on, or None."""
+        return join([piece for _, piece in self.outputs])
+
+    def describe_output(self) -> str:
+        if not isinstance(output := self.output, str):
+            return "(nothing)" if output is None else str(output)
+        # Sentences have lost the spaces between them, and a language model's tokens have not.
+        generated = "".join(call.stream.text for call in self.calls if call.stream)
+        return generated.strip() or " ".join(piece.strip() for _, piece in self.outputs)
+
     def now_s(self) -> float:
         return time.perf_counter() - self.started_at
 
@@ -67,3 +83,12 @@ class StageTrace:
 
     def seconds(self, *states: State) -> float:
         return sum(span.end_s - span.start_s for span in self.spans if span.state in states)
+
+
+def join(pieces: Sequence[Any]) -> Any:
+    """Return the whole text or audio. Return None if there is none, or if the text is blank."""
+    if all(isinstance(piece, str) for piece in pieces):
+        return text if (text := "".join(pieces)).strip() else None
+    if isinstance(pieces[0], Audio):
+        return Audio(np.concatenate([piece.samples for piece in pieces]), pieces[0].rate)
+    return list(pieces) if pieces[1:] else pieces[0]
