@@ -26,8 +26,11 @@ def failure(file, criterion, *options):
     return record["reason"]
 
 
-def test_a_silent_stage_fails_prompts(talker):
-    assert 'Stage "speak" gave only silence' in failure(talker(speak="is_silent"), "prompts")
+def test_a_cut_off_or_silent_stage_fails_prompts(talker):
+    reason = failure(talker(think="too_few_tokens", speak="is_silent"), "prompts")
+
+    assert 'Stage "think" was cut off after 20 of 128 tokens' in reason
+    assert 'Stage "speak" gave only silence' in reason
 
 
 def test_a_model_that_a_full_queue_does_not_pause_fails_prompts(talker):
@@ -62,8 +65,8 @@ def test_stages_that_outlive_a_dead_stage_fail_cancellation(tiny_model, monkeypa
     def without_shutting_down(self, stages, sample, shut_down, at_length):
         original(self, stages, sample, Pipeline([]).close, at_length)
 
-    original = request.Request.__init__
-    monkeypatch.setattr(request.Request, "__init__", without_shutting_down)
+    original = request.PipelineRequest.__init__
+    monkeypatch.setattr(request.PipelineRequest, "__init__", without_shutting_down)
     file = write_pipeline(first=tiny_model, second=tiny_model)
     reason = failure(file, "cancellation", "--max-samples", 1, "--cancel-timeout", 30)
 

@@ -32,7 +32,7 @@ class _Request(msgspec.Struct):
     playback: _Spans
 
 
-class StageTimes(msgspec.Struct):
+class StageMedians(msgspec.Struct):
     name: str
     route: str
     busy_s: _Seconds
@@ -41,7 +41,7 @@ class StageTimes(msgspec.Struct):
 
 
 class _Evidence(msgspec.Struct):
-    stages: list[StageTimes]
+    stages: list[StageMedians]
     timeline: _Request
 
 
@@ -59,11 +59,11 @@ class Bar:
 class Lane:
     name: str
     bars: list[Bar]
-    times: StageTimes | None = None
+    times: StageMedians | None = None
 
 
 @dataclass(frozen=True)
-class Timeline:
+class RequestChart:
     case: CurrentCase
     params: dict[str, Any]
     first_output_s: float
@@ -73,14 +73,14 @@ class Timeline:
     """Each tick's seconds and position."""
 
 
-def timelines_of(cases: Iterable[CurrentCase]) -> Iterator[Timeline]:
+def timelines_of(cases: Iterable[CurrentCase]) -> Iterator[RequestChart]:
     for case in cases:
         for series, result in case.results.items():
             if series.name == "pipeline" and (seen := read_evidence(result, _Evidence)):
                 yield _lay_out(case, series.setup, seen)
 
 
-def _lay_out(case: CurrentCase, params: dict[str, Any], seen: _Evidence) -> Timeline:
+def _lay_out(case: CurrentCase, params: dict[str, Any], seen: _Evidence) -> RequestChart:
     request = seen.timeline
     # Playback lasts far longer than the work, so only its start is drawn.
     length_s = request.latency_s * 1.06
@@ -104,4 +104,4 @@ def _lay_out(case: CurrentCase, params: dict[str, Any], seen: _Evidence) -> Time
     step = next(it * power for it in (1, 2, 5, 10, 20) if length_s / (it * power) <= _MOST_TICKS)
     seconds = (number * step for number in range(int(request.latency_s / step) + 1))
     ticks = [(it, round(100 * it / length_s, 2)) for it in seconds]
-    return Timeline(case, params, request.first_output_s, request.latency_s, lanes, ticks)
+    return RequestChart(case, params, request.first_output_s, request.latency_s, lanes, ticks)

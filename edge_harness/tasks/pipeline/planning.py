@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import accumulate, pairwise
 from typing import Any
 
 from ...config.values import format_size
@@ -24,7 +24,7 @@ _TOO_LARGE = "budget_exceeds_device"
 _TEXT_GENERATION = "text-generation"
 _SHORT_PROMPT = 64
 _MARGIN = 0.98  # Free memory moves a little between one run and the next.
-_IN_THE_TABLE = "For this stage alone, set the option in its table, without the leading dashes."
+_IN_THE_TABLE = "A stage takes its own options as keys in the pipeline's file."
 
 
 @dataclass(frozen=True)
@@ -136,11 +136,9 @@ def _too_large(stages: Sequence[StagePlan], demand: Demand) -> Refusal:
     """Name the first stage that does not fit beside those before it, and say what would fit."""
     pool, free = demand.name, demand.free_bytes or 0
     sizes = {it.name: size for it in stages if (size := _taken_from(pool, it.needs))}
-    left = free
-    for name, size in sizes.items():  # noqa: B007 - the message names the stage that stops this
-        if size > left:
-            break
-        left -= size
+    totals = zip(sizes, accumulate(sizes.values()), strict=True)
+    name, total = next(it for it in totals if it[1] > free)
+    left = free - total + sizes[name]
     listed = ", ".join(f"{each} {format_size(size)}" for each, size in sizes.items())
     message = (
         f"it needs {format_size(sizes[name])} of {pool}, and {format_size(left)} is left for it. "

@@ -23,7 +23,7 @@ from .criteria.slow_consumer import SlowConsumer, read_slowly
 from .planning import MISMATCH, PipelinePlan, join_plans
 from .route import PIPELINE, PipelineRoute
 from .running.model import Pipeline
-from .running.request import Request
+from .running.request import PipelineRequest
 from .running.stages import InferenceStage, Stage, TextStage, stage_of
 from .timing import METRICS, PipelineWorkload
 
@@ -66,7 +66,7 @@ class PipelineCase(Case):
         self.stages = [stage_of(table, own) for table, own in route.stages]
         self.params = {"task": PIPELINE, "stages": _describe(self.stages)}
         self._pipeline = Pipeline(self.stages)
-        self._other_requests: list[Request] = []
+        self._other_requests: list[PipelineRequest] = []
         """The requests after a pause or a cancel, whose tokens parity checks too."""
         is_scored = isinstance(self.stages[0], InferenceStage) and route.settings.data
         applies = {
@@ -116,7 +116,7 @@ class PipelineCase(Case):
         if self.plan.admitted:
             self._samples(1)
 
-    def warn_of_ignored(self) -> None:
+    def _warn_of_ignored(self) -> None:
         for stage in self.stages:
             unused = stage.task.ignored_settings | stage.route.spec.backend.ignored_settings
             for name in sorted(unused.intersection(stage.table.settings) - {"data"}):
@@ -133,7 +133,7 @@ class PipelineCase(Case):
             raise Unverified("The pipeline did not load, as an earlier test reported.")
         await self._pipeline.raise_if_lost()
         if not self.loaded_dtype:
-            self.warn_of_ignored()
+            self._warn_of_ignored()
         try:
             await self._pipeline.load(self.plan)
         except HarnessError:
@@ -243,7 +243,7 @@ class PipelineCase(Case):
         with self.stages[0].named_in_errors():
             return self.stages[0].samples(most, to_time)
 
-    async def _with_output(self) -> list[Request]:
+    async def _with_output(self) -> list[PipelineRequest]:
         if not (requests := (await self.answers()).with_output):
             raise Unverified("No sample gave any output. The prompts criterion says why.")
         return requests

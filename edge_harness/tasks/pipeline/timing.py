@@ -15,7 +15,7 @@ from ..speech.audio import Audio
 from ..workload import AbWorkload, Outputs
 from .route import PIPELINE
 from .running.model import Pipeline
-from .running.request import Request
+from .running.request import PipelineRequest
 from .running.stages import Stage
 from .running.trace import StageTrace, State
 
@@ -38,7 +38,7 @@ def metrics_of(stages: Sequence[Stage]) -> Metrics:
     return {name: it for name, it in METRICS.items() if not absent.get(name)}
 
 
-def chain_timings(request: Request) -> dict[str, float]:
+def chain_timings(request: PipelineRequest) -> dict[str, float]:
     """Return a finished request's metrics. A request without output has none."""
     if not request.arrivals or request.traces[-1].output is None:
         return {}
@@ -52,7 +52,7 @@ def chain_timings(request: Request) -> dict[str, float]:
     return timings
 
 
-def playback(request: Request) -> list[tuple[float, float]]:
+def playback(request: PipelineRequest) -> list[tuple[float, float]]:
     """Return when the audio sounds if it is played as it arrives. Each gap is a stall."""
     played: list[tuple[float, float]] = []
     for arrival_s, piece in request.arrivals:
@@ -113,13 +113,13 @@ async def time_pipeline(
     values, timelines = defaultdict(list), []
     seconds: list[list[tuple[float, ...]]] = [[] for _ in pipeline.stages]
 
-    async def repeat_alone(request: Request) -> None:
+    async def repeat_alone(request: PipelineRequest) -> None:
         for stage, trace, own in zip(pipeline.stages, request.traces, seconds, strict=True):
             busy_s, held_s = trace.seconds(State.BUSY), trace.seconds(State.HELD)
             waiting_s = trace.seconds(State.WAITING) + held_s
             own.append((busy_s, waiting_s, held_s, await _time_alone(stage, trace)))
 
-    previous: Request | None = None
+    previous: PipelineRequest | None = None
     until = time.monotonic() + _DEFAULT_S
     for done, sample in zip(count(1), cycle(samples)):
         request = await (await pipeline.start(sample)).finish()
@@ -159,7 +159,7 @@ def _stage_times(stage: Stage, seconds: list[tuple[float, ...]]) -> StageTimes:
     return StageTimes(stage.name, stage.route.name, busy_s, waiting_s, held_s, alone_s, slowdown)
 
 
-def _timeline(request: Request) -> dict[str, Any]:
+def _timeline(request: PipelineRequest) -> dict[str, Any]:
     def rounded(*seconds: float) -> list[float]:
         return [round(it, 4) for it in seconds]
 

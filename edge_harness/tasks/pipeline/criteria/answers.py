@@ -9,9 +9,9 @@ from ....worker.wire.tensors import Tensors
 from ...outputs import check_outputs
 from ...speech.audio import Audio
 from ..running.model import Pipeline
-from ..running.request import Request
+from ..running.request import PipelineRequest
 from ..running.stages import Stage
-from ..running.trace import Call, StageTrace
+from ..running.trace import ModelCall, StageTrace
 from ..timing import chain_timings
 
 _SHOWN_CHARACTERS = 400
@@ -21,10 +21,10 @@ _SHOWN_CHARACTERS = 400
 class Answers:
     """The evidence of the prompts criterion for a pipeline."""
 
-    requests: list[Request]
+    requests: list[PipelineRequest]
 
     @property
-    def with_output(self) -> list[Request]:
+    def with_output(self) -> list[PipelineRequest]:
         return [it for it in self.requests if it.traces[-1].output is not None]
 
     def faults(self) -> list[str]:
@@ -63,7 +63,7 @@ async def answer_each(pipeline: Pipeline, samples: list[Tensors]) -> Answers:
     return Answers([await (await pipeline.start(sample)).finish() for sample in samples])
 
 
-def difference(stage: Stage, call: Call, expected: Call) -> str | None:
+def difference(stage: Stage, call: ModelCall, expected: ModelCall) -> str | None:
     """Describe how two answers to the same input differ by more than rounding, if they do."""
     ours, theirs = stage.comparable(call), stage.comparable(expected)
     if ours.keys() != theirs.keys():
@@ -81,6 +81,10 @@ def difference(stage: Stage, call: Call, expected: Call) -> str | None:
 
 
 def _fault(stage: Stage, trace: StageTrace, is_first: bool) -> str | None:
+    for stream in filter(None, (call.stream for call in trace.calls)):
+        count, usage = stream.usage.completion_tokens, stream.usage
+        if usage.finish_reason == "length" and usage.count_is_exact and count < stream.max_tokens:
+            return f"was cut off after {count} of {stream.max_tokens} tokens"
     output = trace.output
     if output is None:
         may_be_silent = is_first and stage.task.takes == "audio"  # As a user's recording can be.
@@ -91,7 +95,7 @@ def _fault(stage: Stage, trace: StageTrace, is_first: bool) -> str | None:
     return "gave only silence" if isinstance(output, Audio) and not values.any() else None
 
 
-def _audio_precedes_end_of_text(request: Request) -> bool | None:
+def _audio_precedes_end_of_text(request: PipelineRequest) -> bool | None:
     """Return None unless a language model's text streamed into a voice at the end of the chain."""
     for writer in request.traces[-2:-1]:
         is_streamed = request.stages[-1].takes_sentences and any(it.stream for it in writer.calls)

@@ -14,7 +14,7 @@ from ....sessions.stream import TokenStream
 from ...text.activity_watch import QUIET_CORES, QUIET_S
 from ...text.cancellation import cancel_midway
 from ..running.model import Pipeline
-from ..running.request import Request
+from ..running.request import PipelineRequest
 from ..running.stages import Stage, TextStage
 from ..running.trace import State
 from .answers import difference
@@ -45,15 +45,15 @@ class Cancellations:
 
 
 async def cancel_in_each_stage(
-    pipeline: Pipeline, answered: list[Request]
-) -> tuple[Cancellations, list[Request]]:
+    pipeline: Pipeline, answered: list[PipelineRequest]
+) -> tuple[Cancellations, list[PipelineRequest]]:
     """Cancel the slowest of the answered requests, and repeat the quickest after each cancel.
 
     Return the evidence and the repeated requests.
     """
     by_latency = sorted(answered, key=lambda request: request.arrivals[-1][0])
     following, cancelled = by_latency[0], by_latency[-1]
-    seen, repeats = Cancellations(), list[Request]()
+    seen, repeats = Cancellations(), list[PipelineRequest]()
     for index, stage in enumerate(pipeline.stages):
         if isinstance(stage, TextStage) and not stage.observes(Observable.SLOTS):
             await _cancel_on_a_server(seen, stage)
@@ -88,7 +88,7 @@ async def _cancel_on_a_server(seen: Cancellations, stage: TextStage) -> None:
 
 
 async def _cancel_during(
-    seen: Cancellations, pipeline: Pipeline, earlier: Request, index: int, delay_s: float
+    seen: Cancellations, pipeline: Pipeline, earlier: PipelineRequest, index: int, delay_s: float
 ) -> bool:
     """Return whether the stage was at work when the request was cancelled."""
     async with await pipeline.start(earlier.sample, at_length=True) as request:
@@ -118,7 +118,7 @@ async def _cancel_during(
     return was_busy
 
 
-def _counted_streams(request: Request) -> dict[TextStage, TokenStream]:
+def _counted_streams(request: PipelineRequest) -> dict[TextStage, TokenStream]:
     """Return the request's token streams from the runtimes that count their tokens exactly."""
     return {
         stage: call.stream
@@ -128,7 +128,7 @@ def _counted_streams(request: Request) -> dict[TextStage, TokenStream]:
     }
 
 
-async def _read(request: Request) -> None:
+async def _read(request: PipelineRequest) -> None:
     with suppress(Exception):  # The request raises the same error to the task that started it.
         async for _ in request:
             pass
@@ -179,7 +179,7 @@ def _processes_of(stages: list[Stage]) -> ProcessTree:
     return ProcessTree(roots)
 
 
-def _first_difference(request: Request, expected: Request) -> str | None:
+def _first_difference(request: PipelineRequest, expected: PipelineRequest) -> str | None:
     for stage, ours, theirs in zip(request.stages, request.traces, expected.traces, strict=True):
         if len(ours.calls) != len(theirs.calls):
             counts = f"{len(ours.calls)} inputs, not {len(theirs.calls)}"
@@ -195,7 +195,7 @@ def _first_difference(request: Request, expected: Request) -> str | None:
     return None
 
 
-async def _kill_a_stage(seen: Cancellations, pipeline: Pipeline, earlier: Request) -> None:
+async def _kill_a_stage(seen: Cancellations, pipeline: Pipeline, earlier: PipelineRequest) -> None:
     """Kill the last stage that the harness started, while a request is on its way to it."""
     if not (ours := [stage for stage in pipeline.stages if stage.is_ours]):
         return

@@ -1,15 +1,15 @@
 """Compare each stage with its reference, on the input that the stage got in the chain."""
 
+import math
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from ....errors import Unverified
 from ...checks import ParityCheck, ParityMetric
 from ...outputs import OutputCheck
 from ...text.prompts import Generation
-from ..running.request import Request
+from ..running.request import PipelineRequest
 from ..running.stages import InferenceStage, Stage, TextStage
-from ..running.trace import Call
+from ..running.trace import ModelCall
 from .answers import difference
 
 _MOST_SAMPLES = 6
@@ -52,24 +52,28 @@ class PipelineParity(ParityCheck):
         return "\n".join(f"{name}: {line}" for name, own in lines for line in own)
 
 
-def calls_of(stage: Stage, requests: list[Request]) -> list[Call]:
+def _calls_of(stage: Stage, requests: list[PipelineRequest]) -> list[ModelCall]:
     return [call for it in requests for call in it.traces[it.stages.index(stage)].calls]
 
 
-def calls_to_compare(stage: InferenceStage, requests: list[Request]) -> list[Call]:
-    """Return the calls with the largest inputs, from all that have an answer."""
-    calls = [call for call in calls_of(stage, requests) if call.pieces]
+def calls_to_compare(stage: InferenceStage, requests: list[PipelineRequest]) -> list[ModelCall]:
+    """Return a few of the calls that have an answer: the largest input, and others of any size."""
+    calls = [call for call in _calls_of(stage, requests) if call.pieces]
     calls.sort(key=lambda call: -sum(array.size for array in call.sample.values()))
-    return calls[:: -(-len(calls) // _MOST_SAMPLES) or 1]
+    return calls[:: math.ceil(len(calls) / _MOST_SAMPLES) or 1]
 
 
 async def check_stage(
-    parity: PipelineParity, stage: Stage, answered: list[Request], others: list[Request]
+    parity: PipelineParity,
+    stage: Stage,
+    answered: list[PipelineRequest],
+    others: list[PipelineRequest],
 ) -> None:
     """Add a stage's comparison. `others` came after a pause or a cancel."""
+    seen: ParityCheck
     try:
         if isinstance(stage, TextStage):
-            seen: Any = await stage.case.check_answers(_generations(stage, answered + others))
+            seen = await stage.case.check_answers(_generations(stage, answered + others))
         else:
             assert isinstance(stage, InferenceStage)
             seen = await _check_inference(parity, stage, calls_to_compare(stage, answered))
@@ -81,24 +85,26 @@ async def check_stage(
 
 
 async def _check_inference(
-    parity: PipelineParity, stage: InferenceStage, calls: list[Call]
+    parity: PipelineParity, stage: InferenceStage, calls: list[ModelCall]
 ) -> ParityCheck:
     if not calls:
         raise Unverified("It gave no answer to compare.")
     alone = await stage.case.answer_for_parity([call.sample for call in calls])
     for call, answer in zip(calls, alone, strict=True):
-        if found := difference(stage, call, Call(call.sample, [answer])):
+        if found := difference(stage, call, ModelCall(call.sample, [answer])):
             fault = f"It answers the same input differently in the chain and alone: {found}."
             parity.changed_by_the_chain.append(_named(stage.name, fault))
             break
     return await stage.case.check_parity()
 
 
-def _generations(stage: TextStage, requests: list[Request]) -> list[Generation]:
+def _generations(stage: TextStage, requests: list[PipelineRequest]) -> list[Generation]:
     """Return each different answer once."""
     found: dict[object, Generation] = {}
-    for stream in (call.stream for call in calls_of(stage, requests)):
-        if stream and stream.has_ended and stream.events:
+    was_paused = stage.route.spec.backend.pauses_streams
+    for stream in (call.stream for call in _calls_of(stage, requests)):
+        # A cancelled answer matters only after a pause, and a server gives no counts for it.
+        if stream and stream.events and (was_paused or not stream.epoch):
             seen = stream.prompt_ids, stream.token_ids, stream.text
             name = f"answer {len(found) + 1}"
             found.setdefault(repr(seen), Generation(name, *seen, stream.usage, may_repeat=False))

@@ -8,7 +8,7 @@ from ....sessions.stream import TokenStream
 from ....worker.wire.tensors import Tensors
 from ...text.activity_watch import POLL_S, QUIET_S
 from ..running.model import Pipeline
-from ..running.request import Request
+from ..running.request import PipelineRequest
 from ..running.stages import TextStage
 from ..running.trace import State
 
@@ -34,7 +34,7 @@ class SlowConsumer:
         )
 
 
-async def read_slowly(pipeline: Pipeline, sample: Tensors) -> tuple[SlowConsumer, Request]:
+async def read_slowly(pipeline: Pipeline, sample: Tensors) -> tuple[SlowConsumer, PipelineRequest]:
     """Return the evidence, and the cancelled request, whose text went on after a pause."""
     seen = SlowConsumer()
     async with await pipeline.start(sample, at_length=True) as request:
@@ -57,7 +57,7 @@ async def read_slowly(pipeline: Pipeline, sample: Tensors) -> tuple[SlowConsumer
     return seen, request
 
 
-def _is_at_rest(request: Request) -> bool:
+def _is_at_rest(request: PipelineRequest) -> bool:
     """Return whether no stage can go on. A stage that waits could still get input."""
     return all(trace.state in (State.HELD, State.DONE) for trace in request.traces)
 
@@ -82,7 +82,7 @@ async def _observe_pause(seen: SlowConsumer, stage: TextStage, stream: TokenStre
     return before.running_tokens or 0
 
 
-async def _read_past_the_pause(request: Request, paused: dict[TokenStream, int]) -> None:
+async def _read_past_the_pause(request: PipelineRequest, paused: dict[TokenStream, int]) -> None:
     """Read until there are tokens from after the pause. A runtime that stays paused times out."""
     async for _ in request:
         if all(len(stream.events) > tokens + 2 * _LATE_TOKENS for stream, tokens in paused.items()):

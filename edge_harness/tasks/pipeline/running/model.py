@@ -10,7 +10,7 @@ from ....errors import BadInput, Refused, WorkerError
 from ....planning.ledger import LEDGER
 from ....worker.wire.tensors import Tensors
 from ..planning import PipelinePlan
-from .request import Request
+from .request import PipelineRequest
 from .stages import Stage
 
 log = logging.getLogger(__name__)
@@ -21,7 +21,7 @@ class Pipeline:
 
     def __init__(self, stages: Sequence[Stage]) -> None:
         self.stages = stages
-        self._latest: Request | None = None
+        self._latest: PipelineRequest | None = None
         self._whole_answers, self._starting = asyncio.Lock(), asyncio.Lock()
 
     @property
@@ -39,13 +39,13 @@ class Pipeline:
             async for piece in request:
                 yield piece
 
-    async def submit(self, value: Any) -> Request:
+    async def submit(self, value: Any) -> PipelineRequest:
         """Start a request on a picture, a text or audio. This ends an unfinished earlier one."""
         with self.stages[0].named_in_errors():
             sample = self.stages[0].to_sample(value)
         return await self.start(sample)
 
-    async def start(self, sample: Tensors, at_length: bool = False) -> Request:
+    async def start(self, sample: Tensors, at_length: bool = False) -> PipelineRequest:
         async with self._starting:
             if (earlier := self._latest) and not earlier.has_ended:
                 await earlier.cancel()
@@ -53,7 +53,7 @@ class Pipeline:
             if not any(stage.is_usable for stage in self.stages):
                 raise WorkerError("The pipeline has been shut down.")
             await self._check_each(lambda stage: stage.raise_if_gone())
-            self._latest = Request(self.stages, sample, self._close_stages, at_length)
+            self._latest = PipelineRequest(self.stages, sample, self._close_stages, at_length)
             return self._latest
 
     async def load(self, plan: PipelinePlan) -> None:

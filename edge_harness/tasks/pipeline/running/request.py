@@ -55,7 +55,7 @@ class _Queue:
         return piece
 
 
-class Request:
+class PipelineRequest:
     """An async iterator of the last stage's pieces. Leaving `async with` early cancels it."""
 
     def __init__(

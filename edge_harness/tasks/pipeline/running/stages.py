@@ -24,7 +24,7 @@ from ...text.task import TextCase
 from ...workload import Outputs
 from ..file import PLACEHOLDER, StageTable
 from ..route import in_stage
-from .trace import Call, StageTrace
+from .trace import ModelCall, StageTrace
 
 Emit = Callable[[Any], Awaitable[None]]
 """A function that passes a piece of output on. It waits while the next queue is full."""
@@ -112,7 +112,7 @@ class Stage(ABC):
         """
 
     @abstractmethod
-    def comparable(self, call: Call) -> Outputs:
+    def comparable(self, call: ModelCall) -> Outputs:
         """Return the parts of a finished call's answer that the same input must give again."""
 
     @abstractmethod
@@ -159,7 +159,7 @@ class TextStage(Stage):
             ignore_eos=at_length,
             with_ids=bool(settings.reference),  # Ids can slow a server, and only parity needs them.
         )
-        trace.calls.append(Call(sample, stream=stream))
+        trace.calls.append(ModelCall(sample, stream=stream))
         async with stream:
             async for event in stream:
                 if event.text:
@@ -167,7 +167,7 @@ class TextStage(Stage):
         last_token_s = max(stream.token_times, default=stream.usage.round_trip_s)
         trace.finished_s = stream.submitted_at + last_token_s - trace.started_at
 
-    def comparable(self, call: Call) -> Outputs:
+    def comparable(self, call: ModelCall) -> Outputs:
         assert call.stream
         return {"text": call.stream.text}
 
@@ -208,7 +208,7 @@ class InferenceStage(Stage):
 
     async def work(self, sample: Tensors, trace: StageTrace, emit: Emit, at_length: bool) -> None:
         model, task = self.session, self.case.task
-        trace.calls.append(call := Call(sample))
+        trace.calls.append(call := ModelCall(sample))
         async with aclosing(model.pieces(sample)) as pieces:
             async for piece in pieces:
                 call.pieces.append(piece)
@@ -217,7 +217,7 @@ class InferenceStage(Stage):
                 # Each window of a transcript comes without its surrounding spaces.
                 await emit(f" {output}" if isinstance(output, str) and call.pieces[1:] else output)
 
-    def comparable(self, call: Call) -> Outputs:
+    def comparable(self, call: ModelCall) -> Outputs:
         task = self.case.task
         return task.comparable(task.join(call.pieces)) if call.pieces else {}
 

@@ -32,7 +32,7 @@ class Span:
 
 
 @dataclass
-class Call:
+class ModelCall:
     """One use of a stage's model."""
 
     sample: Tensors
@@ -49,7 +49,7 @@ class StageTrace:
     started_at: float = field(default_factory=time.perf_counter)
     state: State = State.WAITING
     spans: list[Span] = field(default_factory=list)
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ModelCall] = field(default_factory=list)
     outputs: list[tuple[float, Any]] = field(default_factory=list)
     """Each piece that the stage passed on, with the time at which it was ready."""
     finished_s: float | None = None
