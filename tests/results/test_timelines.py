@@ -17,7 +17,8 @@ REQUEST = {"first_output_s": 1, "latency_s": 2, "stages": [SPANS], "playback": [
 def page(suffix="html", **changes):
     evidence = {"stages": STAGES, "timeline": REQUEST | changes}
     write([record(0, name="pipeline", route="pipeline", evidence=evidence)])
-    assert harness("report", "--output", path := Path(f"report.{suffix}")).status == 0
+    path = Path(f"report.{suffix}")
+    assert harness("report", "--output", path).status == 0
     return path.read_text(encoding="utf-8")
 
 
