@@ -1,5 +1,6 @@
 """A pipeline's file, and its plan. Nothing here starts a model."""
 
+import json
 import re
 from pathlib import Path
 
@@ -168,3 +169,24 @@ def test_a_missing_route_names_its_stage(stages, monkeypatch):
 
     assert (ran.status, ran.json["verdicts"]) == (2, {"pipeline": "NOT RUN"})
     assert 'Stage "speak": ort-openvino: ' in ran.stderr
+
+
+def test_a_discrete_gpu_on_another_host_has_its_own_pool(tiny_checkpoint):
+    devices = [
+        {"kind": "gpu_discrete", "name": "GPU", "pool": "vram:0", "id": "gpu_discrete:0"},
+        {"kind": "cpu", "name": "CPU", "pool": "host_ram", "id": "cpu:0"},
+    ]
+    pools = [
+        {"name": it["pool"], "total_bytes": 64 << 30, "available_bytes": 60 << 30} for it in devices
+    ]
+    Path("host.json").write_text(json.dumps({"devices": devices, "pools": pools}))
+    routes = {"first": "torch-cuda", "second": "torch-cpu"}
+    write_pipeline(**{name: {"model": tiny_checkpoint, "route": it} for name, it in routes.items()})
+    ran = plan("--hardware", "host.json")
+
+    assert ran.status == 0, ran.stderr
+    gpu, cpu = (it["budget"] for it in ran.json["stages"])
+    assert {it["name"]: it["needed_bytes"] for it in ran.json["pools"]} == {
+        "vram:0": gpu["peak_bytes"],
+        "host_ram": gpu["host_bytes"] + cpu["peak_bytes"],
+    }

@@ -13,7 +13,7 @@ from edge_harness.machine.processes import ProcessTree
 from edge_harness.planning.ledger import LEDGER, memory_refusal
 from edge_harness.tasks.pipeline.running.trace import State
 
-from ...support.commands import harness
+from ...support.commands import harness, read_history, run_pytest
 from ...support.fake_server import FakeServer
 from ...support.pipelines import open_pipeline, talker, write_pipeline
 from ...support.voices import voice
@@ -155,3 +155,17 @@ def test_ab_changes_one_stage_and_compares_the_whole_chain():
     metrics = [it["metric"] for it in ran.json["comparisons"] if it["ratio"]]
     assert metrics == ["first_output_s", "latency_s", "my-stage.busy_s"]
     assert ran.json["outputs"]["agree"] is False
+
+
+def test_a_users_test_gets_the_pipeline_as_edge_model(voice):
+    Path("test_mine.py").write_text(
+        "async def test_speaks(edge_model):\n"
+        "    pieces = [it async for it in edge_model.stream('One. Two.')]\n"
+        "    assert len(pieces) == 2\n"
+        "    assert (await edge_model('One. Two.')).seconds > pieces[0].seconds\n"
+        "    assert await edge_model('...') is None\n"
+    )
+    ran = run_pytest("-q", f"--edge-pipeline={write_pipeline(speak=voice)}", "test_mine.py")
+
+    assert ran.status == 0, ran.stdout
+    assert read_history()[0]["route"] == "pipeline"
