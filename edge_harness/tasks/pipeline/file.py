@@ -22,7 +22,7 @@ def _template(value: object) -> str:
     return text
 
 
-_SETTINGS = {
+STAGE_SETTINGS = {
     *(it for it in OPTIONS if OPTIONS[it].group in ("model", "worker", "generation", "sampling")),
     *("reference", "data", "min_placement", "min_accuracy", "recogniser", "metrics_url"),
 } - {"pipeline", "memory_limit"}
@@ -31,7 +31,7 @@ _KEYS: Parsers = {
     "system": values.text,
     "chat": values.switch,
     **{name: parse for name, parse in ROUTE_KEYS.items() if name != "base"},
-    **{name: OPTIONS[name].parse for name in OPTIONS if name in _SETTINGS},
+    **{name: OPTIONS[name].parse for name in OPTIONS if name in STAGE_SETTINGS},
 }
 
 
@@ -44,7 +44,7 @@ class StageTable:
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {name: value for name, value in self.keys.items() if name in _SETTINGS}
+        return {name: value for name, value in self.keys.items() if name in STAGE_SETTINGS}
 
     @property
     def route_keys(self) -> dict[str, Any]:
@@ -98,7 +98,7 @@ def _read_stage(path: Path, number: int, table: dict[str, Any]) -> StageTable:
             "digits and dashes, starting with a letter."
         )
     for key in table:
-        if (setting := key.replace("-", "_")) in OPTIONS and setting not in _SETTINGS:
+        if (setting := key.replace("-", "_")) in OPTIONS and setting not in STAGE_SETTINGS:
             raise BadInput(
                 f'{path}: "{key}" in stage "{name}" applies to the whole run. '
                 "Give it as an option, or in the host profile."

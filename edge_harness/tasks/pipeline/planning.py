@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import Any
 
+from ...config.settings import dashed
 from ...config.values import format_size
 from ...errors import Refusal
 from ...planning.fit import Fit
@@ -16,7 +17,7 @@ from ...planning.planner import choose_plan
 from ...routes.table import Config
 from ..planning import plan_by_task
 from ..task import Task, task_of
-from .file import StageTable
+from .file import STAGE_SETTINGS, StageTable
 from .route import PIPELINE, PipelineBackend, PipelineRoute, in_stage
 
 MISMATCH = "stage_mismatch"
@@ -101,7 +102,8 @@ def _taken_from(pool: str, sizes: Mapping[str, int]) -> int:
 
 
 def _of_stage(name: str, refusal: Refusal) -> Refusal:
-    hint = f" {_IN_THE_TABLE}" if " --" in refusal.remedy else ""
+    names_an_option = any(f"--{dashed(it)}" in refusal.remedy for it in STAGE_SETTINGS)
+    hint = f" {_IN_THE_TABLE}" if names_an_option else ""
     return in_stage(name, replace(refusal, remedy=refusal.remedy + hint))
 
 

@@ -173,8 +173,8 @@ def test_a_missing_route_names_its_stage(stages, monkeypatch):
 
 def test_a_discrete_gpu_on_another_host_has_its_own_pool(tiny_checkpoint):
     devices = [
-        {"kind": "gpu_discrete", "name": "GPU", "pool": "vram:0", "id": "gpu_discrete:0"},
-        {"kind": "cpu", "name": "CPU", "pool": "host_ram", "id": "cpu:0"},
+        {"kind": "gpu_discrete", "name": "GPU", "pool": "vram:0", "runnable": True},
+        {"kind": "cpu", "name": "CPU", "pool": "host_ram", "runnable": True},
     ]
     pools = [
         {"name": it["pool"], "total_bytes": 64 << 30, "available_bytes": 60 << 30} for it in devices
