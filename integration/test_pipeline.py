@@ -8,12 +8,14 @@ from tests.support.gguf_files import write_alphabet
 from tests.support.pipelines import write_pipeline
 
 
-def test_the_example_passes_and_speaks_before_its_text_is_finished(users_cache, set_up):
+def test_the_example_speaks_before_its_text_is_finished(users_cache, set_up):
+    """Cancellation and parity would load all three models again. tests/ runs them on tiny ones."""
     set_up("ort-openvino")
     example = ROOT / "examples" / "voice-assistant.toml"
-    ran = harness("accept", "--pipeline", example, "--max-samples", 1, "--cancel-timeout", 30)
+    only = ("--only", "prompts,placement,memory")
+    ran = harness("accept", "--pipeline", example, "--max-samples", 1, *only)
 
-    assert ran.json["verdicts"] == {"pipeline": "PASS"}, ran.stderr
+    assert ran.status == 0, ran.stderr
     placed = ran.records["placement"]["evidence"]["stages"]
     assert placed["listen"]["the encoder"]["provider"] == "OpenVINOExecutionProvider"
     (request,) = ran.records["prompts"]["evidence"]["requests"]
