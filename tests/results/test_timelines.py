@@ -31,7 +31,7 @@ def test_each_span_is_drawn_at_its_time_and_a_gap_in_playback_is_a_stall():
         *(("playing", 1, 0.5), ("playing", 2, 0.12), ("stall", 1.5, 0.5)),
     ]
     assert NAME not in html
-    assert "| &lt;b&gt;\\|x | r | 1.00 s | 0.500 s | 1.25" in page("md")
+    assert "| &lt;b&gt;\\|x | r | 1.000 s | 0.500 s | 1.25" in page("md")
 
 
 @pytest.mark.parametrize("changes", [{"latency_s": 0}, {"stages": "x"}, {"playback": [[-1, 1e99]]}])

@@ -79,7 +79,7 @@ class StageTimes:
     """`busy_s` over `alone_s`, request by request."""
 
     def __str__(self) -> str:
-        times = f"busy {self.busy_s:.3g} s, waiting {self.waiting_s:.3g} s"
+        times = f"busy {self.busy_s:.3f} s, waiting {self.waiting_s:.3f} s"
         slowdown = f", {self.slowdown:.2f} times as long as alone" if self.slowdown else ""
         return f"{self.name} on {self.route}: {times}{slowdown}"
 
