@@ -48,7 +48,7 @@ def test_the_worker_needs_only_numpy_and_its_runtime():
 
     assert needs(shared) == {"numpy"}
     assert needs(worker) <= {
-        *("numpy", "onnx", "onnxruntime", "onnxruntime_genai", "windowsml"),
+        *("numpy", "onnx", "onnx_ir", "onnxruntime", "onnxruntime_genai", "windowsml"),
         *("torch", "torch_directml", "transformers", "vllm", "psutil"),
         *("piper", "soxr"),
     }

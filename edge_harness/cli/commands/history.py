@@ -15,8 +15,8 @@ import msgspec
 from ...config.secrets import scrub_labels, scrub_record, secret_values
 from ...errors import BadInput, ExitStatus
 from ...results.compare.runs import SETUP_PARAMS
+from ...results.export import to_csv
 from ...results.history import writing as history
-from ...results.history.export import to_csv
 from ...results.history.imported import Origin
 from ...results.history.importers import import_file
 from ...results.history.reading import Entry, as_object, read_history

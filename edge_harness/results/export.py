@@ -8,10 +8,10 @@ import statistics
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from ..ab import ab_result_of
-from ..record import to_json
-from ..wording import one_line
-from .reading import Entry, as_object
+from .ab import ab_result_of
+from .history.reading import Entry, as_object
+from .record import to_json
+from .wording import one_line
 
 _PARAMS = (
     *("task", "dtype", "device", "threads", "variant", "emulated"),
