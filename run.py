@@ -25,12 +25,12 @@ PROGRESS_S = 30
 PYTHONS = ("3.11", "3.12", "3.13", "3.14")
 # The extras and the Python versions that have wheels on each platform.
 PLATFORMS = {
-    "Linux x86_64": ("export,speech,vision,dev", PYTHONS),
-    "Linux arm64": ("export,speech,vision,dev", PYTHONS),
-    "Darwin arm64": ("export,speech,vision,dev", PYTHONS),
-    "Windows x86_64": ("export,speech,vision,dev", PYTHONS),
+    "Linux x86_64": ("export,speech,vision,ssh,dev", PYTHONS),
+    "Linux arm64": ("export,speech,vision,ssh,dev", PYTHONS),
+    "Darwin arm64": ("export,speech,vision,ssh,dev", PYTHONS),
+    "Windows x86_64": ("export,speech,vision,ssh,dev", PYTHONS),
     # No PyTorch, and no PyYAML for Python 3.11.
-    "Windows arm64": ("genai,vision,dev", PYTHONS[1:]),
+    "Windows arm64": ("genai,vision,ssh,dev", PYTHONS[1:]),
 }
 WITHOUT_PYTORCH = """\
 run.py: PyTorch has no wheel for {}, so it is not installed. Nothing can be exported, and parity

@@ -84,8 +84,10 @@ def test_every_import_is_declared_and_pinned():
     folders = ("tests", "integration", "benchmarks")
     tests = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
     pins = (ROOT / "constraints.txt").read_text().splitlines()
-    # A task imports its extra only when it reads a sample.
-    core += [it for name in ("speech", "vision") for it in project["optional-dependencies"][name]]
+    # A task imports its extra only when it reads a sample, and only --ssh imports its own.
+    core += [
+        it for name in ("speech", "vision", "ssh") for it in project["optional-dependencies"][name]
+    ]
 
     assert undeclared(controller, core) == set()
     assert undeclared(controller, [it for it in core if not it.startswith("yarl")]) == {"yarl"}

@@ -13,5 +13,7 @@ mkdir -p "${1:?usage: sshd.sh DIR}" && cd "$1"
 "$apt_install" openssh-client libwrap0 faketime
 apt-get -qq download openssh-server
 dpkg -x openssh-server_*.deb root && rm openssh-server_*.deb
+# An sshd that runs as root needs this account, which the package's installer would add.
+[[ $EUID != 0 ]] || id sshd &>/dev/null || useradd --system --shell /usr/sbin/nologin sshd
 micromamba create -y -q -p "$PWD/python" -c conda-forge python=3.10
 touch ready

@@ -2,12 +2,14 @@
 
 import asyncio
 import logging
+import os
 import shutil
 import time
 from collections.abc import AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, asynccontextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import filelock
 
@@ -15,14 +17,18 @@ from ..client.worker import Worker
 from ..config.cache import CACHE_VARIABLE
 from ..config.settings import Settings
 from ..errors import HarnessError, Refusal, Refused, WorkerError
+from ..machine import laptop
 from ..machine.hardware import HOST_RAM
 from ..models.exports import CachedExport
 from ..models.files import ModelFiles
+from ..models.laptop_repo import for_laptop
 from ..models.utf8_copy import in_utf8
 from ..planning.ledger import LEDGER
 from ..routes.resolve import ResolvedRoute, resolve_helper
-from ..routes.route import EXPORTER
+from ..routes.route import EXPORTER, Route
+from ..routes.setup import build_environment
 from ..worker.wire.calls import ExportCheckpoint
+from .on_laptop import reference_on_laptop
 from .threads import in_daemon_thread
 
 log = logging.getLogger(__name__)
@@ -48,6 +54,15 @@ async def fetch_checkpoint(files: ModelFiles) -> Path:
     return await asyncio.wrap_future(in_daemon_thread(lambda: in_utf8(files.fetch())))
 
 
+async def built_helper(spec: Route, settings: Settings) -> ResolvedRoute:
+    """Return a helper's route. Build its environment if no interpreter has its packages."""
+    route = resolve_helper(spec, settings, quick=True)
+    if route.available or os.environ.get(spec.variable("PYTHON")):
+        return route
+    await asyncio.wrap_future(in_daemon_thread(lambda: build_environment(spec, None)))
+    return resolve_helper(spec, settings)
+
+
 async def export_once(job: ExportJob, files: ModelFiles, settings: Settings) -> Path:
     """Return the folder of the export. Make the export first, unless it is in the cache."""
     cached = job.cached
@@ -55,7 +70,8 @@ async def export_once(job: ExportJob, files: ModelFiles, settings: Settings) -> 
         if not cached.is_complete():
             async with await _acquire_lock(cached.lock, settings.load_timeout):
                 if not cached.is_complete():  # Another run may have exported it in the meantime.
-                    await _export(job, files, settings)
+                    export = _export_on_laptop if laptop.is_attached() else _export
+                    await export(job, files, settings)
     except filelock.Timeout:
         raise HarnessError(
             f"Another run has locked {cached.lock} for longer than --load-timeout "
@@ -77,6 +93,10 @@ async def checkpoint_worker(
 
     Memory is reserved first, so a model that does not fit is never downloaded.
     """
+    if laptop.is_attached():
+        async with reference_on_laptop(route, files, needed_bytes) as (stand_in, folder):
+            yield cast(Worker, stand_in), folder
+        return
     purpose, python = f"The {service} of {files.name}", route.python
     reservation = LEDGER.reserve(purpose, {HOST_RAM: needed_bytes}, route.settings.memory_limit)
     try:
@@ -113,6 +133,23 @@ async def _export(job: ExportJob, files: ModelFiles, settings: Settings) -> None
         raise Refused(Refusal("no_exported_graph", message, remedy)) from None
     finally:
         shutil.rmtree(cached.staging, ignore_errors=True)
+
+
+async def _export_on_laptop(job: ExportJob, files: ModelFiles, _: Settings) -> None:
+    """Have the laptop export the model."""
+    cached = job.cached
+    await laptop.ask_async(
+        "export",
+        description=job.description,
+        service=job.service,
+        call=job.make_call("", ""),
+        needed_bytes=job.needed_bytes,
+        checkpoint=for_laptop(files),
+        entry=cached.folder.name,
+        staging=str(cached.staging),
+    )
+    shutil.rmtree(cached.folder, ignore_errors=True)
+    cached.staging.rename(cached.folder)
 
 
 async def _report_progress() -> None:

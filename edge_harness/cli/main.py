@@ -1,6 +1,7 @@
 """The entry point, which turns each result or error into output and an exit status."""
 
 import importlib
+import os
 import sys
 import traceback
 from collections.abc import Sequence
@@ -12,9 +13,10 @@ from ..config.interrupts import stop_signals_as_ctrl_c
 from ..config.secrets import scrub_data, secret_values
 from ..config.settings import OPTIONS, dashed
 from ..errors import BadInput, ExitStatus, HarnessError, Refused
+from ..machine.laptop import LINK_VARIABLE
 from ..tables import as_message
 from .output_files import JsonTarget
-from .parser import COMMANDS, JsonTargetIsInput, build_parser, output_parser
+from .parser import COMMANDS, ON_OTHER_HOSTS, JsonTargetIsInput, build_parser, output_parser
 from .result import Result
 from .streams import EscapingStream, SafeStream
 
@@ -73,6 +75,14 @@ def _dispatch(argv: Sequence[str] | None, target: JsonTarget | None) -> Result:
             )
         target.mark_unfinished()
     command = COMMANDS[arguments.command]
+    if arguments.ssh:
+        command, arguments.words = ON_OTHER_HOSTS, list(sys.argv[1:] if argv is None else argv)
+    elif arguments.ssh_config:
+        raise BadInput("--ssh-config needs --ssh HOST.")
+    elif LINK_VARIABLE in os.environ:
+        from .on_board import prepare_board
+
+        prepare_board(config, arguments)
     module, _, function = command.handler.partition(".")
     handler = getattr(importlib.import_module(f".commands.{module}", __package__), function)
     output = sys.stderr if arguments.json == "-" else sys.stdout

@@ -113,6 +113,7 @@ COMMANDS = {
     "report": Command("report.report", "write an HTML or Markdown report", extras=("history",)),
     "matrix": Command("compare.matrix", "check a CI matrix, and list its jobs"),
 }
+ON_OTHER_HOSTS = Command("ssh.run_on_hosts", "any of the commands above, with --ssh")
 
 _OPERANDS = {
     "gate": "[-- COMMAND] ",
@@ -172,11 +173,23 @@ def build_parser() -> argparse.ArgumentParser:
             parents=[output_parser()],
             allow_abbrev=False,
         )
-        parsers[name].set_defaults(command=name)
+        parsers[name].set_defaults(command=name, parser=parsers[name])
+        _add_ssh_options(parsers[name])
         _add_settings(parsers[name], command)
     _add_own_arguments(parsers)
     add_history_arguments(parsers)
     return parser
+
+
+def _add_ssh_options(parser: argparse.ArgumentParser) -> None:
+    section = parser.add_argument_group("other hosts")
+    section.add_argument(
+        "--ssh",
+        metavar="[USER@]HOST",
+        action="append",
+        help="run the command on this host, and fetch its records; can be repeated",
+    )
+    section.add_argument("--ssh-config", metavar="FILE", type=Path, help="passed to ssh -F")
 
 
 def _add_own_arguments(commands: Mapping[str, argparse.ArgumentParser]) -> None:

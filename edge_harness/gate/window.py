@@ -3,10 +3,10 @@
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from typing import Any
 
 from ..errors import ExitStatus, HarnessError
+from ..machine.laptop import now
 
 _SAMPLES_KEPT = 100
 _NOT_RECORDED = ("on_dirty", "_opened_s", "busy_signals")
@@ -61,7 +61,7 @@ class Window:
         return any(signal in self.watched for signal in self.busy_signals)
 
     def begin(self) -> None:
-        self.opened_at = datetime.now(UTC).isoformat(timespec="seconds")
+        self.opened_at = now().isoformat(timespec="seconds")
         self._opened_s = time.monotonic()
 
     def add_sample(self, busy: dict[str, str]) -> None:

@@ -21,9 +21,13 @@ class CachedExport:
     @classmethod
     def of(cls, files: ModelFiles, dtype: str, target: str | None) -> "CachedExport":
         """Return the cache entry for an export. `target` is the execution provider, or "probe"."""
-        key = hashlib.sha256(json.dumps([_RECIPE, files.identity()]).encode()).hexdigest()[:16]
         label = re.sub(r"[^A-Za-z0-9._-]", "_", Path(files.name).name)[:40]
-        return cls(cache_folder() / "exports" / f"{label}-{target}-{dtype}-{key}")
+        return cls(cache_folder() / "exports" / f"{label}-{target}-{dtype}-{_key(files)}")
+
+    def with_key_of(self, files: ModelFiles) -> "CachedExport":
+        """Return the entry for the same export of another copy of the checkpoint."""
+        kind = self.folder.name.rpartition("-")[0]
+        return CachedExport(self.folder.with_name(f"{kind}-{_key(files)}"))
 
     @property
     def staging(self) -> Path:
@@ -46,3 +50,7 @@ class CachedExport:
         manifest = {"sizes": {path.name: path.stat().st_size for path in files}, "by": versions}
         (self.staging / _MANIFEST).write_text(json.dumps(manifest, indent=2))
         self.staging.rename(self.folder)
+
+
+def _key(files: ModelFiles) -> str:
+    return hashlib.sha256(json.dumps([_RECIPE, files.identity()]).encode()).hexdigest()[:16]

@@ -14,7 +14,9 @@ from tqdm import tqdm
 
 from ..config.values import format_size
 from ..errors import Refused
+from ..machine import laptop
 from .files import CHUNK_BYTES, Folder, ModelFiles, sum_bytes_by_type, unreadable
+from .laptop_repo import LaptopRepo
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")  # The library reads it on import.
 
@@ -37,6 +39,8 @@ _SMALL_FILES = (
 
 
 def open_hub_model(repo: str, needs_weights: bool) -> ModelFiles:
+    if laptop.is_attached():
+        return LaptopRepo(repo, needs_weights)
     try:
         cached = hub.try_to_load_from_cache(repo, "tokenizer.json")
     except ValueError:
@@ -53,15 +57,22 @@ def open_hub_files(
     repo: str, name: str, choose: Callable[[Iterable[str]], list[str]]
 ) -> ModelFiles:
     """Return one of a repository's models. `choose` picks its weight files from a list of files."""
-    cache = Path(hub.constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
     with suppress(OSError, Refused):
-        folder = cache / "snapshots" / (cache / "refs/main").read_text().strip()
-        cached = [path.relative_to(folder).as_posix() for path in folder.rglob("*")]
-        snapshot = _Snapshot(repo, folder).select(name, choose(cached))
-        if all(map(snapshot.has, snapshot.weight_files())):
-            return snapshot
-    remote = _Remote(repo)
+        if not laptop.is_attached() and (snapshot := cached_repo(repo)):
+            snapshot.select(name, choose(snapshot.listed))
+            if all(map(snapshot.has, snapshot.weight_files())):
+                return snapshot
+    remote = LaptopRepo(repo) if laptop.is_attached() else _Remote(repo)
     return remote.select(name, choose(remote.listed))
+
+
+def cached_repo(repo: str) -> "_Snapshot | None":
+    """Return whichever of a repository's files are in the hub's cache."""
+    cache = Path(hub.constants.HF_HUB_CACHE, f"models--{repo.replace('/', '--')}")
+    try:
+        return _Snapshot(repo, cache / "snapshots" / (cache / "refs/main").read_text().strip())
+    except OSError:
+        return None
 
 
 def open_listed_repo(repo: str) -> ModelFiles:
@@ -69,6 +80,8 @@ def open_listed_repo(repo: str) -> ModelFiles:
 
     A cached copy cannot show whether an optional file, such as modules.json, exists.
     """
+    if laptop.is_attached():
+        return LaptopRepo(repo)
     try:
         return _Remote(repo)
     except Refused:
@@ -80,6 +93,8 @@ def open_listed_repo(repo: str) -> ModelFiles:
 @lru_cache  # Each task asks in turn.
 def read_config(repo: str) -> dict[str, Any]:
     """Return a repository's config.json, from the cache if possible, or nothing on any failure."""
+    if laptop.is_attached():
+        return dict(laptop.ask("hub_config", repo=repo))
     try:
         return (_cached_with_config(repo) or _Remote(repo)).optional_json("config.json")
     except Refused:
@@ -99,6 +114,11 @@ class _Snapshot(Folder):
     def __init__(self, repo: str, folder: Path) -> None:
         super().__init__(folder)
         self.name, self.revision = repo, folder.name
+
+    @property
+    def listed(self) -> set[str]:
+        files = filter(Path.is_file, self.folder.rglob("*"))
+        return {path.relative_to(self.folder).as_posix() for path in files}
 
     def is_complete(self, needs_weights: bool) -> bool:
         needed = ["tokenizer_config.json"]

@@ -84,7 +84,11 @@ def read_model(name: str) -> Model:
 
         files = open_gguf(name)
         return Model(files, read_gguf(files))
-    files = open_files(name)
+    return model_in(open_files(name))
+
+
+def model_in(files: ModelFiles) -> Model:
+    """Read a checkpoint or an exported decoder."""
     require_text_generation(files.optional_json("config.json"), files.name)
     if isinstance(files, Folder) and is_exported(files):
         from .exported import read_exported  # Imports onnx, which checkpoints do not need.

@@ -7,6 +7,7 @@ from functools import cached_property
 
 from ..config.values import format_size
 from ..errors import Refusal
+from ..machine import laptop
 from ..machine.hardware import HOST_RAM
 from ..models.model import Model
 from ..routes.resolve import resolve_helper
@@ -90,7 +91,9 @@ class Fit(Job):
         """Return the memory needed to export the model, if this host still has to export it."""
         backend = self.route.spec.backend
         needed = self.target.is_here and backend.export_bytes(self, self.model.files)
-        return Demand(HOST_RAM, needed, self._free(HOST_RAM)) if needed else None
+        # Under --ssh the laptop exports, and checks its own memory then.
+        free = None if laptop.is_attached() else self._free(HOST_RAM)
+        return Demand(HOST_RAM, needed, free) if needed else None
 
     @cached_property
     def _rooms(self) -> dict[str, int]:
@@ -104,7 +107,7 @@ class Fit(Job):
         if (changes := self.changes_to_fit(room)) is not None:
             return f"Pass {' '.join(f'--{name} {value}' for name, value in changes.items())}."
         needs = {**self.needs}
-        if export := self._export():
+        if (export := self._export()) and not laptop.is_attached():
             needs[export.name] = max(export.needed_bytes, needs.get(export.name, 0))
         lacking = max(1 << 20, *(needs[pool] - room[pool] for pool in room))
         limited = " or raise --memory-limit" if self.route.settings.memory_limit else ""

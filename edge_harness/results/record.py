@@ -1,11 +1,12 @@
 """The record: one line of the history. docs/history.md describes each key."""
 
 import secrets
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import msgspec
+
+from ..machine.laptop import now
 
 SCHEMA = 1
 NOT_APPLICABLE = "not_applicable"
@@ -37,9 +38,7 @@ class Record(msgspec.Struct, kw_only=True):
     schema: int = SCHEMA
     kind: Kind
     run_id: str
-    ts: _Time = msgspec.field(
-        default_factory=lambda: datetime.now(UTC).isoformat(timespec="seconds")
-    )
+    ts: _Time = msgspec.field(default_factory=lambda: now().isoformat(timespec="seconds"))
     host: str
     route: str
     model: str
@@ -67,7 +66,7 @@ def json_schema() -> dict[str, Any]:
 
 def new_run_id() -> str:
     """Return a run id that is unique across hosts and sorts by time."""
-    return f"{datetime.now(UTC):%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
+    return f"{now():%Y%m%dT%H%M%SZ}-{secrets.token_hex(4)}"
 
 
 def to_plain(data: object) -> Any:

@@ -8,12 +8,13 @@ from typing import Self
 
 from ..config.settings import Settings
 from ..errors import Refusal, Refused
+from ..machine import laptop
 from ..machine.hardware import NVIDIA
 from ..worker.wire.device import Device, ProviderChoice
 from .interpreters.inspections import inspect
 from .interpreters.interpreter import WORKER_SCRIPT, Interpreter
 from .interpreters.locate import interpreter_problem, locate, system_problem, vendor_interpreters
-from .route import Route
+from .route import EXPORTER, REFERENCE, Route
 from .setup import built_interpreter
 from .table import Config
 
@@ -133,6 +134,11 @@ def resolve_named(config: Config, name: str) -> ResolvedRoute:
 
 def resolve_helper(spec: Route, settings: Settings, quick: bool = False) -> ResolvedRoute:
     """Resolve the exporter or the reference. Both run on the CPU, whatever device is tested."""
+    if laptop.is_attached() and spec in (EXPORTER, REFERENCE):
+        # The laptop runs these two. This host's interpreter only spells the paths.
+        refusal = laptop.ask("helper_refusal", name=spec.name)
+        route = ResolvedRoute(spec, settings, Device("cpu"), Interpreter(sys.executable))
+        return replace(route, refusal=refusal and Refusal(**refusal))
     return resolve_worker(spec, replace(settings, device=None, prefer=None, mask=()), quick)
 
 
@@ -161,11 +167,10 @@ def _with_interpreter(route: ResolvedRoute, quick: bool) -> tuple[ResolvedRoute,
     # Never fall back from a named interpreter: the results would be attributed to the wrong one.
     named = os.environ.get(variable) or spec.python
     built = built_interpreter(spec)
+    own = [sys.executable, laptop.board_python() if spec.owner else None]
     tried = []
     # The vendor's interpreter comes first, because only the vendor's builds have every feature.
-    for candidate in filter(
-        None, [named] if named else [*vendor_interpreters(spec), built, sys.executable]
-    ):
+    for candidate in filter(None, [named] if named else [*vendor_interpreters(spec), built, *own]):
         interpreter = Interpreter(locate(candidate))
         route = replace(route, tried_interpreters=(*route.tried_interpreters, interpreter))
         if not (problem := interpreter_problem(interpreter, spec)):

@@ -1,7 +1,7 @@
 """The definition of a route: which runtime runs a model, on which devices and systems."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -135,6 +135,10 @@ REFERENCE = Route(
 )
 # A task's pre-processing runs in the reference's interpreter, usually without PyTorch.
 PROCESSOR = Route("reference", {"cpu": None}, modules=("transformers",), runtime_reserve=96 * MIB)
+# Under --ssh the reference runs on the laptop, so the pre-processing gets its own environment.
+BOARD_PROCESSOR = replace(
+    PROCESSOR, name="processor", requirements=("transformers>=5.18", "pillow", "soxr")
+)
 # Piper's phonemiser is under the GPL, so it is never installed beside the harness.
 PHONEMISER = Route(
     "phonemiser",

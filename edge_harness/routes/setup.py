@@ -17,7 +17,7 @@ import filelock
 from ..config.cache import CACHE_VARIABLE, cache_folder
 from ..config.secrets import scrub, secret_values
 from ..errors import HarnessError, Refusal, Refused
-from ..machine import windows
+from ..machine import laptop, windows
 from ..machine.devices.nvidia import nvidia_gpus
 from .interpreters.answer import NoAnswer
 from .interpreters.description import describe
@@ -159,11 +159,36 @@ def _build(spec: Route, base_python: Interpreter) -> str:
     if base_python.is_foreign and base_python.path_to(folder.parent).startswith("\\\\"):
         local = windows.user_folder("LOCALAPPDATA")
         folder = local / "edge-harness" / "envs" / spec.name if local else folder
-    folder.mkdir(parents=True, exist_ok=True)
     log.info("Building the environment of %s in %s", spec.name, folder)
-    _run(spec, base_python, "venv", "--clear", base_python.path_to(folder))
     on_windows = base_python.is_foreign or platform.system() == "Windows"
     python = Interpreter(str(folder / ("Scripts/python.exe" if on_windows else "bin/python")))
+    if laptop.is_attached() and not base_python.is_foreign:
+        _install_from_laptop(spec, base_python, folder)
+    else:
+        _install(spec, base_python, folder, python)
+    if spec.patch:
+        _run(spec, python, spec.patch)
+    return python.executable
+
+
+def nvidia_driver() -> str | None:
+    return next((gpu.device.driver for gpu in nvidia_gpus()), None)
+
+
+def _install_from_laptop(spec: Route, base_python: Interpreter, folder: Path) -> None:
+    wheels = {
+        "requirements": pinned_requirements(spec),
+        "without_deps": spec.requirements_without_deps,
+        "uv_options": spec.uv_options,
+        "nvidia_driver": nvidia_driver() if spec.uv_options else None,
+    }
+    shutil.rmtree(folder, ignore_errors=True)
+    laptop.ask("install_wheels", wheels=wheels, python=base_python.executable, folder=str(folder))
+
+
+def _install(spec: Route, base_python: Interpreter, folder: Path, python: Interpreter) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    _run(spec, base_python, "venv", "--clear", base_python.path_to(folder))
     python_path = Path(python.executable)
     if base_python.is_foreign:  # WSL starts only files that are marked as executable.
         python_path.chmod(python_path.stat().st_mode | 0o111)
@@ -174,9 +199,6 @@ def _build(spec: Route, base_python: Interpreter) -> str:
         _run(spec, python, "pip", "install", "--only-binary=:all:", *pinned_requirements(spec))
     if alone := spec.requirements_without_deps:
         _run(spec, python, "pip", "install", "--only-binary=:all:", "--no-deps", *alone)
-    if spec.patch:
-        _run(spec, python, spec.patch)
-    return python.executable
 
 
 def _run(spec: Route, python: Interpreter, program: str | Path, *arguments: str) -> None:

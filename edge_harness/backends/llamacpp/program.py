@@ -7,8 +7,9 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ...config.cache import cache_folder
+from ...machine import laptop
 from ...routes.route import Route
-from ...routes.setup import building, run_installer, setup_refusal
+from ...routes.setup import building, nvidia_driver, run_installer, setup_refusal
 
 VARIABLE = "EDGE_HARNESS_LLAMA_SERVER"
 
@@ -71,18 +72,27 @@ def install(spec: Route) -> str:
     with building(spec):
         if program := _installed(spec):
             return program
-        if not (installer := next(filter(None, map(shutil.which, _INSTALLERS)), None)):
-            message = "setup needs micromamba, mamba or conda, and none is on the PATH."
-            raise setup_refusal(spec, message, f"Install one of them, or {_OTHER_SOURCES}.")
         shutil.rmtree(folder, ignore_errors=True)
-        command = [installer, "create", "--yes", "--prefix", str(folder), "--override-channels"]
-        command += ["--channel", "conda-forge", f"llama.cpp=*={_CONDA_BUILDS[spec.provider.name]}*"]
-        remedy = f"Check that this host can reach conda-forge, or {_OTHER_SOURCES}."
-        run_installer(spec, Path(installer).stem, command, environment(spec.env), remedy)
+        package = f"llama.cpp=*={_CONDA_BUILDS[spec.provider.name]}*"
+        if laptop.is_attached():
+            driver = nvidia_driver() if spec.vendor else None
+            laptop.ask("install_conda", specs=[package], folder=str(folder), nvidia_driver=driver)
+        else:
+            _install_with_conda(spec, package, folder)
         (folder / "complete").touch()
         if not (program := _installed(spec)):
             raise setup_refusal(spec, f"the package has no {_NAME}.", f"Instead, {_OTHER_SOURCES}.")
         return program
+
+
+def _install_with_conda(spec: Route, package: str, folder: Path) -> None:
+    if not (installer := next(filter(None, map(shutil.which, _INSTALLERS)), None)):
+        message = "setup needs micromamba, mamba or conda, and none is on the PATH."
+        raise setup_refusal(spec, message, f"Install one of them, or {_OTHER_SOURCES}.")
+    command = [installer, "create", "--yes", "--prefix", str(folder), "--override-channels"]
+    command += ["--channel", "conda-forge", package]
+    remedy = f"Check that this host can reach conda-forge, or {_OTHER_SOURCES}."
+    run_installer(spec, Path(installer).stem, command, environment(spec.env), remedy)
 
 
 def _folder(spec: Route) -> Path:

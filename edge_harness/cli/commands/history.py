@@ -3,7 +3,6 @@
 import argparse
 import json
 import os
-import socket
 import statistics
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -14,6 +13,7 @@ import msgspec
 
 from ...config.secrets import scrub_labels, scrub_record, secret_values
 from ...errors import BadInput, ExitStatus
+from ...machine.laptop import host_name
 from ...results.compare.runs import SETUP_PARAMS
 from ...results.export import to_csv
 from ...results.history import writing as history
@@ -59,7 +59,7 @@ def merge(config: Config, arguments: argparse.Namespace) -> Result:
 
 def import_runs(config: Config, arguments: argparse.Namespace) -> Result:
     settings = config.settings
-    here, labels = settings.host or socket.gethostname(), scrub_labels(settings.label)
+    here, labels = settings.host or host_name(), scrub_labels(settings.label)
     origin = Origin(here, arguments.host, arguments.as_route, settings.variant, labels)
     records = []
     with showing_progress():

@@ -1,6 +1,5 @@
 """Turn test results and verdicts into records, and append each to the history immediately."""
 
-import socket
 from typing import Any
 
 import msgspec
@@ -9,6 +8,7 @@ from ...bench.limits import LimitCheck
 from ...config.secrets import scrub_record, secret_values
 from ...config.settings import Settings
 from ...errors import HarnessError
+from ...machine.laptop import host_name
 from ...machine.resources import usable_cores
 from ...results.history import writing as history
 from ...results.record import Outcome, Record, new_run_id, to_storable
@@ -38,7 +38,7 @@ class Recorder:
         route, settings = case.route, case.route.settings
         unscrubbed = Record(
             run_id=self.run_id,
-            host=settings.host or socket.gethostname(),
+            host=settings.host or host_name(),
             route=route.name,
             params={**_params(case, uses_model), **{k: to_storable(v) for k, v in params.items()}},
             environment=describe_environment(route, case.versions),

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ...backends.exporting import built_helper
 from ...config.settings import Settings
+from ...machine import laptop
 from ...models.files import ModelFiles
 from ...models.task_config import config_to_infer_from
 from ...models.task_model import TaskModel, read_task_model
 from ...routes.resolve import ResolvedRoute, resolve_helper
-from ...routes.route import PROCESSOR
+from ...routes.route import BOARD_PROCESSOR, PROCESSOR
 from ...sessions.session import Observable
 from ...worker.wire.tensors import Tensors
 from ..outputs import OutputCheck, check_outputs
@@ -121,6 +123,8 @@ class InferenceHooks(Task):
 
     async def processor_route(self, settings: Settings) -> ResolvedRoute:
         """Return the route whose interpreter runs the processor."""
+        if laptop.is_attached():  # Pre-processing is measured, so it runs on the board.
+            return await built_helper(BOARD_PROCESSOR, settings)
         return resolve_helper(PROCESSOR, settings, quick=True).as_reference(on_cpu=False)
 
     # Samples and answers

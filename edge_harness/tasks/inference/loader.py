@@ -13,12 +13,15 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ...backends.exporting import ExportJob, export_once, fetch_checkpoint
+from ...backends.on_laptop import close_on_laptop, decode_tensors, encode_tensors
 from ...backends.threads import in_daemon_thread
 from ...config.settings import Settings
 from ...errors import BadInput, Refused, Unverified, WorkerError
+from ...machine import laptop
 from ...machine.resources import usable_cores
 from ...models.exports import CachedExport
 from ...models.files import Folder, ModelFiles
+from ...models.laptop_repo import for_laptop
 from ...models.task_model import TaskModel, float32_bytes
 from ...planning.budget import Budget
 from ...planning.plan import Plan
@@ -48,6 +51,18 @@ class SourceSession(StepSession):
     def answer(self, sample: Tensors) -> Tensors:
         with blaming_the_reference():
             return next(self.steps("answer", sample))
+
+
+class _SourceOnLaptop(SourceSession):
+    def __init__(self, route: ResolvedRoute, number: int) -> None:
+        self.route, self._number = route, number
+
+    def steps(self, method: str, inputs: Tensors) -> Iterator[Tensors]:
+        sample = encode_tensors(inputs)
+        yield decode_tensors(laptop.ask("answer_with_source", number=self._number, sample=sample))
+
+    async def close(self) -> None:
+        await close_on_laptop(self._number)
 
 
 @contextmanager
@@ -263,8 +278,23 @@ async def open_source_model(
     route, source = resolve_helper(REFERENCE, settings, quick=True), model.source
     if route.reason:
         raise Unverified(route.reason)
-    assert source and task.source_model  # noqa: PT018
+    assert source
     size = REFERENCE.runtime_reserve + float32_bytes(source) + task.activation_bytes(model)
+    if not laptop.is_attached():
+        return await load_source_model(task, source, size, settings)
+    files = for_laptop(source)
+    number = await laptop.ask_async(
+        "open_source", task=task.name, checkpoint=files, needed_bytes=size
+    )
+    return _SourceOnLaptop(route, number)
+
+
+async def load_source_model(
+    task: InferenceHooks, source: ModelFiles, size: int, settings: Settings
+) -> SourceSession:
+    """Load the checkpoint on this host, with `size` bytes reserved."""
+    assert task.source_model
+    route = resolve_helper(REFERENCE, settings, quick=True)
     folder, options = await _fetch(task, source), task.options(source, None)
     return await _start(SourceSession(route), task.source_model, folder, options, size, [])
 

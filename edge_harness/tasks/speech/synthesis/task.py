@@ -1,7 +1,5 @@
 """The task that speaks a text, sentence by sentence."""
 
-import asyncio
-import os
 from collections.abc import Mapping
 from pathlib import Path
 from types import MappingProxyType
@@ -9,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ....backends.threads import in_daemon_thread
+from ....backends.exporting import built_helper
 from ....config.settings import Settings
 from ....models.files import ModelFiles
 from ....models.task_model import TaskModel
 from ....models.voices import TEXT_TO_SPEECH, is_voice
-from ....routes.resolve import ResolvedRoute, resolve_helper
+from ....routes.resolve import ResolvedRoute
 from ....routes.route import MIB, PHONEMISER
-from ....routes.setup import build_environment
 from ....worker.wire.speech import PHONEME_BUCKETS
 from ....worker.wire.tensors import Tensors
 from ...inference.accuracy import Grader
@@ -78,12 +75,7 @@ class TextToSpeech(SpeechTask):
         return PHONEMISER.runtime_reserve
 
     async def processor_route(self, settings: Settings) -> ResolvedRoute:
-        """Return the phonemiser's route. Build its environment if no interpreter has Piper."""
-        route = resolve_helper(PHONEMISER, settings, quick=True)
-        if route.available or os.environ.get(PHONEMISER.variable("PYTHON")):
-            return route
-        await asyncio.wrap_future(in_daemon_thread(lambda: build_environment(PHONEMISER, None)))
-        return resolve_helper(PHONEMISER, settings)
+        return await built_helper(PHONEMISER, settings)
 
     def open_data(self, path: Path, model: TaskModel) -> TextLines:
         return TextLines(path)

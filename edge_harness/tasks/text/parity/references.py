@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from ....backends.exporting import checkpoint_worker
 from ....config.settings import Settings
 from ....errors import Unverified
+from ....machine import laptop
 from ....machine.hardware import HOST_RAM
 from ....machine.resources import usable_cores
 from ....models.checkpoint import Checkpoint
@@ -69,7 +70,10 @@ async def source_model(
     """
     assert isinstance(source.weights, Checkpoint)
     name, needed = source.files.name, reference_bytes(source.weights, tokens, scored_tokens)
-    free = LEDGER.free(HOST_RAM, settings.memory_limit)
+    if laptop.is_attached():
+        free = await laptop.ask_async("free_memory")
+    else:
+        free = LEDGER.free(HOST_RAM, settings.memory_limit)
     if layer_by_layer := free is not None and needed > free:
         needed = reference_bytes(source.weights, tokens, scored_tokens, layer_by_layer)
     route, threads = resolve_helper(REFERENCE, settings), settings.threads or usable_cores()

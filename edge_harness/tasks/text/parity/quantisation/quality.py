@@ -1,19 +1,14 @@
 """Compare a model's predictions with the source's, and with those of its own weights in float."""
 
-import asyncio
 import math
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Self
 
 import numpy as np
 
-from .....backends.exporting import fetch_checkpoint
-from .....backends.threads import in_daemon_thread
 from .....config.cache import CACHE_VARIABLE, cache_folder
 from .....models.checkpoint import VALUE_BYTES, Checkpoint
-from .....models.dequantised.checkpoint import WEIGHTS_FILE, TensorCheck, write_dequantised
+from .....models.dequantised.checkpoint import TensorCheck
 from .....models.dequantised.tensors import CannotMap
 from .....models.gguf.weights import GgufWeights
 from .....models.model import Model
@@ -21,6 +16,7 @@ from .....sessions.distribution import Distribution
 from .....sessions.text import TextEngine
 from ....checks import ParityMetric
 from ..references import SourceScorer
+from .dequantising import dequantised_checkpoint
 from .fixed_text import Predictions
 from .source_cache import source_distributions
 
@@ -158,22 +154,16 @@ async def _compare_dequantised(
     source: Model,
     scorer: SourceScorer,
 ) -> None:
-    model, originals = engine.loaded_model, await fetch_checkpoint(source.files)
+    model = engine.loaded_model
     assert model
     quality.why_no_bound = _why_no_bound(engine, model, source)
-    cache_folder().mkdir(parents=True, exist_ok=True)  # The system's temporary folder may be RAM.
-    with tempfile.TemporaryDirectory(
-        "-dequantised", dir=cache_folder(), ignore_cleanup_errors=True
-    ) as name:
-        folder = Path(name)
-        scorer.worker.remove_after_exit(folder / WEIGHTS_FILE)
-        writing = in_daemon_thread(lambda: write_dequantised(model, source, originals, folder))
-        quality.tensors, blocks = await asyncio.wrap_future(writing)
+    async with dequantised_checkpoint(model, source, scorer.worker) as (folder, tensors, blocks):
+        quality.tensors = tensors
         if not predictions.rows:
             quality.unverified = None if quality.why_no_bound else predictions.why_missing
             return
         text, bound = (predictions.tokens, predictions.start), None
-        await scorer.load(scorer.worker.route.python.path_to(folder))
+        await scorer.load(folder)
         expected = await scorer.distributions(*text)
         if not quality.why_no_bound:
             await scorer.round_activations(blocks)
