@@ -21,6 +21,7 @@ from edge_harness.remote.installing import describe_python
 from edge_harness.remote.requests.dispatch import BoardRequests
 from tests.support import graphs
 from tests.support.commands import eventually, harness, harness_process, read_history
+from tests.support.quantised import write_quantisable
 from tests.support.stand_in_hub import REPO, serving_hub
 from tests.support.task_models import write_classifier, write_pictures
 
@@ -45,17 +46,17 @@ def jetson(lab):
 
 
 @pytest.fixture(scope="module")
-def first_contact(lab, jetson, tiny_checkpoint, forked_helpers, tmp_path_factory):
+def first_contact(lab, jetson, forked_helpers, tmp_path_factory):
     """Accept a model from the hub on the empty board. The other tests reuse its installation."""
     folder = tmp_path_factory.mktemp("first")
     with pytest.MonkeyPatch.context() as patch:
-        with serving_hub(shutil.copytree(tiny_checkpoint, folder / "repo"), patch):
+        with serving_hub(write_quantisable(folder / "repo"), patch):
             patch.chdir(folder)
             for name, value in {CACHE_VARIABLE: lab.folder / "laptop", **forked_helpers}.items():
                 patch.setenv(name, str(value))
             patch.setenv("HF_TOKEN", TOKEN)
             model = (f"--model={REPO}", "--dtype=int4")
-            ran = harness_process("accept", *lab.options("jetson"), *model, *SHORT)
+            ran = harness_process("accept", *lab.options("jetson"), *model, *SHORT[1:])
         assert ran.status == 0, ran.stderr
         return ran, read_history()
 

@@ -19,6 +19,9 @@ class LaptopRepo(ModelFiles):
     def has(self, file: str) -> bool:
         return file in self.listed
 
+    def has_gguf(self) -> bool:
+        return any(file.endswith(".gguf") for file in self.listed)
+
     def path(self, file: str) -> Path:
         return Path(self._ask("hub_path", file=file))
 

@@ -63,7 +63,11 @@ class Board:
             return {key: self.with_local_paths(value) for key, value in data.items()}
         if isinstance(data, list):
             return list(map(self.with_local_paths, data))
-        return str(self.original(data) or data) if isinstance(data, str) else data
+        return str(self.original(data) or self.shortened(data)) if isinstance(data, str) else data
+
+    def shortened(self, text: str) -> str:
+        """Drop the board's part of each copy's path in a message. The rest is the local path."""
+        return text.replace(f"{self._mirror}/", "/")
 
     def send(
         self,

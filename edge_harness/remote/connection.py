@@ -5,8 +5,7 @@ import signal
 import subprocess
 import sys
 from collections import deque
-from contextlib import suppress
-from functools import partial
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO
 
@@ -130,15 +129,12 @@ class SshConnection:
 
 def _start_without_ctrl_c(command: list[str]) -> "subprocess.Popen[bytes]":
     """Start `ssh` so that it outlives Ctrl-C, to fetch the last records, but can still prompt."""
-    pipe = subprocess.PIPE
-    start = partial(subprocess.Popen[bytes], command, stdin=pipe, stdout=pipe, stderr=pipe)
-    if sys.platform == "win32":
-        return start(creationflags=subprocess.CREATE_NEW_PROCESS_GROUP)
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])  # The child inherits this.
-    try:
-        return start()
-    finally:
-        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    pipe, flags = subprocess.PIPE, getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
+    with ExitStack() as restore:
+        if sys.platform != "win32":  # The child inherits this thread's mask.
+            mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT])
+            restore.callback(signal.pthread_sigmask, signal.SIG_SETMASK, mask)
+        return subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, creationflags=flags)
 
 
 def _agent_source() -> bytes:

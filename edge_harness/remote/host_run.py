@@ -1,5 +1,6 @@
 """Run one command on one host: connect, install, send, run, and fetch the results."""
 
+import codecs
 import json
 import logging
 import shutil
@@ -9,6 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -52,11 +54,14 @@ class Job:
 
 class HostRun:
     def __init__(
-        self, destination: str, host_name: str, job: Job, show: Callable[[str, bytes], None]
+        self, destination: str, host_name: str, job: Job, show: Callable[[str, str], None]
     ) -> None:
-        """`show` gets the name of a standard stream, and the next bytes of the host's output."""
+        """`show` gets the name of a standard stream, and the next part of the host's output."""
         self.destination, self._host_name, self._job, self._show = destination, host_name, job, show
         self._connection = SshConnection(destination, job.ssh_config)
+        self._decoders = defaultdict[str, codecs.IncrementalDecoder](
+            partial(codecs.getincrementaldecoder("utf-8"), "replace")
+        )
         self._link: Link | None = None
         self._is_running, self._changing = False, threading.Lock()
         self.is_interrupted = False
@@ -65,7 +70,7 @@ class HostRun:
         """Return the command's exit status and its JSON document."""
         try:
             link = self._link = self._connection.open()
-            link.start({"output": lambda stream, data: self._show(stream, data)})
+            link.start({})
             return self._run_on(Board(self.destination, link, self._job.digests), link)
         except LinkLost:
             self._connection.cut()
@@ -113,7 +118,7 @@ class HostRun:
         self._send_inputs(board)
         with ExitStack() as end:
             requests = BoardRequests(board, python, self._host_name, job.settings, end)
-            link.handlers["request"] = requests.answer
+            link.handlers |= {"request": requests.answer, "output": partial(self._output, board)}
             with self._changing:
                 self._is_running = not self.is_interrupted
             status = board.call(
@@ -127,6 +132,9 @@ class HostRun:
         fetched = self._fetch_outputs(board)
         document = board.with_local_paths(_read_result(board, result, status))
         return _exit_status(status), document | ({"fetched": fetched} if fetched else {})
+
+    def _output(self, board: Board, stream: str, data: bytes) -> None:
+        self._show(stream, board.shortened(self._decoders[stream].decode(data)))
 
     def _send_inputs(self, board: Board) -> None:
         for path in self._job.line.outputs:  # An earlier output must not pass for this run's.

@@ -1,7 +1,6 @@
 """`--ssh`: run a command on other hosts, side by side"""
 
 import argparse
-import codecs
 import logging
 import re
 import sys
@@ -32,6 +31,11 @@ _WORST_LAST = (ExitStatus.PASSED, ExitStatus.REFUSED, ExitStatus.FAILED, ExitSta
 _OUTCOMES = dict(zip(_WORST_LAST, ("passed", "refused", "did not pass", "broke"), strict=True))
 _WRITE_RECORDS = ("accept", "parity", "bench", "ab")
 _STOP_TIMEOUT_S = 30
+# A name, an IPv6 address, or an ssh:// address with a port. None may start like an option.
+_DESTINATION = re.compile(
+    r"(ssh://)?([^\s:-][^\s:]*@)?(\w[\w.-]*|[0-9a-f]*:[0-9a-f]*:[\w.:%]*)(?(1)(:\d+)?)",
+    re.IGNORECASE,
+)
 
 
 @showing_progress()
@@ -72,7 +76,7 @@ def _host_names(config: Config, arguments: argparse.Namespace) -> dict[str, str]
     """Return each destination with its name in records: the destination without its user."""
     hosts = list(dict.fromkeys(arguments.ssh))
     for host in hosts:
-        if not re.fullmatch(r"(ssh://)?([^\s@:-][^\s:]*@)?[\w\[:][\w.:%\[\]-]*", host):
+        if not _DESTINATION.fullmatch(host):
             raise BadInput(
                 "--ssh takes [USER@]HOST, as in pi@raspberrypi.local, with no password. "
                 "Put a port and other options in your SSH configuration."
@@ -87,6 +91,8 @@ def _host_names(config: Config, arguments: argparse.Namespace) -> dict[str, str]
 
 def _job(config: Config, arguments: argparse.Namespace, has_several_hosts: bool) -> Job:
     command, history = arguments.command, config.settings.history
+    if command == "init":
+        raise BadInput("init writes a project's files on this host. Leave out --ssh.")
     if arguments.ssh_config and not arguments.ssh_config.exists():
         raise BadInput(f"There is no file {arguments.ssh_config}. Check --ssh-config.")
     # argparse has no public list of a parser's options.
@@ -137,14 +143,10 @@ class _Printer:
 
     def __init__(self, prefix: str) -> None:
         self._prefix, self._streams = prefix, {"stdout": sys.stdout, "stderr": sys.stderr}
-        decoder = codecs.getincrementaldecoder("utf-8")
-        self._decoders = {name: decoder("replace") for name in self._streams}
         self._unfinished = dict.fromkeys(self._streams, "")
 
-    def show(self, stream: str, data: bytes) -> None:
-        text = (self._unfinished[stream] + self._decoders[stream].decode(data)).replace(
-            "\r\n", "\n"
-        )
+    def show(self, stream: str, more: str) -> None:
+        text = (self._unfinished[stream] + more).replace("\r\n", "\n")
         end = text.rfind("\n") + 1 if self._prefix else len(text.removesuffix("\r"))
         self._unfinished[stream] = text[end:]
         lines = escape_controls(text[:end]).splitlines(keepends=True)
@@ -155,4 +157,4 @@ class _Printer:
     def finish(self) -> None:
         for stream in self._streams:
             if self._unfinished[stream]:
-                self.show(stream, b"\n")
+                self.show(stream, "\n")

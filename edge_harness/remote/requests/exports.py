@@ -64,7 +64,9 @@ class ExportRequests:
         def make_call(folder: str, output: str) -> ExportCheckpoint:
             return replace(wanted, checkpoint=folder, output=output)
 
-        job = ExportJob(description, service, make_call, needed_bytes, cached)
+        job = ExportJob(
+            self._board.shortened(description), service, make_call, needed_bytes, cached
+        )
         folder = self._loop.run(export_once(job, files, self._settings))
         self._board.send(folder, None, staging, "the export")
 
