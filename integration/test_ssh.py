@@ -56,8 +56,7 @@ def first_contact(lab, jetson, forked_helpers, tmp_path_factory):
                 patch.setenv(name, str(value))
             patch.setenv("HF_TOKEN", TOKEN)
             model = (f"--model={REPO}", "--dtype=int4")
-            ran = harness_process("accept", *lab.options("jetson"), *model, *SHORT[1:])
-        assert ran.status == 0, ran.stderr
+            ran = harness_process("accept", *lab.options("jetson"), *model, "--threads=1")
         return ran, read_history()
 
 
@@ -88,9 +87,8 @@ def records_on(board):
 
 def test_accept_passes_from_an_empty_cache_with_no_pytorch_there(first_contact, jetson):
     ran, history = first_contact
+    assert (ran.status, ran.json["verdicts"]) == (0, {"ort-cpu": "PASS"}), ran.stderr
     parity = ran.records["parity"]
-
-    assert ran.json["verdicts"] == {"ort-cpu": "PASS"}
     assert history == ran.json["records"]
     assert {record["host"] for record in history} == {"jetson"}
     assert parity["environment"]["interpreter"].startswith(str(jetson.cache))

@@ -65,6 +65,8 @@ def _dispatch(argv: Sequence[str] | None, target: JsonTarget | None) -> Result:
     from ..routes.table import load_config
 
     given = {name: value for name, value in vars(arguments).items() if name in OPTIONS}
+    if arguments.ssh:
+        given.pop("route", None)  # The other host's profile may define it.
     config = load_config(given, lambda name: f"--{dashed(name)}")
     if target:
         named = [it for name, it in vars(arguments).items() if name not in ("json", "command")]

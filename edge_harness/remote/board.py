@@ -121,7 +121,7 @@ class Board:
         """Send the pieces in batches, so that a small file does not cost a round trip."""
         batch, data, done, shown_at = [], bytearray(), 0, time.monotonic()
         for piece, chunk in pieces:
-            batch.append(piece)
+            batch.append({**piece, "start": len(data), "end": len(data) + len(chunk)})
             data += chunk
             if len(data) >= CHUNK_BYTES:
                 self.call("write", pieces=batch, data=data)
@@ -139,6 +139,6 @@ def _pieces(
         path = f"{to}/{name}"
         with (folder / name).open("rb") as file:
             while chunk := file.read(CHUNK_BYTES):
-                yield {"path": path, "size": len(chunk)}, chunk
+                yield {"path": path}, chunk
         is_program = os.access(folder / name, os.X_OK)
-        yield {"path": path, "size": 0, "digest": digest, "is_program": is_program}, b""
+        yield {"path": path, "digest": digest, "is_program": is_program}, b""

@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tarfile
 import tempfile
+import threading
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -22,8 +23,10 @@ class Storage:
         """The folder of this connection's unfinished files. The agent removes it at its exit."""
         self.digests = DigestCache(home / "digests.json")
         self._arriving: dict[str, Any] = {}
+        self._using_scratch = threading.Lock()
 
     def close(self) -> None:
+        self._using_scratch.acquire()  # For good, so that no half-removed file is put in place.
         self.digests.save()
         shutil.rmtree(self.scratch, ignore_errors=True)
 
@@ -54,23 +57,27 @@ class Storage:
 
     def write(self, pieces: list[dict[str, Any]], data: bytes) -> None:
         """Append each piece of `data` to its file. The last piece of a file has its digest."""
-        start = 0
-        for piece in pieces:
-            path, part = Path(piece["path"]), data[start : start + piece["size"]]
-            start += len(part)
-            partial = self.scratch / hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
-            with partial.open("ab") as file:
-                file.write(part)
-            self._arriving.setdefault(partial.name, hashlib.sha256()).update(part)
-            if "digest" in piece:
-                if self._arriving.pop(partial.name).hexdigest() != piece["digest"]:
-                    partial.unlink()
-                    raise ValueError(f"{path.name} changed while it was being sent")
-                partial.chmod(0o755 if piece["is_program"] else 0o644)
-                path.parent.mkdir(parents=True, exist_ok=True)
-                self.remove(str(path))
-                shutil.move(str(partial), path)
-                self.digests.remember(path, piece["digest"])
+        with self._using_scratch:
+            for piece in pieces:
+                self._append(Path(piece["path"]), data[piece["start"] : piece["end"]], piece)
+
+    def _append(self, path: Path, part: bytes, piece: dict[str, Any]) -> None:
+        partial = self.scratch / hashlib.sha256(os.fsencode(path)).hexdigest()[:16]
+        self._arriving.setdefault(partial.name, hashlib.sha256()).update(part)
+        with partial.open("ab") as file:
+            file.write(part)
+            if "digest" not in piece:
+                return
+            if file.tell() > CHUNK_BYTES:  # Otherwise the disk is still busy during the run.
+                os.fsync(file.fileno())
+        if self._arriving.pop(partial.name).hexdigest() != piece["digest"]:
+            partial.unlink()
+            raise ValueError(f"{path.name} changed while it was being sent")
+        partial.chmod(0o755 if piece["is_program"] else 0o644)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self.remove(str(path))
+        shutil.move(str(partial), path)
+        self.digests.remember(path, piece["digest"])
 
     def read(self, path: str, offset: int) -> bytes:
         with Path(path).open("rb") as file:
@@ -79,6 +86,10 @@ class Storage:
 
     def unpack(self, archive: str, folder: str, python: str | None) -> None:
         """Make `folder` from the archive. With `python`, it is a virtual environment."""
+        with self._using_scratch:
+            self._unpack(archive, folder, python)
+
+    def _unpack(self, archive: str, folder: str, python: str | None) -> None:
         staging = target = Path(tempfile.mkdtemp(dir=self.scratch))
         if python:  # Debian and JetPack leave pip's installer out of Python.
             output_of(python, "-I", "-m", "venv", "--without-pip", str(staging))

@@ -1,8 +1,9 @@
 """Export a model on the laptop, into the laptop's cache, and send the result to a board."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path, PureWindowsPath
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -57,7 +58,9 @@ class ExportRequests:
     ) -> None:
         """Fill the board's folder `staging`. `entry` is the export's name in the board's cache."""
         files, wanted = self._files.model_files(checkpoint), self._local_call(service, call)
-        cached = CachedExport(cache_folder() / "exports" / PureWindowsPath(entry).name)
+        if not re.fullmatch(r"[\w.-]+-[0-9a-f]{16}", entry):
+            raise BadInput(f"{entry!r:.80} is not the name of an export.")
+        cached = CachedExport(cache_folder() / "exports" / entry)
         if not (isinstance(files, Folder) and files.folder.is_relative_to(self._files.scratch)):
             cached = cached.with_key_of(files)  # Other boards and local runs share this entry.
 
