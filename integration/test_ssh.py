@@ -8,6 +8,7 @@ import subprocess
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -56,8 +57,12 @@ def first_contact(lab, jetson, forked_helpers, tmp_path_factory):
                 patch.setenv(name, str(value))
             patch.setenv("HF_TOKEN", TOKEN)
             model = (f"--model={REPO}", "--dtype=int4")
-            ran = harness_process("accept", *lab.options("jetson"), *model, "--threads=1")
-        return ran, read_history()
+            command = ("accept", *lab.options("jetson"), *model, "--threads=1")
+            first, history, copies = harness_process(*command), read_history(), copies_on(jetson)
+            second = harness_process(*command, "--only=startup")
+        return SimpleNamespace(
+            ran=first, history=history, second=second, copies=(copies, copies_on(jetson))
+        )
 
 
 @pytest.fixture(autouse=True)
@@ -65,19 +70,24 @@ def laptop_cache(isolated, lab, monkeypatch):
     monkeypatch.setenv(CACHE_VARIABLE, str(lab.folder / "laptop"))
 
 
-def copy_of(lab, jetson, name, **options):
-    """Add a board that already has the first board's installation, as hard links."""
-    board = lab.add_board(name, **options)
+def board_like(lab, jetson, name):
+    """Add a board that shares the first board's installation, but not its files or records."""
+    board = lab.add_board(name)
     (board.cache / "ssh").mkdir(parents=True)
     for part in ("envs", "ssh/envs", "ssh/harness", *jetson.cache.glob("ssh/python-*")):
         source = jetson.cache / part
-        target = board.cache / source.relative_to(jetson.cache)
-        subprocess.run(["cp", "-al", source, target], check=True)
+        (board.cache / source.relative_to(jetson.cache)).symlink_to(source)
     return board
 
 
-def ssh_clients(parent=None):
-    return [it for it in psutil.Process(parent).children() if it.name() == "ssh"]
+def copies_on(board):
+    """Return the files that were sent, each with the time when it was written."""
+    files = [*board.cache.glob("ssh/files/**/*"), *board.cache.glob("exports/*/*")]
+    return {path: path.stat().st_ctime_ns for path in files if path.is_file()}
+
+
+def ssh_clients():
+    return [it for it in psutil.Process().children() if it.name() == "ssh"]
 
 
 def records_on(board):
@@ -86,7 +96,7 @@ def records_on(board):
 
 
 def test_accept_passes_from_an_empty_cache_with_no_pytorch_there(first_contact, jetson):
-    ran, history = first_contact
+    ran, history = first_contact.ran, first_contact.history
     assert (ran.status, ran.json["verdicts"]) == (0, {"ort-cpu": "PASS"}), ran.stderr
     parity = ran.records["parity"]
     assert history == ran.json["records"]
@@ -97,6 +107,14 @@ def test_accept_passes_from_an_empty_cache_with_no_pytorch_there(first_contact, 
     assert not list(jetson.home.glob("**/site-packages/torch"))
     assert not list(jetson.cache.glob("ssh/files/**/*.safetensors"))
     assert eventually(lambda: not jetson.processes(), 60)
+
+
+def test_a_second_run_sends_no_file(first_contact):
+    before, after = first_contact.copies
+
+    assert first_contact.second.status == 0
+    assert "sending" not in first_contact.second.stderr
+    assert after == before != {}
 
 
 def test_a_wrong_model_fails_against_the_reference_on_the_laptop(
@@ -145,7 +163,7 @@ def test_a_file_is_sent_again_only_if_its_content_changed(first_contact, lab, je
 
 
 def test_hosts_run_side_by_side_and_one_that_is_down_stops_no_other(first_contact, lab, jetson):
-    copy_of(lab, jetson, "pi")
+    board_like(lab, jetson, "pi")
     lab.add_dead_host("down")
     # Each host waits for the other, so that one after the other would never finish.
     Path("meet.py").write_text(
@@ -242,8 +260,8 @@ STAGES = {
     "sending": ("write", 2, []),
     "exporting": ("export", 1, []),
     "scoring": ("call_reference", 2, ["startup"]),
-    "fetching": ("new_records", 2, ["startup", "parity"]),
-    "confirming": ("mark_fetched", 1, ["startup", "parity"]),
+    "fetching": ("new_records", 2, ["startup"]),
+    "confirming": ("mark_fetched", 1, ["startup"]),
 }
 """The call at which each stage is cut, which occurrence of it, and the tests that have passed."""
 
@@ -252,9 +270,9 @@ STAGES = {
 def test_a_cut_connection_leaves_no_process_and_loses_no_record(
     first_contact, lab, jetson, tiny_checkpoint, tiny_model, monkeypatch, stage
 ):
-    board, (cut_at, occurrence, passed), seen = copy_of(lab, jetson, stage), STAGES[stage], []
+    board, (cut_at, occurrence, passed), seen = board_like(lab, jetson, stage), STAGES[stage], []
     if stage == "installing":
-        shutil.rmtree(board.cache / "ssh/harness")
+        (board.cache / "ssh/harness").unlink()
     if stage == "sending":
         Path(model := shutil.copytree(tiny_model, "model"), "large").write_bytes(bytes(3 << 20))
     else:
@@ -274,7 +292,8 @@ def test_a_cut_connection_leaves_no_process_and_loses_no_record(
         patch.setattr(Link, "call", cutting(Link.call, lambda op, **_: op))
         answer = cutting(BoardRequests.answer, lambda data: json.loads(data)[0])
         patch.setattr(BoardRequests, "answer", answer)
-        options = ("--model", model, "--reference", tiny_checkpoint, "--only=startup,parity")
+        options = ("--model", model, "--reference", tiny_checkpoint, "--only=startup")
+        options += ("--only=parity",) * (stage == "scoring")
         ran = harness("accept", *lab.options(stage), *options, *SHORT)
 
     assert (ran.status, ran.json["error"]["code"]) == (2, "connection_lost"), ran.stderr

@@ -42,8 +42,11 @@ class _Contact:
 _contact = _Contact()
 
 
-def attach() -> None:
-    """Contact the laptop, and interrupt this process if the connection ends."""
+def attach() -> list[dict[str, Any]]:
+    """Contact the laptop, and from now on interrupt this process if the connection ends.
+
+    Return the settings that choose a route, for each part of the command.
+    """
     port, _, _contact.token = os.environ.pop(LINK_VARIABLE).partition(":")
     _contact.port = int(port)
     lifeline = _connect()
@@ -51,6 +54,7 @@ def attach() -> None:
     _contact.host_name, _contact.board_python = hello["host_name"], hello["board_python"]
     _contact.clock_offset_s = hello["time"] - time.monotonic()
     threading.Thread(target=_interrupt_at_end, args=(lifeline,), daemon=True).start()
+    return list(hello["route_choices"])
 
 
 def is_attached() -> bool:

@@ -51,6 +51,7 @@ class CommandLine:
         """The files and folders to make equal on the board. Some of them may not exist."""
         self.named: set[str] = set()
         """The options that were given, without their dashes."""
+        self._parts: dict[str, dict[str, Any]] = {f"--{it}": {} for it in _SIDES if command == "ab"}
         rest = iter(words[len(command.split()) :])
         for word in rest:
             name, has_value, value = word.removeprefix("--").partition("=")
@@ -67,8 +68,19 @@ class CommandLine:
         self._check_for_secrets()
 
     @property
-    def outputs(self) -> list[Path]:
-        return [word.path for word in self._words if word.role == "output"]
+    def outputs(self) -> dict[Path, str]:
+        """The files and folders to fetch, each with its option."""
+        return {it.path: it.prefix.rstrip("=") for it in self._words if it.role == "output"}
+
+    @property
+    def route_choices(self) -> list[dict[str, Any]]:
+        """The settings that choose a route, for each side of `ab` or stage of a pipeline."""
+        # A part with its own runtime or server needs nothing installed.
+        return [
+            {key: part[key] for key in ("route", "model") if key in part}
+            for part in [*self._parts.values()] or [{}]
+            if not part.keys() & {"python", "program", "url"}
+        ]
 
     def words(self, mirrored: Callable[[Path], str]) -> list[str]:
         """Return the arguments for a board whose copy of a local path is at `mirrored(path)`."""
@@ -78,7 +90,9 @@ class CommandLine:
         prefix = f"--{name}="
         if name in _SIDES and "=" in value:
             key, _, value = value.partition("=")
-            prefix, name = f"{prefix}{key}=", key.strip().lstrip("-").replace("_", "-")
+            stage, _, setting = key.strip().lstrip("-").replace("_", "-").rpartition(".")
+            self._parts.setdefault(f"--{name}{stage}", {})[setting] = value
+            prefix, name = f"{prefix}{key}=", setting
         if name in _OUTPUTS and value:
             return _Word(prefix, value, "output")
         is_sample = (mimetypes.guess_type(value)[0] or "").startswith(("image/", "audio/"))
@@ -115,10 +129,15 @@ class CommandLine:
             raise BadInput(f"Cannot use {toml}: {error}. Check the file.") from None
         if scrub_data(document, [], from_user=True) != document or _has_known_secret(text):
             raise _secret_found(str(toml))
+        if isinstance(stages := document.get("stages"), list):
+            self._parts |= {f"{toml}{n}": it for n, it in enumerate(stages) if isinstance(it, dict)}
         for key, value in _strings_in(document, ""):
             path = Path(os.path.normpath(toml.parent / os.path.expanduser(value)))
             if key in _INPUTS and value and _is_relative(value):
+                is_new = path not in self.inputs
                 self._add(path)
+                if key in _TOML_FILES and is_new and os.path.isfile(path):
+                    self._add_files_in(path)
             elif key in _INPUTS and value and os.path.exists(path):
                 raise BadInput(
                     f'{toml} names {value} as "{key}". With --ssh, write a local path relative to '

@@ -3,6 +3,7 @@
 import codecs
 import json
 import logging
+import re
 import shutil
 import threading
 import time
@@ -15,7 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from ..config.settings import Settings
-from ..errors import ExitStatus, HarnessError
+from ..errors import BadInput, ExitStatus, HarnessError
 from ..machine.laptop import LINK_VARIABLE
 from .agent.files import DigestCache
 from .agent.link import CallFailed, Link, LinkLost, start_thread
@@ -68,6 +69,10 @@ class HostRun:
 
     def run(self) -> tuple[ExitStatus, dict[str, Any]]:
         """Return the command's exit status and its JSON document."""
+        for path, option in self._job.line.outputs.items():
+            # Earlier files in the folder would be taken for this run's.
+            if option == "--output" and any((target := self._target_of(path)).glob("*")):
+                raise BadInput(f"{target} is not empty. Name a new folder as --output.")
         try:
             link = self._link = self._connection.open()
             link.start({})
@@ -117,7 +122,8 @@ class HostRun:
             command.append(f"--host-profile={board.profile}")
         self._send_inputs(board)
         with ExitStack() as end:
-            requests = BoardRequests(board, python, self._host_name, job.settings, end)
+            welcome = {"host_name": self._host_name, "route_choices": job.line.route_choices}
+            requests = BoardRequests(board, python, welcome, job.settings, end)
             link.handlers |= {"request": requests.answer, "output": partial(self._output, board)}
             with self._changing:
                 self._is_running = not self.is_interrupted
@@ -151,21 +157,21 @@ class HostRun:
         for folder, files in names.items():
             board.send(folder, files, board.mirrored(folder))
 
+    def _target_of(self, output: Path) -> Path:
+        if not self._job.has_several_hosts:
+            return output
+        host = re.sub(r"[^\w.-]", "_", self._host_name)
+        return output.parent / f"{output.stem}.{host}{output.suffix}"
+
     def _fetch_outputs(self, board: Board) -> list[Path]:
         fetched = []
         for path in self._job.line.outputs:
-            there, target = board.mirrored(path), path
-            if self._job.has_several_hosts:
-                label = "".join(
-                    it if it.isalnum() or it in "-_." else "_" for it in self._host_name
-                )
-                target = path.with_name(f"{path.stem}.{label}{path.suffix}")
+            there, target = board.mirrored(path), self._target_of(path)
             if board.digests_in(board.mirrored(path.parent), [path.name]):
                 board.fetch(there, target)
             elif files := board.digests_in(there, None):
-                for name, digest in files.items():
-                    if not board.is_copy(target, {name: digest}):
-                        board.fetch(f"{there}/{name}", target / name)
+                for name in files:
+                    board.fetch(f"{there}/{name}", target / name)
             else:
                 continue
             log.info("%s: fetched %s", board.name, target)

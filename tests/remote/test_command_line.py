@@ -84,6 +84,22 @@ def test_a_toml_file_takes_its_relative_files_along_and_refuses_absolute_ones():
         line_of("accept", "--host-profile=p/chain.toml")
 
 
+def test_each_side_and_stage_chooses_the_routes_to_install():
+    stages = ['model = "a.gguf"', 'model = "b"\nroute = "ort-qnn"', 'url = "localhost:8000"']
+    Path("chain.toml").write_text("".join(f"[[stages]]\n{it}\n" for it in stages))
+    touch("q4.gguf")
+    sides = line_of("ab", "--a=python=/own/python", "--b=think.model=q4.gguf", "--b=route=ort-dml")
+
+    assert line_of("accept").route_choices == [{}]
+    assert line_of("accept", "--pipeline=chain.toml").route_choices == [
+        *({"model": "a.gguf"}, {"model": "b", "route": "ort-qnn"})
+    ]
+    assert (sides.route_choices, sent(sides)) == (
+        [{"route": "ort-dml"}, {"model": "q4.gguf"}],
+        {"q4.gguf"},
+    )
+
+
 @pytest.mark.parametrize(
     "words",
     [

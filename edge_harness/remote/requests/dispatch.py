@@ -25,10 +25,15 @@ from .work_loop import WorkLoop
 
 class BoardRequests:
     def __init__(
-        self, board: Board, python: BoardPython, host_name: str, settings: Settings, end: ExitStack
+        self,
+        board: Board,
+        python: BoardPython,
+        welcome: dict[str, Any],
+        settings: Settings,
+        end: ExitStack,
     ) -> None:
         """`end` stops the laptop's workers, and removes their files, when it closes."""
-        self._board, self._python, self._host_name = board, python, host_name
+        self._board, self._python, self._welcome = board, python, welcome
         files = FileRequests(board, end)
         loop = end.enter_context(WorkLoop())
         exports = ExportRequests(board, files, loop, settings)
@@ -45,8 +50,7 @@ class BoardRequests:
             return to_json(scrub_data(_describe(error), secret_values())).encode()
 
     def hello(self) -> dict[str, Any]:
-        python = self._python.executable
-        return {"time": time.time(), "host_name": self._host_name, "board_python": python}
+        return {**self._welcome, "time": time.time(), "board_python": self._python.executable}
 
     def install_wheels(self, wheels: dict[str, Any], python: str, folder: str) -> None:
         base = describe_python(self._board, python)
