@@ -1,6 +1,5 @@
 """A connected board's files: where this host's files go there, and copying in both directions."""
 
-import getpass
 import hashlib
 import logging
 import os
@@ -11,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from ..config.cache import cache_folder
 from ..config.values import format_size
 from ..results.wording import counted
 from .agent.files import CHUNK_BYTES, DigestCache
@@ -18,7 +18,7 @@ from .agent.link import CallFailed, Link
 
 log = logging.getLogger(__name__)
 
-_PROGRESS_INTERVAL_S = 5
+_PROGRESS_INTERVAL_S = 10
 
 
 def short_digest(*values: object) -> str:
@@ -35,7 +35,7 @@ class Board:
         self.scratch: str = places["scratch"]
         self.profile: str = places["profile"]
         """The host profile in the board's home folder, or an empty one."""
-        laptop = short_digest(getpass.getuser(), socket.gethostname())
+        laptop = _laptop_id()
         self.records = f"{self.cache}/ssh/records/{laptop}"
         self._mirror = f"{self.cache}/ssh/files/{laptop}"
         self._sending = threading.Lock()
@@ -128,8 +128,17 @@ class Board:
                 batch, data, done = [], bytearray(), done + len(data)
                 if time.monotonic() - shown_at > _PROGRESS_INTERVAL_S:
                     shown_at, sizes = time.monotonic(), map(format_size, (done, total))
-                    log.info("%s:   %s of %s", self.name, *sizes, extra={"progress": (done, total)})
+                    log.info("%s:   %s of %s", self.name, *sizes)
         self.call("write", pieces=batch, data=data)
+
+
+def _laptop_id() -> str:
+    """Return this user's name on boards. It is kept, as a hostname can change with the network."""
+    path, first = cache_folder() / "ssh" / "id", short_digest(Path.home(), socket.gethostname())
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if not path.exists():
+        path.write_text(first)
+    return path.read_text().strip() or first
 
 
 def _pieces(

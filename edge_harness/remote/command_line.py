@@ -1,7 +1,7 @@
 """Find the local files in a command line, and rewrite the line for a board."""
 
-import mimetypes
 import os
+import re
 import tomllib
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,9 @@ _INPUTS = {
 _OUTPUTS = {"output", "profile-dir"}
 _TOML_FILES = {"host-profile", "pipeline"}
 _PROMPTS = {"prompt", "input"}
+_PICTURE_OR_AUDIO = re.compile(
+    r"\.(jpe?g|png|bmp|gif|webp|tiff?|ppm|wav|flac|ogg|opus|mp3|aiff?)$", re.I
+)
 _SIDES = {"a", "b"}
 _STAY_HERE = {"ssh", "ssh-config", "json", "history"}
 _MAX_TOML_BYTES = 1 << 20
@@ -95,8 +98,7 @@ class CommandLine:
             prefix, name = f"{prefix}{key}=", setting
         if name in _OUTPUTS and value:
             return _Word(prefix, value, "output")
-        is_sample = (mimetypes.guess_type(value)[0] or "").startswith(("image/", "audio/"))
-        if name in _INPUTS or (name in _PROMPTS and is_sample):
+        if name in _INPUTS or (name in _PROMPTS and _PICTURE_OR_AUDIO.search(value)):
             return self._input(prefix, value, name in _TOML_FILES)
         return _Word(prefix, value)
 

@@ -51,9 +51,10 @@ def install_wheels(board: Board, wheels: WheelSet, python: BoardPython, folder: 
 
 
 def install_conda(
-    board: Board, specs: Sequence[str], python: BoardPython, folder: str, driver: str | None = None
+    board: Board, spec: str, python: BoardPython, folder: str, driver: str | None = None
 ) -> None:
-    _unpack(board, conda_archive(specs, python, folder, driver), folder, ", ".join(specs))
+    name = spec.split()[0]
+    _unpack(board, conda_archive(spec, python, folder, driver), folder, name)
 
 
 def _install_python(board: Board, own: BoardPython) -> BoardPython:
@@ -63,7 +64,7 @@ def _install_python(board: Board, own: BoardPython) -> BoardPython:
     folder = f"{board.cache}/ssh/python-{version}"
     if not board.call("exists", path=folder):
         log.info("%s: has Python %s, so installing %s too", board.name, own.minor_version, version)
-        install_conda(board, [f"python={version}"], own, folder)
+        install_conda(board, f"python {version}.*", own, folder)
     executable = "python.exe" if own.system == "Windows" else "bin/python"
     return describe_python(board, f"{folder}/{executable}")
 

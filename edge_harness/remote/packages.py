@@ -124,9 +124,9 @@ def wheel_archive(wheels: WheelSet, python: BoardPython) -> Path:
 
 
 def conda_archive(
-    specs: Sequence[str], python: BoardPython, prefix: str, nvidia_driver: str | None = None
+    spec: str, python: BoardPython, prefix: str, nvidia_driver: str | None = None
 ) -> Path:
-    """Return an archive of conda-forge's packages, installed for the board's folder `prefix`."""
+    """Return an archive of a conda-forge package, installed for the board's folder `prefix`."""
     import rattler  # A slow import, which most boards do not need.
 
     platform = _CONDA_PLATFORMS[python.system, python.processor]
@@ -150,7 +150,7 @@ def conda_archive(
         subdirs = [rattler.Subdir(platform), rattler.Subdir("noarch")]
         try:
             records = await rattler.solve(
-                ["conda-forge"], specs, platforms=subdirs, virtual_packages=virtual
+                ["conda-forge"], [spec], platforms=subdirs, virtual_packages=virtual
             )
             await rattler.install(
                 records,
@@ -163,11 +163,11 @@ def conda_archive(
         except Exception as error:  # rattler's errors have no common base class.
             said = " ".join(scrub(str(error), secret_values()).split())
             raise cannot_install(
-                f"Cannot get {', '.join(specs)} for {platform}: {said:.600}\n",
+                f"Cannot get {spec} for {platform}: {said:.600}\n",
                 "Check that this host can reach conda-forge, or install it on the board yourself.",
             ) from None
 
-    key = short_digest(list(specs), platform, features, prefix)
+    key = short_digest(spec, platform, features, prefix)
     return _cached_archive(key, lambda target: asyncio.run(install(target)))
 
 

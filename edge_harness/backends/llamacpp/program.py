@@ -73,12 +73,14 @@ def install(spec: Route) -> str:
         if program := _installed(spec):
             return program
         shutil.rmtree(folder, ignore_errors=True)
-        package = f"llama.cpp=*={_CONDA_BUILDS[spec.provider.name]}*"
+        package = ("llama.cpp", "*", f"{_CONDA_BUILDS[spec.provider.name]}*")
         if laptop.is_attached():
             driver = nvidia_driver() if spec.vendor else None
-            laptop.ask("install_conda", specs=[package], folder=str(folder), nvidia_driver=driver)
+            laptop.ask(
+                "install_conda", spec=" ".join(package), folder=str(folder), nvidia_driver=driver
+            )
         else:
-            _install_with_conda(spec, package, folder)
+            _install_with_conda(spec, "=".join(package), folder)
         (folder / "complete").touch()
         if not (program := _installed(spec)):
             raise setup_refusal(spec, f"the package has no {_NAME}.", f"Instead, {_OTHER_SOURCES}.")

@@ -41,8 +41,7 @@ _DESTINATION = re.compile(
 @showing_progress()
 def run_on_hosts(config: Config, arguments: argparse.Namespace) -> Result:
     if not all(map(find_spec, ("uv", "rattler"))):
-        raise BadInput('--ssh needs the ssh extra. Run: pip install "edge-harness[ssh]"')
-
+        raise BadInput("--ssh needs uv and py-rattler. Install edge-harness's ssh extra.")
     names = _host_names(config, arguments)
     job, is_single = _job(config, arguments, len(names) > 1), len(names) == 1
     printers = {host: _Printer("" if is_single else f"[{host}] ") for host in names}
@@ -51,10 +50,8 @@ def run_on_hosts(config: Config, arguments: argparse.Namespace) -> Result:
         run: in_daemon_thread(partial(_run_one, run, printers[run.destination])) for run in runs
     }
     try:
-        while wait(
-            futures.values(), timeout=0.2
-        ).not_done:  # Windows interrupts only between waits.
-            pass
+        while wait(futures.values(), timeout=0.2).not_done:
+            pass  # Windows notices Ctrl-C only between waits.
     except KeyboardInterrupt:
         log.info("Stopping, and fetching the finished records. Press Ctrl-C again to leave now.")
         wait([futures[run] for run in runs if run.interrupt()], _STOP_TIMEOUT_S)

@@ -56,8 +56,8 @@ class BoardRequests:
         base = describe_python(self._board, python)
         install_wheels(self._board, WheelSet(**wheels), base, folder)
 
-    def install_conda(self, specs: list[str], folder: str, nvidia_driver: str | None) -> None:
-        install_conda(self._board, specs, self._python, folder, nvidia_driver)
+    def install_conda(self, spec: str, folder: str, nvidia_driver: str | None) -> None:
+        install_conda(self._board, spec, self._python, folder, nvidia_driver)
 
 
 def _describe(error: Exception) -> dict[str, Any]:
