@@ -1,7 +1,6 @@
 """Find the local files in a command line, and rewrite the line for a board."""
 
 import os
-import re
 import tomllib
 from collections.abc import Callable, Container, Iterator, Sequence
 from dataclasses import dataclass
@@ -11,6 +10,8 @@ from typing import Any, Literal
 from ..config.secrets import scrub, scrub_command, scrub_data, secret_values
 from ..config.textfile import read_text
 from ..errors import BadInput
+from ..tasks.speech import audio
+from ..tasks.vision import pictures
 from .companions import with_companions
 
 # The options and TOML keys whose value may be a local file. `python`, `program` and
@@ -22,9 +23,7 @@ _INPUTS = {
 _OUTPUTS = {"output", "profile-dir"}
 _TOML_FILES = {"host-profile", "pipeline"}
 _PROMPTS = {"prompt", "input"}
-_PICTURE_OR_AUDIO = re.compile(
-    r"\.(jpe?g|png|bmp|gif|webp|tiff?|ppm|wav|flac|ogg|opus|mp3|aiff?)$", re.I
-)
+_SAMPLE_SUFFIXES = (*pictures.SUFFIXES, *audio.SUFFIXES)
 _SIDES = {"a", "b"}
 _STAY_HERE = {"ssh", "ssh-config", "json", "history"}
 _MAX_TOML_BYTES = 1 << 20
@@ -98,7 +97,7 @@ class CommandLine:
             prefix, name = f"{prefix}{key}=", setting
         if name in _OUTPUTS and value:
             return _Word(prefix, value, "output")
-        if name in _INPUTS or (name in _PROMPTS and _PICTURE_OR_AUDIO.search(value)):
+        if name in _INPUTS or (name in _PROMPTS and value.lower().endswith(_SAMPLE_SUFFIXES)):
             return self._input(prefix, value, name in _TOML_FILES)
         return _Word(prefix, value)
 

@@ -15,7 +15,7 @@ from ...worker.wire.tensors import Array, Tensors
 from ..inference.data import SampleFolder
 
 # libsndfile cannot read the last four. They are listed so that they count as unreadable.
-_SUFFIXES = ".wav .flac .ogg .oga .opus .mp3 .aif .aiff .m4a .aac .wma .webm".split()  # noqa: SIM905
+SUFFIXES = ".wav .flac .ogg .oga .opus .mp3 .aif .aiff .m4a .aac .wma .webm".split()  # noqa: SIM905
 _TRANSCRIPT_COLUMNS = ("transcription", "transcript", "text", "sentence", "label")
 _MAX_TRANSCRIPT_BYTES = 16 << 20
 _RATES = range(1000, 768_001)
@@ -49,7 +49,7 @@ class Recordings(SampleFolder):
     """A folder of audio, with transcripts in a metadata file or in NAME.txt beside each file."""
 
     def __init__(self, folder: Path) -> None:
-        super().__init__(folder, _SUFFIXES, self._read_with_transcript, _TRANSCRIPT_COLUMNS)
+        super().__init__(folder, SUFFIXES, self._read_with_transcript, _TRANSCRIPT_COLUMNS)
         self._problems: dict[Path, str] = {}
         for name in () if self.has_metadata else self.names:
             beside = map((folder / name).with_suffix, (".txt", ".TXT"))

@@ -21,13 +21,13 @@ BUILT_IN_PICTURES = Path(__file__).with_name("samples")
 
 _FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 # Pillow cannot read the last three. They are listed so that they count as unreadable.
-_SUFFIXES = ".jpg .jpeg .jfif .png .webp .bmp .gif .tif .tiff .heic .heif .avif".split()  # noqa: SIM905
+SUFFIXES = ".jpg .jpeg .jfif .png .webp .bmp .gif .tif .tiff .heic .heif .avif".split()  # noqa: SIM905
 _MAX_ASPECT_RATIO = 100  # A processor enlarges the shorter side, and the longer one grows with it.
 
 
 def picture_folder(path: Path) -> SampleFolder:
     _require_pillow()
-    return SampleFolder(path, _SUFFIXES, _read_file, ("label", "labels", "class", "text"))
+    return SampleFolder(path, SUFFIXES, _read_file, ("label", "labels", "class", "text"))
 
 
 def picture_sample(value: Any) -> Tensors:
