@@ -216,7 +216,8 @@ def test_a_windows_board_gets_its_files_and_arguments(lab, wine):
         python, here = describe_python(board), board.mirrored(Path())
         board.send(Path(), [script.name], here)
         command = [python.executable, board.mirrored(script), *AWKWARD]
-        status = board.call("run", command=command, folder=here, env={}, link_variable="LINK")
+        options = {"env": {}, "link_variable": "LINK", "one_stream": False}
+        status = board.call("run", command=command, folder=here, **options)
     finally:
         ssh.close()
 

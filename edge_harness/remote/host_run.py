@@ -3,8 +3,10 @@
 import codecs
 import json
 import logging
+import os
 import re
 import shutil
+import sys
 import threading
 import time
 from collections import defaultdict
@@ -133,6 +135,7 @@ class HostRun:
                 folder=board.mirrored(Path.cwd()),
                 env={"COLUMNS": str(shutil.get_terminal_size().columns)},
                 link_variable=LINK_VARIABLE,
+                one_stream=_streams_go_to_one_place(),
             )
         fetch_records(board, job.settings.history)
         fetched = self._fetch_outputs(board)
@@ -177,6 +180,13 @@ class HostRun:
             log.info("%s: fetched %s", board.name, target)
             fetched.append(target)
         return fetched
+
+
+def _streams_go_to_one_place() -> bool:
+    try:
+        return os.path.sameopenfile(sys.stdout.fileno(), sys.stderr.fileno())
+    except (OSError, ValueError):
+        return False
 
 
 def _warn_of_clock(board: Board) -> None:

@@ -30,7 +30,15 @@ class BoardCommand:
         self._sending: set[str] = set()
         self._is_stopped, self._lock = False, threading.Lock()
 
-    def run(self, command: list[str], folder: str, env: dict[str, str], link_variable: str) -> int:
+    def run(
+        self,
+        command: list[str],
+        folder: str,
+        env: dict[str, str],
+        link_variable: str,
+        one_stream: bool,
+    ) -> int:
+        """Return the command's exit status. With `one_stream`, its output keeps its exact order."""
         Path(folder).mkdir(parents=True, exist_ok=True)
         server = socket.create_server(("127.0.0.1", 0))
         address = f"{server.getsockname()[1]}:{self._token}"
@@ -44,12 +52,14 @@ class BoardCommand:
                 bufsize=0,
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
-                stderr=subprocess.PIPE,
+                stderr=subprocess.STDOUT if one_stream else subprocess.PIPE,
                 start_new_session=True,
             )
         start_thread(self._accept, server)
         pipes = {"stdout": process.stdout, "stderr": process.stderr}
-        forwarders = {name: start_thread(self._forward, name, pipes[name]) for name in pipes}
+        forwarders = {
+            name: start_thread(self._forward, name, it) for name, it in pipes.items() if it
+        }
         status = process.wait()
         for name, thread in forwarders.items():
             thread.join(_LAST_OUTPUT_S)
