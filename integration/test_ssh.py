@@ -16,7 +16,7 @@ import pytest
 from edge_harness.config.cache import CACHE_VARIABLE
 from edge_harness.remote import connection
 from edge_harness.remote.agent.files import DigestCache
-from edge_harness.remote.agent.link import Link
+from edge_harness.remote.agent.link import Link, LinkLost
 from edge_harness.remote.board import Board
 from edge_harness.remote.installing import describe_python
 from edge_harness.remote.requests.dispatch import BoardRequests
@@ -332,6 +332,16 @@ def test_a_silent_connection_stops_the_run(first_contact, lab, jetson, monkeypat
     finally:
         for client in frozen:
             client.kill()
+
+
+def test_a_connection_that_falls_silent_in_a_transfer_is_given_up(lab, jetson, monkeypatch):
+    monkeypatch.setattr(connection, "SILENCE_S", 1)
+    (link := connection.SshConnection("jetson", lab.config).open()).start({})
+    for client in ssh_clients():
+        client.suspend()
+
+    with pytest.raises(LinkLost):
+        link.call("write", pieces=[], data=bytes(1 << 20))  # This is more than the pipe holds.
 
 
 def test_ctrl_c_stops_the_workers_and_keeps_the_finished_records(

@@ -34,6 +34,7 @@ module.main({variable!a}, {silence_s!a})
 _SSH_FAILED = 255
 _CONNECT_TIMEOUT_S = 20
 _EXIT_TIMEOUT_S = 20
+_LAST_WORDS_S = 1
 
 
 class HostUnreachable(HarnessError):
@@ -57,6 +58,7 @@ class SshConnection:
         options, problems = self._options(), []
         for python in _PYTHONS:
             if link := self._start(options, python):
+                start_thread(self._cut_when_lost, link)
                 return link
             assert self._process
             if self._process.returncode == _SSH_FAILED or self._is_cut:
@@ -87,9 +89,18 @@ class SshConnection:
         """End `ssh` now. The agent notices that, and stops the run."""
         self._is_cut = True
         if process := self._process:
-            process.terminate()
+            process.terminate()  # This lets ssh restore the terminal after a password prompt.
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(_LAST_WORDS_S)
+            process.kill()
             process.wait()
-            self._reading_errors.join(1)
+            self._reading_errors.join(_LAST_WORDS_S)
+
+    def _cut_when_lost(self, link: Link) -> None:
+        """Free a thread that is still writing to a connection that has fallen silent."""
+        link.lost.wait()
+        self._reading_errors.join(_LAST_WORDS_S)
+        self.cut()
 
     def _options(self) -> list[str]:
         # No terminal, which would alter bytes. The board gets neither the SSH agent nor X11.
@@ -119,7 +130,7 @@ class SshConnection:
             with suppress(OSError):
                 pipe.close()
         process.wait()
-        self._reading_errors.join(1)
+        self._reading_errors.join(_LAST_WORDS_S)
         return None
 
     def _read_errors(self, pipe: IO[bytes]) -> None:

@@ -15,6 +15,7 @@ from ...backends.threads import in_daemon_thread
 from ...config.cache import cache_folder
 from ...config.profile import DEFAULT_PROFILE
 from ...config.secrets import scrub_data, secret_values
+from ...config.settings import Settings
 from ...errors import BadInput, ExitStatus, HarnessError
 from ...remote.agent.files import DigestCache
 from ...remote.command_line import CommandLine
@@ -40,12 +41,12 @@ _DESTINATION = re.compile(
 
 @showing_progress()
 def run_on_hosts(config: Config, arguments: argparse.Namespace) -> Result:
-    if not all(map(find_spec, ("uv", "rattler"))):
-        raise BadInput("--ssh needs uv and py-rattler. Install edge-harness's ssh extra.")
     names = _host_names(config, arguments)
     job, is_single = _job(config, arguments, len(names) > 1), len(names) == 1
     printers = {host: _Printer("" if is_single else f"[{host}] ") for host in names}
     runs = [HostRun(host, name, job, printers[host].show) for host, name in names.items()]
+    if not all(map(find_spec, ("uv", "rattler"))):
+        raise BadInput("--ssh needs uv and py-rattler. Install edge-harness's ssh extra.")
     futures = {
         run: in_daemon_thread(partial(_run_one, run, printers[run.destination])) for run in runs
     }
@@ -107,7 +108,11 @@ def _job(config: Config, arguments: argparse.Namespace, has_several_hosts: bool)
             "--host-profile %s.",
             *[DEFAULT_PROFILE] * 2,
         )
-    settings = replace(config.settings, memory_limit=None)  # That limit is the board's.
+    # The laptop's own workers must not get the settings that describe the board.
+    loopback = Settings().worker_address
+    settings = replace(
+        config.settings, memory_limit=None, provider_dir=None, worker_address=loopback
+    )
     digests = DigestCache(cache_folder() / "ssh" / "digests.json")
     uses_history = hasattr(arguments, "history")
     return Job(line, settings, uses_history, arguments.ssh_config, digests, has_several_hosts)
