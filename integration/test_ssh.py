@@ -16,7 +16,7 @@ import pytest
 from edge_harness.config.cache import CACHE_VARIABLE
 from edge_harness.remote import connection
 from edge_harness.remote.agent.files import DigestCache
-from edge_harness.remote.agent.link import Link, LinkLost
+from edge_harness.remote.agent.link import AgentLink, LinkLost
 from edge_harness.remote.board import Board
 from edge_harness.remote.installing import describe_python
 from edge_harness.remote.requests.dispatch import BoardRequests
@@ -290,7 +290,7 @@ def test_a_cut_connection_leaves_no_process_and_loses_no_record(
         return cut_first
 
     with monkeypatch.context() as patch:
-        patch.setattr(Link, "call", cutting(Link.call, lambda op, **_: op))
+        patch.setattr(AgentLink, "call", cutting(AgentLink.call, lambda op, **_: op))
         answer = cutting(BoardRequests.answer, lambda data: json.loads(data)[0])
         patch.setattr(BoardRequests, "answer", answer)
         options = ("--model", model, "--reference", tiny_checkpoint, "--only=startup")

@@ -14,7 +14,7 @@ from ..config.cache import cache_folder
 from ..config.values import format_size
 from ..results.wording import counted
 from .agent.files import CHUNK_BYTES, DigestCache
-from .agent.link import CallFailed, Link
+from .agent.link import AgentLink, CallFailed
 
 log = logging.getLogger(__name__)
 
@@ -28,7 +28,7 @@ def short_digest(*values: object) -> str:
 class Board:
     """A host with a running agent. Its paths are strings, with forward slashes on Windows too."""
 
-    def __init__(self, name: str, link: Link, digests: DigestCache) -> None:
+    def __init__(self, name: str, link: AgentLink, digests: DigestCache) -> None:
         self.name, self.call, self._digests = name, link.call, digests
         places = link.call("places")
         self.cache: str = places["cache"]

@@ -11,7 +11,7 @@ from typing import IO
 
 from ..config.cache import CACHE_VARIABLE
 from ..errors import BadInput, HarnessError
-from .agent.link import GREETING, Link, start_thread
+from .agent.link import GREETING, AgentLink, start_thread
 
 SILENCE_S = 60
 """Each end treats the connection as lost if it hears nothing for this long."""
@@ -53,7 +53,7 @@ class SshConnection:
         self._errors: deque[str] = deque(maxlen=20)
         self._is_cut = False
 
-    def open(self) -> Link:
+    def open(self) -> AgentLink:
         """Return the link to a new agent."""
         options, problems = self._options(), []
         for python in _PYTHONS:
@@ -96,7 +96,7 @@ class SshConnection:
             process.wait()
             self._reading_errors.join(_LAST_WORDS_S)
 
-    def _cut_when_lost(self, link: Link) -> None:
+    def _cut_when_lost(self, link: AgentLink) -> None:
         """Free a thread that is still writing to a connection that has fallen silent."""
         link.lost.wait()
         self._reading_errors.join(_LAST_WORDS_S)
@@ -111,7 +111,7 @@ class SshConnection:
             options += ["-o", f"ConnectTimeout={_CONNECT_TIMEOUT_S}"]
         return options
 
-    def _start(self, options: list[str], python: str) -> Link | None:
+    def _start(self, options: list[str], python: str) -> AgentLink | None:
         process = _start_without_ctrl_c(
             [*self._ssh, *options, "--", self._destination, _REMOTE_COMMAND.format(python)]
         )
@@ -125,7 +125,7 @@ class SshConnection:
             process.stdin.write(_agent_source())
             process.stdin.flush()
         if any(line.strip() == GREETING for line in process.stdout):
-            return Link(process.stdout, process.stdin, SILENCE_S)
+            return AgentLink(process.stdout, process.stdin, SILENCE_S)
         for pipe in (process.stdin, process.stdout):
             with suppress(OSError):
                 pipe.close()

@@ -21,7 +21,7 @@ from ..config.settings import Settings
 from ..errors import BadInput, ExitStatus, HarnessError
 from ..machine.laptop import LINK_VARIABLE
 from .agent.files import DigestCache
-from .agent.link import CallFailed, Link, LinkLost, start_thread
+from .agent.link import AgentLink, CallFailed, LinkLost, start_thread
 from .board import Board
 from .command_line import CommandLine
 from .connection import HostUnreachable, SshConnection
@@ -44,7 +44,7 @@ class RunDied(HarnessError):
 
 
 @dataclass(frozen=True)
-class Job:
+class SshJob:
     """What all the hosts of a command share."""
 
     line: CommandLine
@@ -57,7 +57,7 @@ class Job:
 
 class HostRun:
     def __init__(
-        self, destination: str, host_name: str, job: Job, show: Callable[[str, str], None]
+        self, destination: str, host_name: str, job: SshJob, show: Callable[[str, str], None]
     ) -> None:
         """`show` gets the name of a standard stream, and the next part of the host's output."""
         self.destination, self._host_name, self._job, self._show = destination, host_name, job, show
@@ -65,7 +65,7 @@ class HostRun:
         self._decoders = defaultdict[str, codecs.IncrementalDecoder](
             partial(codecs.getincrementaldecoder("utf-8"), "replace")
         )
-        self._link: Link | None = None
+        self._link: AgentLink | None = None
         self._is_running, self._changing = False, threading.Lock()
         self.is_interrupted = False
 
@@ -112,7 +112,7 @@ class HostRun:
         with suppress(LinkLost, CallFailed):
             self._link.call("stop")
 
-    def _run_on(self, board: Board, link: Link) -> tuple[ExitStatus, dict[str, Any]]:
+    def _run_on(self, board: Board, link: AgentLink) -> tuple[ExitStatus, dict[str, Any]]:
         job, result = self._job, f"{board.scratch}/result.json"
         _warn_of_clock(board)
         fetch_records(board, job.settings.history, " of an earlier run")

@@ -12,7 +12,7 @@ from scipy.stats import entropy
 from edge_harness.errors import Unverified
 from edge_harness.sessions.worker_text import WorkerEngine
 from edge_harness.tasks.text.parity import references
-from edge_harness.tasks.text.parity.quantisation import quality
+from edge_harness.tasks.text.parity.quantisation import dequantising
 
 from ..support.commands import harness
 from ..support.quantised import OnnxFile, export_int4, write_quantisable, zero_a_sector
@@ -111,7 +111,7 @@ def test_a_check_that_could_not_be_made_does_not_pass(parity, int4, monkeypatch)
 
     for owner, name, broken, reason in (
         (WorkerEngine, "distributions", no_logits, "no logits"),
-        (quality, "write_dequantised", full_disk, "Free some disk space"),
+        (dequantising, "write_dequantised", full_disk, "Free some disk space"),
     ):
         monkeypatch.setattr(owner, name, broken)
         record = parity(int4)

@@ -19,7 +19,7 @@ from ...config.settings import Settings
 from ...errors import BadInput, ExitStatus, HarnessError
 from ...remote.agent.files import DigestCache
 from ...remote.command_line import CommandLine
-from ...remote.host_run import HostRun, Job
+from ...remote.host_run import HostRun, SshJob
 from ...results.history.writing import check_writable
 from ...routes.table import Config
 from ...tables import as_message, escape_controls, print_table
@@ -87,7 +87,7 @@ def _host_names(config: Config, arguments: argparse.Namespace) -> dict[str, str]
     }
 
 
-def _job(config: Config, arguments: argparse.Namespace, has_several_hosts: bool) -> Job:
+def _job(config: Config, arguments: argparse.Namespace, has_several_hosts: bool) -> SshJob:
     command, history = arguments.command, config.settings.history
     if command == "init":
         raise BadInput("init writes a project's files on this host. Leave out --ssh.")
@@ -115,7 +115,7 @@ def _job(config: Config, arguments: argparse.Namespace, has_several_hosts: bool)
     )
     digests = DigestCache(cache_folder() / "ssh" / "digests.json")
     uses_history = hasattr(arguments, "history")
-    return Job(line, settings, uses_history, arguments.ssh_config, digests, has_several_hosts)
+    return SshJob(line, settings, uses_history, arguments.ssh_config, digests, has_several_hosts)
 
 
 def _run_one(run: HostRun, printer: "_Printer") -> Result:

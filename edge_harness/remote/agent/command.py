@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-from .link import CallFailed, Link, LinkLost, start_thread
+from .link import AgentLink, CallFailed, LinkLost, start_thread
 
 _STOP_TIMEOUT_S = 15
 _LAST_OUTPUT_S = 2  # A process that the command left behind may hold the pipe open.
@@ -23,7 +23,7 @@ _LAST_OUTPUT_S = 2  # A process that the command left behind may hold the pipe o
 class BoardCommand:
     """The one command of a connection. machine/laptop.py is the harness's end of its requests."""
 
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: AgentLink) -> None:
         self._link, self._token = link, secrets.token_hex(16)
         self._process: subprocess.Popen[bytes] | None = None
         self._peers: set[socket.socket] = set()

@@ -34,7 +34,7 @@ def start_thread(function: Callable[..., object], *arguments: object) -> threadi
     return thread
 
 
-class Link:
+class AgentLink:
     """One end of the connection. A frame is a JSON object, and then any bytes of its `data`."""
 
     def __init__(self, reader: IO[bytes], writer: IO[bytes], silence_s: float) -> None:

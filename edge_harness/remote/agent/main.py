@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from .command import BoardCommand
-from .link import GREETING, Link
+from .link import GREETING, AgentLink
 from .storage import Storage, output_of
 
 # On Windows, platform.machine() gives the host's processor even for an emulated Python.
@@ -31,7 +31,7 @@ def main(cache_variable: str, silence_s: float) -> NoReturn:
         storage = Storage(cache / "ssh")
     except OSError as error:
         sys.exit(f"Cannot write to {cache} ({error.strerror}). Set {cache_variable} on that host.")
-    link = Link(sys.stdin.buffer, sys.stdout.buffer, silence_s)
+    link = AgentLink(sys.stdin.buffer, sys.stdout.buffer, silence_s)
     command, profile = BoardCommand(link), Path.home() / "edge-harness.toml"
     (empty_profile := storage.scratch / "empty.toml").touch()
     for name in {"SIGTERM", "SIGHUP"} & signal.Signals.__members__.keys():
