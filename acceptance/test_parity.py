@@ -13,6 +13,8 @@ async def test_parity(edge_trial, edge_record):
         edge_record.metric(
             it.name, [it.value], unit=it.unit, better=it.better, definition=it.definition
         )
+    if seen.has_wrong_values:
+        edge_record(diagnose=await edge_trial.failure_hints())
 
     for against, output in seen.output_checks():
         assert output.ok is not False, f"An output is out of bounds against {against}. {output}"

@@ -1,5 +1,6 @@
 """OpenVINO on the CPU, WebGPU on a software GPU, and a real encoder on each provider."""
 
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -8,6 +9,7 @@ from huggingface_hub import hf_hub_download
 from edge_harness import open_engine
 from tests.support import graphs
 from tests.support.commands import harness
+from tests.support.diagnosing import diagnose
 from tests.support.graphs import place, refusal_codes
 from tests.support.vendor_install import prepared_folder
 
@@ -79,7 +81,7 @@ def test_webgpu_runs_a_graph_once_the_software_adapter_is_allowed():
 
 @pytest.mark.usefixtures("software_gpu")
 async def test_webgpu_generates_the_cpus_tokens(tiny_model):
-    """The prompt is short, because this provider's logits are wrong here after about 60 tokens."""
+    """The prompt is short, because this provider's attention is wrong here from 32 tokens on."""
     tokens = {}
     for route in ("ort-cpu", "ort-webgpu"):
         emulated = {"allow_emulated": True, "emulated_text": True, "max_model_len": 32}
@@ -89,3 +91,23 @@ async def test_webgpu_generates_the_cpus_tokens(tiny_model):
     assert len(tokens["ort-cpu"]) == 8
     assert tokens["ort-webgpu"] == tokens["ort-cpu"]
     assert engine.placement.is_at_least(0.99)
+
+
+@pytest.mark.usefixtures("software_gpu")
+def test_diagnose_finds_webgpus_wrong_attention_and_its_reproducer_shows_it(
+    tiny_model, built, set_up_once, monkeypatch
+):
+    sizes = {"batch_size": 1, "sequence_length": 64, "total_sequence_length": 64}
+    sizes["past_sequence_length"] = 0
+    dims = [f"--dim={name}={size}" for name, size in sizes.items()]
+    options = (*dims, "--allow-emulated", "--output", "out")
+    ran = diagnose(tiny_model / "model.onnx", *options, route="ort-webgpu")
+
+    assert [it["op"] for it in ran.json["faults"]] == ["GroupQueryAttention"] * 2, ran.stderr
+    assert "indices 8 to 63 of axis 1" in ran.json["faults"][0]["cause"]
+    assert ran.json["remedy"]["verified"]
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(built("lavapipe") / "lib"))
+    monkeypatch.setenv("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
+    script = [set_up_once("ort-webgpu"), "-I", ran.json["reproducer"]["script"]]
+    alone = subprocess.run(script, capture_output=True, text=True, timeout=600)
+    assert (alone.returncode, "WRONG" in alone.stdout) == (1, True), alone.stderr

@@ -34,6 +34,11 @@ def test_a_fused_graph_is_measured_by_its_own_nodes_not_by_events():
     assert (ran.status, seen["emulated"], seen["compute_fraction"]) == (0, True, 1)
     assert (seen["device_nodes"], seen["nodes"]) == (40, 42)
     assert [(it["op"], it["count"]) for it in seen["cpu_ops"]] == [("Hardmax", 2)]
+    (fused,) = (it for it in ran.json["operators"] if it["device"] == "npu")
+    assert (fused["op"], fused["fused_nodes"]) == ("fused", 40)
+    assert "one fused event" in ran.json["profile_note"]
+    crossings = [(it["to_device"], it["bytes"], it["basis"]) for it in ran.json["crossings"]]
+    assert crossings == [("npu", 64, "estimate"), ("cpu", 64, "estimate")]
 
 
 def test_many_cheap_nodes_do_not_hide_the_heavy_one():

@@ -1,7 +1,9 @@
 """The output checks on real models: honest rounding and noise pass, and damage does not."""
 
+import random
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +12,7 @@ from huggingface_hub import hf_hub_download
 from tokenizers import Tokenizer
 
 from tests.support.graphs import place
+from tests.support.real_faults import RealGraph, blamed, plant_and_diagnose
 
 BUILD_RESNET = """
 import numpy as np, torch
@@ -95,3 +98,24 @@ def test_a_voice_passes_although_its_length_depends_on_noise():
     np.savez("hello.npz", input=hello, input_lengths=[15], scales=np.float32([0.667, 1, 0.8]))
     ran = place(hf_hub_download("rhasspy/piper-voices", voice), "--inputs", "hello.npz")
     assert ran.status == 0, ran.json["outputs"]
+
+
+@pytest.mark.parametrize(("name", "in_provider"), [("float", True), ("a16w8", False)])
+def test_diagnose_names_two_faults_in_a_resnet(resnet, name, in_provider):
+    graph = RealGraph(resnet / f"{name}.onnx", resnet / "float.onnx", resnet / "cat.npz")
+    planted, ran = plant_and_diagnose(graph, random.Random(name), in_provider, count=2)
+    assert sorted(blamed(ran)) == sorted(node for node, _ in planted), ran.stderr
+    assert ran.json["remedy"]["verified"]
+
+
+@pytest.mark.parametrize(("name", "in_provider"), [("model", False), ("model_quantized", True)])
+def test_diagnose_names_a_fault_in_minilm(name, in_provider):
+    files = (
+        Path(hf_hub_download("Xenova/all-MiniLM-L6-v2", f"onnx/{it}.onnx"))
+        for it in (name, "model")
+    )
+    ids = np.int64([[101, 1996, 4937, 2938, 102, 0]])
+    np.savez("text.npz", input_ids=ids, attention_mask=np.sign(ids), token_type_ids=0 * ids)
+    graph = RealGraph(*files, Path("text.npz"))
+    ((node, _),), ran = plant_and_diagnose(graph, random.Random(name), in_provider)
+    assert blamed(ran) == [node], ran.stderr

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ..errors import Refusal
     from ..gate.signals.signal import Signal
     from ..machine.devices.survey import Survey
+    from ..sessions.cuts import CutSession
     from ..sessions.graph import GraphSession
     from ..sessions.scorer import Scorer
     from ..sessions.steps import ProgramSession
@@ -132,6 +133,10 @@ class Backend(ABC):
     def graph_session(self) -> "type[GraphSession]":
         """Return the class that runs a graph. Required if the backend has a `graph_family`."""
         raise NotImplementedError
+
+    def cut_session(self) -> "type[CutSession] | None":
+        """Return the class that runs parts of an ONNX graph for `diagnose`, if any."""
+        return None
 
     def program_session(self) -> "type[ProgramSession] | None":
         """Return the class that runs the tasks for pictures, embeddings and audio, if any."""

@@ -77,6 +77,12 @@ COMMANDS = {
     "parity": replace(_ACCEPT, handler="accept.parity", help="the same as accept --only parity"),
     "place": _PLACE,
     "external": replace(_PLACE, help="the same as place, with --graph GRAPH"),
+    "diagnose": replace(
+        _PLACE,
+        handler="diagnose.diagnose",
+        help="find the nodes that make an ONNX graph's outputs wrong",
+        extras=(*_PLACE.extras, "max_samples", "history", "host"),
+    ),
     "gate": Command(
         "gate.gate", "run a command in a clean (undisturbed) window", ("window",), ("url",)
     ),
@@ -119,6 +125,7 @@ _OPERANDS = {
     "gate": "[-- COMMAND] ",
     "setup": "ROUTE ",
     "place": "GRAPH ",
+    "diagnose": "GRAPH ",
     "external": "--graph GRAPH ",
     "history merge": "FILE... ",
     "history import": "FILE... ",
@@ -223,7 +230,7 @@ def _add_own_arguments(commands: Mapping[str, argparse.ArgumentParser]) -> None:
         action="store_true",
         help="check only before the command starts; use this if it sends requests to the server",
     )
-    for place in (commands["place"], commands["external"]):
+    for place in (commands["place"], commands["external"], commands["diagnose"]):
         place.add_argument("path", metavar="GRAPH", nargs="?", help="an .onnx file")
         place.add_argument("--graph", help="the same as the GRAPH argument")
         place.add_argument(
@@ -232,6 +239,14 @@ def _add_own_arguments(commands: Mapping[str, argparse.ArgumentParser]) -> None:
             metavar="GRAPH",
             help="the graph to compare outputs with (default: the same graph on the CPU)",
         )
+    commands["diagnose"].add_argument(
+        "--output", type=Path, metavar="DIR", help="write reproducers and the remedy to this folder"
+    )
+    commands["diagnose"].add_argument(
+        "--min-snr",
+        metavar="DB",
+        help="the SNR that the outputs must reach (default: the minimum of the graph's format)",
+    )
 
 
 def _add_settings(parser: argparse.ArgumentParser, command: Command) -> None:

@@ -225,7 +225,8 @@ class Settings:
         "the Whisper checkpoint that listens to a voice, for the accuracy criterion")
 
     inputs: Path | None = _setting(
-        None, "graph", "FILE.npz", values.path, "the graph's inputs (default: generated values)")
+        None, "graph", "FILE.npz", values.path,
+        "the graph's inputs, or a folder of such files (default: generated values)")
     dim: Mapping[str, int | tuple[int, ...]] = _setting(
         {}, "graph", "NAME=SIZE", _sizes_by_name,
         "set the size of a free (dynamic) dimension; several sizes (batch=1,4) each run",

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from itertools import chain
 
 import pytest
 
@@ -58,6 +59,9 @@ def show_table(terminal: pytest.TerminalReporter, case: Case, results: CaseResul
     terminal.write(format_table(styled, indent=2, colour=terminal.hasmarkup))
     if results.kind == "benchmark" and not results.route_is_missing:
         terminal.write_line(f"  {describe_windows(results.records)}")
+    hints = [it.evidence.get("diagnose") for it in results.records if it.name in CRITERIA]
+    for command in dict.fromkeys(chain(*filter(None, hints))):
+        terminal.write_line(f"  To find the faulty node: {as_line(command)}")
     if case.route.reason:
         terminal.write_line(f"  {as_message(case.route.reason)}")
 

@@ -16,8 +16,11 @@ from ..routes.registry import installed_routes
 from ..routes.resolve import ResolvedRoute, masked
 from ..worker.wire.calls import LoadGraph
 from ..worker.wire.tensors import Array, Tensors, packed_size
+from .operators import TimeProfile
 from .placement import Placement
 from .session import Session
+
+_PROFILED_RUNS = 2  # After the first run, which is slow.
 
 
 class GraphSession(Session):
@@ -33,12 +36,17 @@ class GraphSession(Session):
     """The worker service that runs this kind of graph."""
     has_optimiser: ClassVar[bool] = False
     """Whether `optimise=False` changes what runs."""
+    has_profiler: ClassVar[bool] = False
+    time_profile = TimeProfile(note="This runtime gives no time for each operator.")
+    """Measured only if the session was opened with `time_operators`."""
 
     def __init__(self, route: ResolvedRoute, graph: GraphFile) -> None:
         self.route, self.graph, self.inputs = route, graph, graph.inputs
 
     @staticmethod
-    async def open(route: ResolvedRoute, graph: GraphFile, optimise: bool = True) -> "GraphSession":
+    async def open(
+        route: ResolvedRoute, graph: GraphFile, optimise: bool = True, time_operators: bool = False
+    ) -> "GraphSession":
         """Load the graph. Raise Refused if it does not fit or the provider cannot compile it."""
         if refusal := route.refusal or masked(route) or _wrong_format(route, graph):
             raise Refused(refusal)
@@ -51,7 +59,7 @@ class GraphSession(Session):
             undo.push_async_callback(worker.close)
             session.link, session.versions = await TensorLink.open(worker), worker.versions
             undo.push_async_callback(session.close)
-            await session._load(optimise)
+            await session._load(optimise, time_operators and session.has_profiler)
             await worker.memory()  # The worker's own report corrects the reservation.
             # Shrink the reservation only on a CPU, because the peak leaves out a driver's memory.
             if route.device.kind == "cpu" or route.emulated:
@@ -79,19 +87,21 @@ class GraphSession(Session):
     async def close(self) -> None:
         await self.link.close()
 
-    async def _load(self, optimise: bool) -> None:
+    async def _load(self, optimise: bool, time_operators: bool) -> None:
         route, graph, worker = self.route, self.graph, self.link.worker
         try:
             with self._load_call(route.settings.threads or usable_cores(), optimise) as call:
                 self.session_s = await worker.call(call)
             self.outputs = self.run()
+            self.warm_up_s = self.times.round_trip_s
+            for _ in range(_PROFILED_RUNS * time_operators):
+                self.run()
         except WorkerError as error:
             if error.detail is None or not worker.is_usable:
                 raise
             message = f"the provider cannot run {graph.path.name}. {error.detail}\n"
             remedy = "Fix the problem that the provider reports, or choose another --route."
             raise Refused(route.refusing("provider_declined_graph", message, remedy)) from None
-        self.warm_up_s = self.times.round_trip_s
         self.link.limit_calls("call_timeout")
         await self.link.share(packed_size(self.inputs), packed_size(self.outputs))
         self.placement = await self._measure()

@@ -39,6 +39,12 @@ class ParityCheck(ABC):
         """Describe each bound that the distance from a reference model exceeds."""
         return []
 
+    @property
+    def has_wrong_values(self) -> bool:
+        """Whether the model computed something wrong, which `diagnose` can look for."""
+        is_wrong = any(output.ok is False for _, output in self.output_checks())
+        return is_wrong or bool(self.breaches())
+
     def metrics(self) -> list[ParityMetric]:
         """Return the values that the history follows from run to run."""
         return []

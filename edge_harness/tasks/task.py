@@ -8,7 +8,7 @@ from typing import Any
 
 from ..config.entry_points import instantiate_all
 from ..config.values import suggest
-from ..errors import BadInput, Unverified
+from ..errors import BadInput, HarnessError, Unverified
 from ..planning.plan import Plan
 from ..planning.target import Target
 from ..routes.resolve import ResolvedRoute
@@ -95,6 +95,17 @@ class Case(ABC):
     @abstractmethod
     async def check_placement(self) -> PlacementCheck:
         """Measure where each part of the model runs."""
+
+    async def diagnose_commands(self) -> list[str]:
+        """Return the commands that look for the faulty node, after a failed check."""
+        return []
+
+    async def failure_hints(self) -> list[str]:
+        """Return `diagnose_commands`, or nothing if they fail. The failed check matters more."""
+        try:
+            return await self.diagnose_commands()
+        except (HarnessError, OSError):
+            return []
 
     async def model(self) -> Callable[[Any], Awaitable[Any]]:
         """Return the loaded model, as the `edge_model` fixture gives it."""

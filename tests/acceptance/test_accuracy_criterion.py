@@ -1,5 +1,7 @@
 """The negative controls of the accuracy criterion. Each compares two small ONNX classifiers."""
 
+import shlex
+
 import pytest
 
 from ..support.commands import harness
@@ -27,6 +29,9 @@ def test_swapped_channels_fail_and_the_changed_pictures_are_listed(accuracy):
     assert seen["changed_count"] == len(seen["changed"]) == 20
     first = {"name": "blue/0002.png", "label": "blue", "answer": "red", "reference": "blue"}
     assert seen["changed"][0].items() >= first.items()
+    (command,) = seen["diagnose"]
+    found = harness(*shlex.split(command)[1:])
+    assert (found.status, found.json["samples"], len(found.json["faults"])) == (3, 6, 1)
 
 
 def test_a_few_equal_answers_prove_nothing(accuracy):

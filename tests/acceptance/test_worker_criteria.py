@@ -1,6 +1,7 @@
 """The negative controls: each criterion, run as users run it, catches a faulty backend."""
 
 import re
+import shlex
 from dataclasses import replace
 
 import pytest
@@ -183,6 +184,8 @@ def test_a_wrong_export_fails_parity_though_the_plain_runtime_agrees(tiny_model,
     assert [each["first_divergence"] for each in parity["evidence"]["path"]] == [None] * 12
     assert "Out of bounds" in parity["reason"]
     assert (parity["outcome"], ran.status) == ("failed", 3)
+    (command,) = parity["evidence"]["diagnose"]
+    assert "The device agrees with the CPU" in harness(*shlex.split(command)[1:]).stderr
 
 
 def test_a_reference_that_does_not_fit_is_unverified(tiny_model, tiny_checkpoint):

@@ -32,10 +32,10 @@ def _layers(count):
     return " ".join(f"m{n} = MatMul(t{n}, w{n}) t{n + 1} = Tanh(m{n})" for n in range(count))
 
 
-def dense(path="dense.onnx", batch=1, **options):
-    """Write a graph of eight nodes. If `batch` is a string, the batch dimension is free."""
-    text = f"(float[{batch},16] t0) => (float[{batch},16] t4) {{ {_layers(4)} }}"
-    return write_graph(path, text, layer_weights(4), **options)
+def dense(path="dense.onnx", batch=1, layers=4, **options):
+    """Write two nodes for each layer. If `batch` is a string, the batch dimension is free."""
+    text = f"(float[{batch},16] t0) => (float[{batch},16] t{layers}) {{ {_layers(layers)} }}"
+    return write_graph(path, text, layer_weights(layers), **options)
 
 
 def fused():

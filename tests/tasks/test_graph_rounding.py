@@ -52,9 +52,9 @@ async def check(head, clip=None, calibration=1.0, device=lambda y: y, **changes)
     cpu, expected = (Expected.of(it, run(with_scores(it))) for it in (graph, reference))
 
     async def run_variant(variant):
-        return run(variant)
+        return [Expected.of(graph, run(variant))]
 
-    unrounded = await run_unrounded(graph, reference, run_variant)
+    (unrounded,) = await run_unrounded(graph, reference, run_variant)
     seen = {"y": device(cpu.outputs["y"])}
     return check_rounded(seen, cpu, unrounded, expected, RoundingBounds(70, 10, 35))[0]
 
@@ -111,13 +111,13 @@ def test_place_checks_the_labels_of_a_quantised_graph():
 
 @pytest.mark.parametrize("command", ["place", "accept"])
 def test_a_graph_that_is_deleted_during_the_run_is_named(monkeypatch, command):
-    graph, compare = dense(), placing.compare
+    graph, compare = dense(), placing.compare_samples
 
     def delete_and_compare(*arguments):
         Path(graph).unlink()
         return compare(*arguments)
 
-    monkeypatch.setattr(placing, "compare", delete_and_compare)
+    monkeypatch.setattr(placing, "compare_samples", delete_and_compare)
     ran = place(graph) if command == "place" else harness("accept", "--model", graph)
     assert ran.status == 2, ran.stdout
     assert "deleted or moved" in ran.stdout + ran.stderr

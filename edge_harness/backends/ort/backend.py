@@ -24,6 +24,7 @@ from .support import export_support
 
 if TYPE_CHECKING:
     from ..samples import SampleGraph
+    from .cuts import OrtCutSession
     from .graph import OrtGraphSession
     from .program import OrtProgramSession
 
@@ -92,6 +93,11 @@ class OrtBackend(WorkerBackend):
         from .graph import OrtGraphSession
 
         return OrtGraphSession
+
+    def cut_session(self) -> "type[OrtCutSession]":
+        from .cuts import OrtCutSession
+
+        return OrtCutSession
 
     def program_session(self) -> "type[OrtProgramSession]":
         from .program import OrtProgramSession

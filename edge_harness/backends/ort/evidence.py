@@ -1,6 +1,7 @@
 """Match the nodes that ONNX Runtime or VitisAI reports to the nodes of the original graph."""
 
 import re
+from collections.abc import Container
 
 import msgspec
 
@@ -63,14 +64,19 @@ def split_by_assignment(work: list[NodeWork], nodes: list[AssignedNode], names: 
     where = {node.name: node.provider in names for node in nodes if node.name in originals}
     unmatched = []
     for node in nodes:
-        name = node.name
-        while name not in originals and (shorter := _RENAMED.sub("", name)) != name:
-            name = shorter
+        name = original_name(node.name, originals)
         if name in originals and name:
             where.setdefault(name, node.provider in names)
         elif node.provider not in names:
             unmatched.append(node.op)
     return _split(work, where, unmatched)
+
+
+def original_name(name: str, originals: Container[str]) -> str:
+    """Remove what ONNX Runtime's optimiser appends to a name, until it is one of `originals`."""
+    while name not in originals and (shorter := _RENAMED.sub("", name)) != name:
+        name = shorter
+    return name
 
 
 def split_by_report(work: list[NodeWork], report: VendorReport) -> Split:

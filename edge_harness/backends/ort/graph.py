@@ -17,11 +17,12 @@ from ...sessions.graph import GraphSession
 from ...sessions.placement import Placement
 from ...worker.wire import calls
 from ...worker.wire.evidence import Evidence
+from .operators import read_time_profile
 from .placement import measure_placement
 
 
 class OrtGraphSession(GraphSession):
-    service, has_optimiser = "ort-graph", True
+    service, has_optimiser, has_profiler = "ort-graph", True, True
     evidence: Evidence
 
     @contextmanager
@@ -45,12 +46,18 @@ class OrtGraphSession(GraphSession):
 
     async def _measure(self) -> Placement:
         self.evidence = await self.link.worker.call(calls.GetEvidence())
-        return await measure_graph(self.route, self.graph, self.evidence)
+        if warm := [kernel for kernel in self.evidence.kernels or () if kernel.run]:
+            self.evidence.kernels = [it for it in self.evidence.kernels or () if not it.run]
+        work = _weigh(self.graph, self.evidence)
+        self.time_profile = read_time_profile(self.route, self.evidence, warm, work)
+        return await measure_graph(self.route, self.graph, self.evidence, work)
 
 
-async def measure_graph(route: ResolvedRoute, graph: GraphFile, evidence: Evidence) -> Placement:
+async def measure_graph(
+    route: ResolvedRoute, graph: GraphFile, evidence: Evidence, work: list[NodeWork] | None = None
+) -> Placement:
     """Return the placement that the evidence of the graph's first run shows."""
-    work = _weigh(graph, evidence)
+    work = work or _weigh(graph, evidence)
     placement = measure_placement(route, evidence, work, graph.opset)
     if placement.fraction is None and any(node.multiply_adds is None for node in work):
         # A provider hides the shapes inside fused nodes. An unoptimised CPU run shows them all.

@@ -18,6 +18,7 @@ from ...results.compare.comparison import MetricComparison, by_severity, wording
 from ...results.compare.continuity import continue_series
 from ...results.compare.runs import CaseRun, clock_warnings, gather, latest
 from ...results.compare.sides import Side, compare_sides, find_run, side_of
+from ...results.diagnosis import diagnosis_of
 from ...results.history.imported import Origin
 from ...results.history.importers import import_file
 from ...results.history.reading import Entry, decode_entry, read_history
@@ -75,7 +76,7 @@ class Sources:
         return [run for run in self.history() if run.key in keys]
 
     def ab_entries(self) -> list[Entry]:
-        """Return the A/B records that go with the runs in `sent`, once those have been read."""
+        """Return the A/B tests and diagnoses that go with `sent`, once that has been read."""
         return self._ab_entries[self._arguments.sent or self._settings.history]
 
     def missing(self) -> list[tuple[str, str]]:
@@ -104,7 +105,7 @@ class Sources:
 
         def chosen_entries() -> Iterator[Entry]:
             for entry in filter(self._is_chosen, map(itemgetter(0), records)):
-                if ab_result_of(entry):
+                if ab_result_of(entry) or diagnosis_of(entry):
                     ab_entries.append(entry)
                 yield entry
 

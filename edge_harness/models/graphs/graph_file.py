@@ -4,21 +4,30 @@ import copy
 import hashlib
 import os
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Self
 
+import numpy as np
 import onnx
 import onnx.inliner
 
 from ...errors import BadInput, Refused
-from ...worker.wire.tensors import Array
+from ...worker.wire.tensors import Array, Tensors
 from ..gguf.names import is_gguf
 from .formats import QUANTISED_OP, graph_format
-from .inputs import check_types, choose_inputs, fed_inputs, read_npz, undeclared_inputs
+from .inputs import (
+    check_types,
+    choose_inputs,
+    fed_inputs,
+    interface_of,
+    read_npz,
+    sample_files,
+    undeclared_inputs,
+)
 from .onnx_file import data_files, declared_shape, named_sizes, nodes_within, read_graph
 from .options import GraphOptions
 from .rewrite import follow_data_links, rewrite
@@ -48,6 +57,8 @@ class GraphFile:
     is_random = False
     shapes_may_change = False
     """Whether later runs may have other shapes than `inputs`, on a device that allows it."""
+    sample_files: Sequence[Path] = ()
+    """The samples of these shapes, if --inputs is a folder. `inputs` holds the first one."""
     _variant = b""
 
     def __init__(
@@ -72,17 +83,66 @@ class GraphFile:
         self.is_script = model is None
         values = (*model.graph.input, *model.graph.output) if model else ()
         self.declared_shapes = {value.name: declared_shape(value) for value in values}
+        self.declared_outputs = {value.name for value in model.graph.output} if model else set()
         self._check_format_and_opset()
         if model is not None:
             check_types(model)
+        self._interface = model and interface_of(model)
         inputs = options.inputs if inputs is None else inputs
+        self.inputs_path = None
         if isinstance(inputs, str | Path):
-            inputs = read_npz(Path(inputs).expanduser())
-        if model is None:
+            self.inputs_path = source = Path(inputs).expanduser()
+            self.sample_files = sample_files(source) if os.path.isdir(source) else ()
+            inputs = (
+                self._read_sample(self.sample_files[0]) if self.sample_files else read_npz(source)
+            )
+        self._set_inputs(inputs, options.dim)
+
+    def _set_inputs(self, inputs: Mapping[str, Array] | None, dims: Mapping[str, int]) -> None:
+        if self._interface is None:
             self.inputs, self.dims = undeclared_inputs(inputs), {}
         else:
-            self.inputs = choose_inputs(model, options.dim, inputs)
-            self.dims = named_sizes(fed_inputs(model), self.shapes)
+            self.inputs = choose_inputs(self._interface, dims, inputs)
+            self.dims = named_sizes(fed_inputs(self._interface), self.shapes)
+
+    def with_inputs(self, inputs: Mapping[str, Array], dims: Mapping[str, int] = {}) -> Self:
+        """Return the same graph with other inputs. Raise BadInput if they do not fit."""
+        other = copy.copy(self)
+        other._set_inputs(inputs, dims)
+        return other
+
+    def in_own_types(self, inputs: Tensors) -> Tensors:
+        """Convert another graph's inputs to this graph's types. A reference may be more precise."""
+        types = {name: array.dtype for name, array in self.inputs.items()}
+        return {name: np.asarray(array, types.get(name)) for name, array in inputs.items()}
+
+    def _read_sample(self, path: Path) -> Tensors:
+        given = read_npz(path)
+        try:
+            return self.with_inputs(given, self._options.dim).inputs
+        except BadInput as error:
+            raise BadInput(f"{path}: {error}") from None
+
+    @property
+    def sample_count(self) -> int:
+        return len(self.sample_files) or 1
+
+    def samples(self) -> Iterator[tuple[str | None, Tensors]]:
+        """Yield each sample's file name and inputs. They are read one at a time."""
+        if not self.sample_files:
+            yield None, self.inputs
+        for path in self.sample_files:
+            yield path.name, self._read_sample(path)
+
+    def for_each_shape(self) -> list[Self]:
+        """Check every sample, and return the graph once for each shape that the samples have."""
+        graphs: dict[tuple[object, ...], Self] = {}
+        for path in self.sample_files:
+            graph = self.with_inputs(self._read_sample(path))
+            graph.sample_files = ()
+            graph = graphs.setdefault(tuple(sorted(graph.shapes.items())), graph)
+            graph.sample_files = [*graph.sample_files, path]
+        return list(graphs.values()) or [self]
 
     def _read_onnx(self) -> onnx.ModelProto:
         model = read_graph(self.path)

@@ -27,13 +27,26 @@ def fed_inputs(model: onnx.ModelProto) -> list[onnx.ValueInfoProto]:
     return [value for value in model.graph.input if value.name not in defaults]
 
 
+def interface_of(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Return a small model that has only what is needed to check inputs."""
+    names = {value.name for value in model.graph.input}
+    defaults = [
+        onnx.TensorProto(name=it.name) for it in model.graph.initializer if it.name in names
+    ]
+    return onnx.ModelProto(graph=onnx.GraphProto(input=model.graph.input, initializer=defaults))
+
+
 def input_types(model: onnx.ModelProto) -> dict[str, str]:
     return {value.name: _type_of(value) for value in model.graph.input}
 
 
+def is_supported(value: onnx.ValueInfoProto) -> bool:
+    return _type_of(value) in _SUPPORTED
+
+
 def check_types(model: onnx.ModelProto) -> None:
     for value in (*fed_inputs(model), *model.graph.output):
-        if _type_of(value) not in _SUPPORTED:
+        if not is_supported(value):
             raise BadInput(
                 f'"{value.name}" has the type {_type_of(value)}, but inputs and outputs must be '
                 "numeric numpy tensors. Add a Cast node, or cut the graph before that point."
@@ -152,6 +165,25 @@ def read_npz(path: Path) -> Tensors:
         raise BadInput(
             f"{path} is not a usable .npz ({error}). Save plain arrays with numpy.savez."
         ) from None
+
+
+def write_npz(path: Path, tensors: Mapping[str, Array]) -> None:
+    """Save the tensors. `numpy.savez` would take a tensor named "file" for its own argument."""
+    with zipfile.ZipFile(path, "w") as archive:
+        for name, array in tensors.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as entry:
+                np.save(entry, array, allow_pickle=False)
+
+
+def sample_files(folder: Path) -> list[Path]:
+    """Return the folder's .npz files, without hidden ones such as macOS adds to an archive."""
+    try:
+        files = [it for it in sorted(folder.iterdir()) if it.suffix.lower() == ".npz"]
+    except OSError as error:
+        raise BadInput(f"Cannot read --inputs {folder} ({error.strerror}).") from None
+    if not (files := [it for it in files if not it.name.startswith(".")]):
+        raise BadInput(f"--inputs {folder} has no .npz file. Save each sample with numpy.savez.")
+    return files
 
 
 def _check_fits_in_ram(what: str, size: int) -> None:

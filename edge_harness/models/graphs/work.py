@@ -4,7 +4,7 @@ import contextlib
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import onnx
 
@@ -28,6 +28,9 @@ class NodeWork:
     is_static: bool = True
     is_quantised: bool = False
     outputs: tuple[str, ...] = ()
+    inputs: tuple[str, ...] = ()
+    input_sizes: Mapping[str, tuple[Shape, int]] = field(default_factory=dict, compare=False)
+    """The shape and the bytes of each input for which they are known."""
 
 
 @dataclass(frozen=True)
@@ -128,6 +131,12 @@ def weigh_nodes(
             is_static=static.issuperset(filter(None, node.input)),
             is_quantised=not dequantised.isdisjoint(node.input),
             outputs=tuple(node.output),
+            inputs=tuple(node.input),
+            input_sizes={
+                name: (shapes[name], math.prod(shapes[name]) * _bits(types[name]) // 8)
+                for name in node.input
+                if name in shapes and name in types
+            },
         )
         for node in nodes
         if node.op_type != "Constant"
@@ -137,6 +146,10 @@ def weigh_nodes(
 def may_be_heavy(op: str) -> bool:
     """Return whether the operator may do a significant number of multiply-adds."""
     return op in _COSTS or bool(_HEAVY.search(op))
+
+
+def _bits(dtype: str) -> int:
+    return int(found[0]) if (found := re.search(r"\d+", dtype)) else 8
 
 
 def _in_loops(nodes: list[onnx.NodeProto]) -> set[str]:

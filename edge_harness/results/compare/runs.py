@@ -11,6 +11,7 @@ from typing import Any, Literal
 import msgspec
 
 from ..ab import ab_result_of
+from ..diagnosis import diagnosis_of
 from ..history.reading import Entry, Samples, as_object
 from ..record import Kind, Outcome, canonical
 from ..wording import when
@@ -118,11 +119,12 @@ class CaseRun:
 def gather(entries: Iterable[Entry]) -> list[CaseRun]:
     """Group the records into runs, and return the runs oldest first.
 
-    An A/B record is not part of a run, so that it cannot replace a failed run as the latest one.
+    An A/B test or a diagnosis is no part of a run, so that it cannot replace a failed run as the
+    latest one.
     """
     gatherer = _Gatherer()
     for entry in entries:
-        if not ab_result_of(entry):
+        if not (ab_result_of(entry) or diagnosis_of(entry)):
             gatherer.add(entry)
     return sorted(gatherer.runs.values(), key=lambda run: run.sort_time)
 

@@ -23,6 +23,7 @@ from .candidates import candidates_of
 from .evidence import footprint_of, outline, shares_of
 from .findings import ab_tests_of, changed_samples_of, limits_of, soaks_of
 from .fleet import OWN_TESTS, benchmark_problems, current_cases, rows_of
+from .nodes import diagnoses_of, operator_times_of
 from .side_by_side import rankings_of
 from .timelines import timelines_of
 from .trends import Trends, describe_settings, to_script
@@ -83,6 +84,10 @@ class FleetReport:
         changed = sorted(changed_samples_of(accepted), key=lambda each: each.state == "passed")
         self.changed_samples = changed[:_MAX_PANELS]
         self.ab_tests = list(islice(ab_tests_of(ab_entries), _MAX_PANELS))
+        self.diagnoses = list(islice(diagnoses_of(ab_entries), _MAX_PANELS))
+        self.operator_times = list(
+            islice(filter(None, map(operator_times_of, self.rows)), _MAX_PANELS)
+        )
         sides = [side for test in self.ab_tests for side in (test.result.a, test.result.b)]
         self.names = _short_names(
             {it.model for it in accepted + timed} | {it.model for it in sides}
@@ -122,6 +127,9 @@ class FleetReport:
             parts.append(f"{sum(len(it[0].lines) for it in self.rankings.values())} cases compared")
         if not parts and self.ab_tests:
             parts.append(counted(len(self.ab_tests), "A/B test"))
+        if not parts and self.diagnoses:
+            faults = sum(len(it.result.faults) for it in self.diagnoses)
+            parts.append(f"{counted(faults, 'fault')} in {counted(len(self.diagnoses), 'graph')}")
         text = ", ".join(parts) or "nothing to compare yet"
         return text[0].upper() + text[1:]
 

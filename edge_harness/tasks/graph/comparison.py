@@ -11,7 +11,7 @@ from ...models.graphs.quantised.unrounding import UnknownQuantisation
 from ...routes.resolve import ResolvedRoute
 from ...sessions.graph import GraphSession
 from ...worker.wire.tensors import Tensors
-from ..outputs import OutputCheck, least_snr_db
+from ..outputs import OutputCheck, least_snr_db, worst_checks
 from .expected import Expected, with_scores
 from .rounding import RoundingBounds, check_rounded, run_unrounded, without_proof
 
@@ -24,6 +24,15 @@ class Comparison:
     """The graph's time on the CPU provider, if the device is another one."""
 
 
+@dataclass(frozen=True)
+class Answered:
+    """One sample, with the outputs of each of the device's runs on it."""
+
+    name: str | None
+    inputs: Tensors
+    runs: list[Tensors]
+
+
 async def compare(
     route: ResolvedRoute,
     graph: GraphFile,
@@ -32,6 +41,19 @@ async def compare(
     time: Callable[[GraphSession], float],
 ) -> Comparison:
     """Compare each of the device's `runs` with the reference, or with the graph on the CPU."""
+    return await compare_samples(
+        route, graph, reference, [Answered(None, graph.inputs, runs)], time
+    )
+
+
+async def compare_samples(
+    route: ResolvedRoute,
+    graph: GraphFile,
+    reference: GraphFile | None,
+    samples: list[Answered],
+    time: Callable[[GraphSession], float],
+) -> Comparison:
+    """Return each output's worst result over samples of the graph's own shapes."""
     cpu = route.as_reference(on_cpu=True)
     cpu = replace(cpu, settings=replace(cpu.settings, mask=(), profile_dir=None))
     # On the CPU itself, the optimised graph is compared with the unoptimised graph.
@@ -41,30 +63,38 @@ async def compare(
     if graph.is_random:
         graph, unprofiled = graph.with_fixed_noise(), replace(route.settings, profile_dir=None)
         async with await GraphSession.open(replace(route, settings=unprofiled), graph) as session:
-            runs = [session.outputs, session.run()]
+            samples = [
+                replace(it, runs=[_outputs(session, it), session.run(it.inputs)]) for it in samples
+            ]
 
     own, cpu_s, varying, why_not = None, None, set[str](), ""
     if optimise or not reference or graph.is_quantised:
         try:
             async with await GraphSession.open(cpu, with_scores(graph), optimise) as session:
-                own, varying = Expected.of(graph, session.outputs), _varying(session)
+                own, varying = _expected(session, graph, samples), _varying(session)
                 cpu_s = time(session) if optimise else None
         except (Refused, WorkerError) as error:
             why_not = f"the CPU cannot run the graph ({str(error).splitlines()[0]})"
     if reference:
         reference = reference.with_fixed_noise() if reference.is_random else reference
         async with await GraphSession.open(cpu, with_scores(reference)) as session:
-            expected, varying = Expected.of(reference, session.outputs), _varying(session)
+            expected, varying = _expected(session, reference, samples), _varying(session)
         name = str(reference.path)
-        checks = await _against_reference(route, cpu, graph, reference, runs, expected, own)
-    elif own:
-        least_db = least_snr_db(route, *graph.precisions)
-        checks = [own.check(run, least_db, graph.is_quantised) for run in runs]
+        check = await _against_reference(route, cpu, graph, reference, samples, expected, own)
     else:
-        checks = [[OutputCheck(it, None, reason=f"{why_not}; give --reference") for it in runs[0]]]
+        least_db, reason = least_snr_db(route, *graph.precisions), f"{why_not}; give --reference"
+
+        def check(number: int, run: Tensors) -> list[OutputCheck]:
+            if not own:
+                return [OutputCheck(it, None, reason=reason) for it in run]
+            return own[number].check(run, least_db, graph.is_quantised)
 
     random = "the reference gives other values on each run; make its noise an input"
-    worst = [min(each, key=_rank) for each in zip(*checks, strict=True)]
+    worst = worst_checks(
+        [replace(it, sample=sample.name) for it in check(number, run)]
+        for number, sample in enumerate(samples)
+        for run in sample.runs
+    )
     worst = [
         OutputCheck(it.name, None, reason=random) if it.name in varying else it for it in worst
     ]
@@ -76,13 +106,15 @@ async def _against_reference(
     cpu: ResolvedRoute,
     graph: GraphFile,
     reference: GraphFile,
-    runs: list[Tensors],
-    expected: Expected,
-    own: Expected | None,
-) -> list[list[OutputCheck]]:
-    async def run_on_cpu(variant: GraphFile) -> Tensors:
+    samples: list[Answered],
+    expected: list[Expected],
+    own: list[Expected] | None,
+) -> Callable[[int, Tensors], list[OutputCheck]]:
+    """Return the function that checks a run of the sample with a given index."""
+
+    async def run_on_cpu(variant: GraphFile) -> list[Expected]:
         async with await GraphSession.open(cpu, variant, optimise=False) as session:
-            return session.outputs
+            return _expected(session, graph, samples)
 
     why = "the reference is quantised" if reference.is_quantised else "the CPU cannot run the graph"
     if graph.is_quantised and own and not reference.is_quantised:
@@ -96,12 +128,33 @@ async def _against_reference(
                 least_snr_db(route, *graph.precisions),
                 least_snr_db(route),
             )
-            own = replace(expected, outputs=own.outputs, rankings=own.rankings)
-            return [check_rounded(run, own, unrounded, expected, bounds) for run in runs]
+            pairs = zip(expected, own, strict=True)
+            files = [
+                replace(it, outputs=file.outputs, rankings=file.rankings) for it, file in pairs
+            ]
+            return lambda at, run: check_rounded(
+                run, files[at], unrounded[at], expected[at], bounds
+            )
     least_db = least_snr_db(route, *graph.precisions, *reference.precisions)
-    quantised = graph.is_quantised or reference.is_quantised
-    checks = [expected.check(run, least_db, quantised) for run in runs]
-    return [[without_proof(it, why) for it in each] for each in checks] if quantised else checks
+    if graph.is_quantised or reference.is_quantised:
+        return lambda at, run: [
+            without_proof(it, why) for it in expected[at].check(run, least_db, quantised=True)
+        ]
+    return lambda at, run: expected[at].check(run, least_db, quantised=False)
+
+
+def _outputs(session: GraphSession, sample: Answered) -> Tensors:
+    """Only a folder's samples have names. Any other is the one that the session has run."""
+    if sample.name is None:
+        return session.outputs
+    return session.run(session.graph.in_own_types(sample.inputs))
+
+
+def _expected(session: GraphSession, graph: GraphFile, samples: list[Answered]) -> list[Expected]:
+    return [
+        Expected.of(graph.with_inputs(graph.in_own_types(it.inputs)), _outputs(session, it))
+        for it in samples
+    ]
 
 
 def _varying(session: GraphSession) -> set[str]:
@@ -113,7 +166,3 @@ def _varying(session: GraphSession) -> set[str]:
         if again.shape != first[name].shape
         or not np.allclose(again, first[name], rtol=1e-3, atol=1e-5, equal_nan=True)
     }
-
-
-def _rank(check: OutputCheck) -> int:
-    return (False, None, True).index(check.ok)

@@ -1,7 +1,7 @@
 """A reference's outputs, with the padding and the scores that are needed to compare them."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +30,12 @@ class Expected:
         ranked = graph.ranked_outputs.items()
         rankings = {name: Ranking(results[_SCORES + name], axis) for name, (_, axis) in ranked}
         return cls(outputs, rankings, _padding(graph, outputs))
+
+    @classmethod
+    def of_tensors(cls, graph: GraphFile, outputs: Iterable[str], tensors: Tensors) -> "Expected":
+        """Build from the graph's outputs and the scores behind them, under their own names."""
+        scores = {_SCORES + name: tensors[it] for name, (it, _) in graph.ranked_outputs.items()}
+        return cls.of(graph, {**{name: tensors[name] for name in outputs}, **scores})
 
     def scores(self) -> "Expected":
         """Return the scores that the indices were chosen from, as outputs under the same names."""

@@ -1,7 +1,7 @@
 """Run a graph on a device, and check its placement, its outputs and its speed against the CPU."""
 
 import statistics
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import asynccontextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -19,13 +19,18 @@ from ...routes.candidates import candidates
 from ...routes.resolve import ResolvedRoute
 from ...routes.table import Config, load_config
 from ...sessions.graph import GraphSession
+from ...sessions.operators import Crossing, OperatorTime
 from ...sessions.placement import Placement
-from ...worker.wire.tensors import Array
-from ..outputs import OutputCheck
-from .comparison import compare
+from ...worker.wire.tensors import Array, packed_size
+from ..outputs import OutputCheck, worst_checks
+from .comparison import Answered, compare_samples
+from .crossings import with_estimates
+from .hint import diagnose_command
 
-_ACCELERATORS = ("npu", "gpu_integrated", "gpu_discrete")
+ACCELERATORS = ("npu", "gpu_integrated", "gpu_discrete")
 _DEFAULT_RUNS = 10
+_BROKEN = ("provider_declined_graph", "device_unreachable")
+_BATCH_BYTES = 128 << 20  # The samples that are compared at once, with their outputs.
 
 
 @dataclass(frozen=True)
@@ -58,6 +63,12 @@ class GraphReport:
     outputs: list[OutputCheck] = field(default_factory=list)
     timing: Timing | None = None
     versions: dict[str, str] = field(default_factory=dict)
+    samples: int = 1
+    operators: list[OperatorTime] = field(default_factory=list)
+    crossings: list[Crossing] = field(default_factory=list)
+    profile_note: str | None = None
+    diagnose: str | None = None
+    """The command that finds the faulty node, if an output is wrong or the graph crashed."""
 
     @property
     def refusal_text(self) -> str:
@@ -73,10 +84,33 @@ class GraphReport:
 async def place(config: Config, graph: GraphFile, reference: GraphFile | None) -> GraphReport:
     """Run the graph on the first route and device that accept it, and record each refusal."""
     report = GraphReport(graph.identity, graph.free_sizes)
-    if session := await _first_admitted(config, graph, report):
-        async with session:
-            await time_and_compare(session, reference, report, then_close=True)
+    await place_on(graph_routes(config, graph, ACCELERATORS), graph, reference, report)
+    report.refusals += [] if report.admitted else no_device_refusals(config)
     return report
+
+
+async def place_on(
+    routes: Iterable[ResolvedRoute],
+    graph: GraphFile,
+    reference: GraphFile | None,
+    report: GraphReport,
+) -> None:
+    """Check and time the graph, with each of its operators, on the first route that accepts it."""
+    for route in routes:
+        files = graph.path, graph.inputs_path, reference.path if reference else None
+        hint = graph.family == "onnx" and diagnose_command(route, *files, graph.free_sizes)
+        if session := await admit(route, graph, report, time_operators=True):
+            async with session:
+                await time_and_compare(session, reference, report, then_close=True)
+            profile = session.time_profile
+            report.operators, report.profile_note = profile.operators, profile.note
+            report.crossings = await with_estimates(route, profile.crossings)
+            report.diagnose = hint if hint and report.wrong_outputs() else None
+            return
+        # A declined graph has a placement. Without one, it did not compile or it crashed.
+        is_broken = route.available and report.route != route.name
+        if hint and is_broken and report.refusals[-1].code in _BROKEN:
+            report.diagnose = report.diagnose or hint
 
 
 @asynccontextmanager
@@ -97,8 +131,9 @@ async def open_graph(
 def read_shapes(
     path: Path, reference: Path | None, settings: Settings
 ) -> list[tuple[GraphFile, GraphFile | None]]:
-    """Read the graph and its reference, once for each shape that --dim asks for."""
-    graphs = [GraphFile(path, options) for options in GraphOptions.for_each_shape(settings)]
+    """Read the graph and its reference, once for each shape in --dim or among the samples."""
+    files = (GraphFile(path, options) for options in GraphOptions.for_each_shape(settings))
+    graphs = [graph for file in files for graph in file.for_each_shape()]
     return [(graph, read_reference(reference, graph) if reference else None) for graph in graphs]
 
 
@@ -128,25 +163,36 @@ def _both_floats(array: Array, dtype: str) -> bool:
 async def _first_admitted(
     config: Config, graph: GraphFile, report: GraphReport
 ) -> GraphSession | None:
+    for route in graph_routes(config, graph, ACCELERATORS):
+        if session := await admit(route, graph, report):
+            return session
+    report.refusals += no_device_refusals(config)
+    return None
+
+
+def graph_routes(config: Config, graph: GraphFile, kinds: Sequence[str]) -> Iterator[ResolvedRoute]:
+    """Yield the routes to try the graph on, in order."""
     if not config.settings.route or config.all_routes_selected:
         routes = config.routes.items()
         capable = {name: spec for name, spec in routes if spec.backend.graph_family == graph.family}
         config = replace(config, routes=capable)
-    for route in candidates(config, _ACCELERATORS):
-        if session := await admit(route, graph, report):
-            return session
-    if not config.settings.route and not config.settings.device:
-        message = "No NPU or GPU accepted the graph, and the CPU is used only on request."
-        report.refusals.append(
-            Refusal("no_runnable_device", message, "Pass --device cpu to use it.")
-        )
-    return None
+    return candidates(config, kinds)
 
 
-async def admit(route: ResolvedRoute, graph: GraphFile, report: GraphReport) -> GraphSession | None:
+def no_device_refusals(config: Config) -> list[Refusal]:
+    """Return the last refusal of a search that the user left to the harness."""
+    if config.settings.route or config.settings.device:
+        return []
+    message = "No NPU or GPU accepted the graph, and the CPU is used only on request."
+    return [Refusal("no_runnable_device", message, "Pass --device cpu to use it.")]
+
+
+async def admit(
+    route: ResolvedRoute, graph: GraphFile, report: GraphReport, time_operators: bool = False
+) -> GraphSession | None:
     """Open a session if enough of the graph runs on the device. Otherwise record the refusal."""
     try:
-        session = await GraphSession.open(route, graph)
+        session = await GraphSession.open(route, graph, time_operators=time_operators)
     except Refused as refused:
         report.refusals += [replace(it, device=route.device.kind) for it in refused.refusals]
         return None
@@ -158,7 +204,7 @@ async def admit(route: ResolvedRoute, graph: GraphFile, report: GraphReport) -> 
         return None
     report.route, report.placement = route.name, session.placement
     report.versions = session.versions
-    if refusal := _placement_refusal(route, session.placement):
+    if refusal := placement_refusal(route, session.placement):
         report.refusals.append(refusal)
         await session.close()
         return None
@@ -166,7 +212,7 @@ async def admit(route: ResolvedRoute, graph: GraphFile, report: GraphReport) -> 
     return session
 
 
-def _placement_refusal(route: ResolvedRoute, seen: Placement) -> Refusal | None:
+def placement_refusal(route: ResolvedRoute, seen: Placement) -> Refusal | None:
     least = route.settings.min_placement
     if seen.fraction is None:
         remedy = "Update the runtime, and put the vendor's tools on the PATH."
@@ -192,14 +238,25 @@ async def time_and_compare(
     route, graph = session.route, session.graph
     timing = _time(session)
     # Check the last run too: a provider may be correct only while profiled, or only the first time.
-    outputs = [session.outputs, session.run()]
-    if then_close:
-        await session.close()
-    seen = await compare(route, graph, reference, outputs, lambda cpu: _time(cpu).device_s)
-    report.compared_with, report.outputs = seen.compared_with, seen.outputs
-    report.timing = replace(
-        timing, cpu_s=timing.device_s if route.uses_cpu_provider else seen.cpu_s
-    )
+    batch: list[Answered] = []
+    report.samples, cpu_s = graph.sample_count, None
+    for number, (name, inputs) in enumerate(graph.samples(), 1):
+        if {key: it.shape for key, it in inputs.items()} != graph.shapes:
+            raise BadInput(
+                f"{name} has other shapes than the first sample, and only place and accept run "
+                "several shapes. Give samples of one shape here."
+            )
+        first = [session.outputs] if number == 1 else []
+        batch.append(Answered(name, inputs, [*first, session.run(inputs)]))
+        is_last = number == graph.sample_count
+        if not is_last and len(batch) * packed_size(inputs | session.outputs) < _BATCH_BYTES:
+            continue
+        if is_last and then_close:
+            await session.close()
+        seen = await compare_samples(route, graph, reference, batch, lambda it: _time(it).device_s)
+        report.compared_with, cpu_s, batch = seen.compared_with, seen.cpu_s, []
+        report.outputs = worst_checks([report.outputs, seen.outputs])
+    report.timing = replace(timing, cpu_s=timing.device_s if route.uses_cpu_provider else cpu_s)
 
 
 def _time(session: GraphSession) -> Timing:

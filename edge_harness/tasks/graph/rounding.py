@@ -6,6 +6,7 @@ is run again without its rounding, and must then equal the reference.
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 
 import numpy as np
 import onnx
@@ -23,7 +24,7 @@ from ..outputs.check import is_discrete
 from ..outputs.decisions import count_wrong_indices
 from .expected import Expected, with_scores
 
-_UNROUNDED_DB = 50.0
+UNROUNDED_DB = 50.0
 _MARGIN_DB = (
     12.0  # Two samples of the same rounding noise can differ this much in their worst part.
 )
@@ -58,9 +59,9 @@ class RoundingBounds:
 
 
 async def run_unrounded(
-    graph: GraphFile, reference: GraphFile, run: Callable[[GraphFile], Awaitable[Tensors]]
-) -> Unrounded:
-    """Run the graph without its rounding. Raise UnknownQuantisation if that is not possible."""
+    graph: GraphFile, reference: GraphFile, run: Callable[[GraphFile], Awaitable[list[Expected]]]
+) -> list[Unrounded]:
+    """Run each sample without rounding. Raise UnknownQuantisation if that is not possible."""
     size = reference.stored_bytes * (1 if reference.format == "fp32" else 2)
     if size > _MAX_FLOAT_BYTES:
         raise UnknownQuantisation("it is too large to rewrite in float32")
@@ -70,19 +71,19 @@ async def run_unrounded(
 
     async def run_once(
         lossy: bool = False, saturate: bool = False
-    ) -> tuple[Expected, list[str], bool]:
+    ) -> tuple[list[Expected], list[str], bool]:
         model, weights = with_scores(graph).read_with_weights(), FloatWeights(floats.values())
         unrounder = Unrounder(model, weights, clips, lossy, saturate)
         unrounder.rewrite()
         variant, can_saturate = graph.with_model(model), unrounder.can_saturate
         del model, unrounder
-        return Expected.of(graph, await run(variant)), weights.unmatched, can_saturate
+        return await run(variant), weights.unmatched, can_saturate
 
     try:
         exact, unmatched, can_saturate = await run_once()
-        lossy = (await run_once(lossy=True))[0] if unmatched else None
-        saturated = (await run_once(saturate=True))[0] if can_saturate else None
-        return Unrounded(exact, lossy, saturated, unmatched)
+        lossy = (await run_once(lossy=True))[0] if unmatched else []
+        saturated = (await run_once(saturate=True))[0] if can_saturate else []
+        return [Unrounded(*each, unmatched) for each in zip_longest(exact, lossy, saturated)]
     except (Refused, WorkerError, onnx.checker.ValidationError) as error:
         problem = str(error).splitlines()[0]
         raise UnknownQuantisation(f"it does not run without rounding: {problem}") from None
@@ -100,7 +101,7 @@ def check_rounded(
             checks.append(total)
             continue
         loss = _measure(name, cpu, exact if name in cpu.rankings else expected)
-        file_db = min(_UNROUNDED_DB, bounds.reference_db)
+        file_db = min(UNROUNDED_DB, bounds.reference_db)
         if unrounded.lossy:
             noise = _measure(name, unrounded.lossy, exact)
             file_db = min(file_db, noise.highest_bound_db - _MARGIN_DB)

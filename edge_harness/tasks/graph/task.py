@@ -13,8 +13,10 @@ from ..checks import ParityCheck, PlacementCheck
 from ..outputs import OutputCheck
 from ..task import Case, Task
 from ..workload import AbWorkload
-from .place import GraphReport, admit, read_shapes, time_and_compare
+from .place import GraphReport, place_on, read_shapes
 from .workload import GraphWorkload
+
+_RECORDED_OPERATORS = 200
 
 
 class GraphTask(Task):
@@ -91,7 +93,18 @@ class GraphCase(Case):
         seen = {name: it.placement for name, it in reports.items() if it.placement}
         not_run = {name: it.refusal_text for name, it in reports.items() if not it.placement}
         lowest = min(seen.values(), key=lambda it: it.fraction or 0, default=None)
-        return PlacementCheck(seen, not_run=not_run, evidence=vars(lowest) if lowest else {})
+        evidence = dict(vars(lowest)) if lowest else {}
+        if report := next((it for it in reports.values() if it.placement is lowest), None):
+            evidence |= {
+                "operators": report.operators[:_RECORDED_OPERATORS],
+                "crossings": report.crossings[:_RECORDED_OPERATORS],
+                "profile_note": report.profile_note,
+            }
+        return PlacementCheck(seen, not_run=not_run, evidence=evidence)
+
+    async def diagnose_commands(self) -> list[str]:
+        reports = (await self._placed()).values()
+        return list(dict.fromkeys(it.diagnose for it in reports if it.diagnose))
 
     def has_graph_for(self, family: str | None) -> bool:
         return True  # A route that cannot run the graph refuses it and says why.
@@ -109,10 +122,9 @@ class GraphCase(Case):
             reports = {}
             for graph, reference in self._shapes:
                 report = GraphReport(graph.identity, graph.free_sizes)
-                if session := await admit(self.route, graph, report):
-                    async with session:
-                        await time_and_compare(session, reference, report, then_close=True)
+                await place_on([self.route], graph, reference, report)
                 sizes = ", ".join(f"{name}={size}" for name, size in report.dims.items())
+                sizes += f" ({graph.sample_files[0].name})" if graph.sample_files else ""
                 reports[f" at {sizes}" if self._shapes[1:] else ""] = report
                 self.versions = report.versions or self.versions
             self._reports = reports

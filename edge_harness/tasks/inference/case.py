@@ -23,6 +23,7 @@ from ..task import Case
 from ..workload import AbWorkload
 from .accuracy import AccuracyCheck, measure_accuracy
 from .data import Skipped, read_each
+from .hint import commands_for
 from .hooks import InferenceHooks
 from .loader import ModelLoader, SourceSession, blaming_the_reference
 from .memory import ModelMemory, measure_and_close
@@ -188,6 +189,14 @@ class InferenceCase(Case):
         finally:
             await grader.close()
         return check
+
+    async def diagnose_commands(self) -> list[str]:
+        model = await self.model()
+        if not model.program.loading.graphs:
+            return []
+        is_exported = self.plan.dtype == "float32" and not self.loader.model.graphs
+        floats = {} if is_exported else await self.loader.float_graphs()
+        return await commands_for(model, self._parity_samples, floats, _RECORDED_CALLS)
 
     def workloads(self) -> list[AbWorkload]:
         return [InferenceWorkload(self.task, self.model, self.timed_samples, self.least_snr_db)]

@@ -12,11 +12,12 @@ from ...models.graphs.graph_file import GraphFile
 from ...models.graphs.inputs import read_npz
 from ...models.graphs.options import GraphOptions
 from ...routes.resolve import ResolvedRoute
+from ...worker.wire.tensors import Tensors
 from ..checks import ParityCheck
 from ..graph.comparison import compare
 from ..graph.place import read_reference
 from ..graph.rounding import without_proof
-from ..outputs import OutputCheck
+from ..outputs import OutputCheck, badness, worst_checks
 from ..outputs.check import is_discrete
 from .counterparts import counterparts, with_names
 
@@ -34,8 +35,7 @@ class InferenceParity(ParityCheck):
 
     def add_worst(self, against: str, samples: list[list[OutputCheck]]) -> None:
         """Add each output's worst result over the samples."""
-        checks = sorted((it for each in samples for it in each), key=_badness)
-        self.add(against, list({check.name: check for check in checks}.values()))
+        self.add(against, worst_checks(samples))
 
     def add_unmatched(self, samples: list[list[OutputCheck]]) -> None:
         """Add the checks of a quantised model's own answers. Rounding alone can fail those."""
@@ -53,12 +53,8 @@ class InferenceParity(ParityCheck):
 
     def __str__(self) -> str:
         """Describe the worst output of each comparison. A decoder has dozens."""
-        worst = dict(sorted(self.outputs, key=lambda it: _badness(it[1])))
+        worst = dict(sorted(self.outputs, key=lambda it: badness(it[1])))
         return "\n".join(f"{worst[name]}, against {name}" for name in dict(self.outputs))
-
-
-def _badness(check: OutputCheck) -> tuple[int, float]:
-    return (True, None, False).index(check.ok), -check.highest_bound_db
 
 
 async def compare_graph(
@@ -70,11 +66,9 @@ async def compare_graph(
     recorded: Path,
 ) -> None:
     """Compare the graph's last call in the folder `recorded` with the same call on the CPU."""
-    calls = sorted(recorded.glob(f"{name}-[0-9]*-inputs.npz"))
-    if not calls:
+    if not (call := last_call(recorded, name)):
         raise Unverified(f"The first sample did not make the {name} graph run.")
-    outputs = read_npz(calls[-1].with_name(calls[-1].name.replace("-inputs.", "-outputs.")))
-    inputs = {key: array for call in calls for key, array in read_npz(call).items()}
+    inputs, outputs = call
     graph, reference = GraphFile(path, GraphOptions(), inputs), None
     if float_path and graph.is_quantised:
         names = counterparts(float_path, path, outputs)
@@ -94,3 +88,11 @@ async def compare_graph(
     unused = {key for key, it in outputs.items() if not it.size}
     used = [it for it in seen.outputs if it.name not in unused or it.ok is False]
     parity.add(against, used or seen.outputs)
+
+
+def last_call(recorded: Path, name: str) -> tuple[Tensors, Tensors] | None:
+    """Return the inputs and the outputs of the graph's last call in the folder, if it has one."""
+    if not (calls := sorted(recorded.glob(f"{name}-[0-9]*-inputs.npz"))):
+        return None
+    outputs = read_npz(calls[-1].with_name(calls[-1].name.replace("-inputs.", "-outputs.")))
+    return {key: array for call in calls for key, array in read_npz(call).items()}, outputs

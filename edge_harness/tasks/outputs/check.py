@@ -1,6 +1,6 @@
 """Compare each output with the reference's: as a whole, in parts, and by its decisions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -24,9 +24,11 @@ class OutputCheck:
     """The row, channel or range of values with the lowest SNR."""
     unrounded_snr_db: float | None = None
     """The SNR of a quantised graph when it is run without its rounding."""
+    sample: str | None = None
+    """The file with the inputs, if --inputs is a folder."""
 
     def __str__(self) -> str:
-        return f"{self.name}: {self.outcome}"
+        return f"{self.name}{f' on {self.sample}' if self.sample else ''}: {self.outcome}"
 
     @property
     def outcome(self) -> str:
@@ -60,6 +62,18 @@ def check_outputs(
         else OutputCheck(name, False, reason="only one of the two graphs has this output")
         for name in {**outputs, **expected}
     ]
+
+
+def badness(check: OutputCheck) -> tuple[int, float]:
+    return (True, None, False).index(check.ok), -check.highest_bound_db
+
+
+def worst_checks(samples: Iterable[Iterable[OutputCheck]]) -> list[OutputCheck]:
+    """Return each output's worst result over the samples."""
+    worst: dict[str, OutputCheck] = {}
+    for check in (it for checks in samples for it in checks):
+        worst[check.name] = max(worst.get(check.name, check), check, key=badness)
+    return list(worst.values())
 
 
 def is_discrete(output: Array) -> bool:

@@ -10,6 +10,7 @@ from types import MappingProxyType
 import numpy as np
 
 from ...errors import BadInput, HarnessError, Refused, Unverified
+from ...models.decoder import ExportedDecoder
 from ...models.generative import NOT_A_TEXT_MODEL
 from ...models.model import Model, read_model
 from ...planning.plan import Plan
@@ -23,6 +24,7 @@ from ..task import Case, Task
 from ..workload import AbWorkload
 from .chats import ChatReplies, send_chats
 from .exercises import exercise, kill_during_a_request, run_after_restart
+from .hint import decoder_commands, probe_commands
 from .memory import MemoryCheck, fill_and_close, fill_server
 from .parity.check import compare_tokens
 from .parity.evidence import TextParity
@@ -231,6 +233,14 @@ class TextCase(Case):
                 "The harness cannot see which checkpoint a server runs. Give it as --reference, "
                 "and the precision that it is served in as --dtype."
             )
+
+    async def diagnose_commands(self) -> list[str]:
+        commands = list(probe_commands(self.route, self._probe or []))
+        model = self._engine and self._engine.loaded_model
+        if model and isinstance(model.weights, ExportedDecoder) and self._generations:
+            prompts = [it.prompt_ids for it in self._generations.done]
+            commands += decoder_commands(self.route, model.weights, prompts)
+        return commands
 
     async def check_memory(self) -> MemoryCheck:
         """Fill the context and measure the peak, once. Parity compares the tokens of that fill."""

@@ -256,6 +256,21 @@ class LoadTorchGraph(LoadGraph):
     is_script: bool
 
 
+@dataclass
+class ProviderSetup:
+    """What a program needs to open the same provider on another host."""
+
+    provider: str
+    options: dict[str, str]
+    plugin: str | None
+    device_id: str
+
+
+@dataclass
+class DescribeProvider(Call[ProviderSetup], op="describe_provider"):
+    provider: ProviderChoice
+
+
 class GetEvidence(Call[Evidence], op="evidence"):
     """Stop ONNX Runtime's profiling, and return the placement evidence."""
 

@@ -14,6 +14,8 @@ class AssignedNode:
 class Kernel(AssignedNode):
     seconds: float
     output_shapes: list[list[int]] = field(default_factory=list)
+    run: int = 0
+    """The number of runs that had ended when the kernel started."""
 
 
 @dataclass

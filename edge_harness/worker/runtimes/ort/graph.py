@@ -5,7 +5,7 @@ from functools import partial
 
 from ...graph_service import GraphService
 from ...service import queued
-from ...wire.calls import GetEvidence, LoadOrtGraph
+from ...wire.calls import DescribeProvider, GetEvidence, LoadOrtGraph, ProviderSetup
 from ...wire.evidence import Evidence
 from ...wire.tensors import Tensors
 from .session import ObservedSession, session_options
@@ -27,6 +27,12 @@ class OrtGraph(GraphService):
     @queued
     def evidence(self, _: GetEvidence) -> Evidence:
         return self._observed.evidence()
+
+    @queued
+    def describe_provider(self, call: DescribeProvider) -> ProviderSetup:
+        provider = make_provider(call.provider)
+        options = {**provider.portable_defaults(), **provider.options}
+        return ProviderSetup(provider.name, options, provider.plugin, provider.device.id)
 
     def compute(self, inputs: Tensors) -> Tensors:
         outputs = self._observed.session.run(self._outputs, inputs)

@@ -1,6 +1,7 @@
 """Read the executed kernels from an ONNX Runtime profile."""
 
 import json
+from bisect import bisect_right
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +11,19 @@ _CONTROL_FLOW = ("If", "Loop", "Scan")
 
 
 def read_kernels(profile: Path) -> list[Kernel]:
+    logged = json.loads(profile.read_text(encoding="utf-8", errors="replace"))
     events = [
-        event
-        for event in json.loads(profile.read_text(encoding="utf-8", errors="replace"))
-        if event.get("cat") == "Node" and event["name"].endswith("_kernel_time")
+        it for it in logged if it.get("cat") == "Node" and it["name"].endswith("_kernel_time")
     ]
+    starts = sorted(it["ts"] for it in logged if it.get("name") == "model_run")
     leaves = [event for event in events if event["args"]["op_name"] not in _CONTROL_FLOW]
     kernels = []
     for event in events:
         name, args = event["name"].removesuffix("_kernel_time"), event["args"]
         shapes = [it for each in args.get("output_type_shape", ()) for it in each.values()]
         duration = _own_time(event, leaves) if args["op_name"] in _CONTROL_FLOW else event["dur"]
-        kernels.append(Kernel(name, args["op_name"], args["provider"], duration / 1e6, shapes))
+        run = bisect_right(starts[1:], event.get("ts", 0))
+        kernels.append(Kernel(name, args["op_name"], args["provider"], duration / 1e6, shapes, run))
     return kernels
 
 

@@ -61,6 +61,10 @@ class ExecutionProvider(ProviderChoice):
         """Return the provider's default options. The user's options override them."""
         return {}
 
+    def portable_defaults(self) -> dict[str, str]:
+        """Return the default options without this host's paths, for a bug report."""
+        return self.defaults()
+
     def configure(self, options: ort.SessionOptions) -> None:
         """Set the session options that the provider requires."""
 

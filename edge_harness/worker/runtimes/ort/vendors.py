@@ -60,6 +60,9 @@ class Qnn(ExecutionProvider):
             return {"backend_type": "htp"}
         return {"backend_path": importlib.import_module("onnxruntime_qnn").get_qnn_htp_path()}
 
+    def portable_defaults(self) -> dict[str, str]:
+        return {"backend_type": "htp"} if self.defaults() else {}
+
     def open(self, graph: GraphSource, make_options: MakeOptions) -> ort.InferenceSession:
         try:
             return super().open(graph, make_options)

@@ -76,6 +76,9 @@ class VitisAI(ExecutionProvider):
             **self._first_generation_options(),
         }
 
+    def portable_defaults(self) -> dict[str, str]:
+        return self._first_generation_options()
+
     def open(self, graph: GraphSource, make_options: MakeOptions) -> ort.InferenceSession:
         # One cache_key for two graphs would load the wrong compiled code and the wrong report.
         for name in ("cache_dir", "cache_key"):
