@@ -28,6 +28,12 @@ class Target:
         """The name of the device lock that a run on this target takes."""
         return self.device.id if self.device.kind == "gpu_discrete" else self.device.kind
 
+    @property
+    def lacks_vnni(self) -> bool:
+        """Whether this is an x86 CPU that adds 8-bit products in 16 bits, which can overflow."""
+        offered = self.device.instruction_sets
+        return "avx2" in offered and not any("vnni" in name for name in offered)
+
     def needs(self, device_bytes: int, host_bytes: int) -> dict[str, int]:
         """Return the bytes needed per pool. `host_bytes` is the RAM of a discrete GPU's worker."""
         if self.device.kind == "gpu_discrete":

@@ -82,7 +82,7 @@ def _show(result: Diagnosis, route: ResolvedRoute) -> None:
         print(f"\nAnd {len(more)} more: {_names([fault.node for fault in more])}")
     if result.remedy:
         print()
-        print_table(_remedy_rows(result.remedy))
+        print_table(_remedy_rows(result.remedy, route))
     elif result.reference:
         _show_ranking(result)
     elif not result.unverified:
@@ -114,9 +114,10 @@ def _fault_rows(fault: Fault) -> Iterator[tuple[str, str]]:
         yield "reproducer", as_line(f"{written.script}, which holds {weights} weights")
 
 
-def _remedy_rows(remedy: Remedy) -> Iterator[tuple[str, str]]:
+def _remedy_rows(remedy: Remedy, route: ResolvedRoute) -> Iterator[tuple[str, str]]:
     if remedy.on_cpu:
-        yield "remedy", f"Keep {counted(len(remedy.on_cpu), 'node')} on the CPU:"
+        where = "unoptimised" if route.uses_cpu_provider else "on the CPU"
+        yield "remedy", f"Keep {counted(len(remedy.on_cpu), 'node')} {where}:"
         yield "", _names(remedy.on_cpu)
     if kept := remedy.from_reference:
         yield "remedy", f"Keep {counted(len(kept), 'node')} as in the reference:"

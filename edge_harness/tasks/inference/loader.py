@@ -253,8 +253,7 @@ class ModelLoader:
     @property
     def _saturates(self) -> bool:
         """Whether 8-bit products overflow their 16-bit sums, as on an x86 CPU without VNNI."""
-        offered = target_of(self.route).device.instruction_sets
-        lacks_vnni = "avx2" in offered and not any("vnni" in name for name in offered)
+        lacks_vnni = target_of(self.route).lacks_vnni
         return self.plan.dtype == "a8w8" and self.route.device.kind == "cpu" and lacks_vnni
 
     def _calibration_key(self, graphs: Graphs) -> str:

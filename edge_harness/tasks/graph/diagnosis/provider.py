@@ -14,6 +14,8 @@ import numpy as np
 from onnx import TensorProto
 
 from ....models.graphs.onnx_file import int_attribute
+from ....models.graphs.work import may_be_heavy
+from ....planning.target import target_of
 from ....sessions.cuts import CutFailed
 from ....worker.wire.tensors import Array, Tensors
 from ...outputs import least_snr_db
@@ -31,6 +33,7 @@ _WINDOWS, _MIN_WINDOW, _MAX_WINDOW = 24, 8, 32
 _CLEAR_DB = 20.0  # Later nodes can shrink an error, so a cut this close to its bound is split too.
 _FUSED_DB = 12.0  # A group is faulty if it is this much worse in one cut than in several.
 _SMALL_GROUP = 12
+_NO_VNNI = " This CPU has no VNNI, so sums of 8-bit products may overflow. Try reduce_range."
 
 
 @dataclass(frozen=True)
@@ -277,9 +280,15 @@ class ProviderSearch:
                 failure = error
             else:
                 inputs = (values[name] for name in cone.inputs)
-                return together + describe(actual, values[seen.tensor], inputs, self._in_float16)
+                cause = together + describe(actual, values[seen.tensor], inputs, self._in_float16)
+                return cause + _NO_VNNI * self._may_overflow_its_sums(group)
         what = "The provider rejects it" if failure.detail else "It crashes or hangs the runtime"
         return f"{together}{what}: {failure.first_line}"
+
+    def _may_overflow_its_sums(self, group: StepGroup) -> bool:
+        route, steps = self._bench.device.route, (self.steps.all[it] for it in group)
+        has_products = any(it.is_quantised and may_be_heavy(it.node.op_type) for it in steps)
+        return has_products and route.device.kind == "cpu" and target_of(route).lacks_vnni
 
 
 def _is_below(limit_db: float, seen: CutOutcome) -> bool:
