@@ -112,7 +112,6 @@ class Inquiry:
             return
         required = [it.layer for it in faulty if self._goal.is_quantised and not it.is_rounding]
         known = [it for it in search.to_keep(faulty) if it not in required]
-        others = [it for it in search.to_keep(search.inexact()) if it not in (*required, *known)]
         self._kept = [*required, *known]
 
         async def works(layers: Sequence[Layer]) -> bool:
@@ -121,7 +120,11 @@ class Inquiry:
         # The outputs of a float graph are already known to be wrong without a remedy.
         if (required or self._on_cpu or self._goal.is_quantised) and await works([]):
             return
-        if chosen := await smallest([*known, *others], len(known), works):
+        chosen = await smallest(known, len(known), works)
+        if not chosen:
+            ranked = search.to_keep(await search.by_effect(search.inexact()))
+            chosen = await smallest([it for it in ranked if it not in required], len(known), works)
+        if chosen:
             self._kept = [*required, *chosen]
             errors = [search.errors[it] for it in chosen if it in search.errors and not faulty]
             self._findings += [_adding_up(await search.finding(error)) for error in errors]

@@ -77,7 +77,9 @@ class Layers:
         theirs = Cone((), (partner,), (partner,))
         if partner not in given:
             theirs = self.reference.cone([partner], others.__contains__)
-        return Layer(_main_node(graph, cone), cone, theirs, tuple(tensors))
+        return Layer(
+            _main_node(graph, cone, computing(self.reference, theirs)), cone, theirs, tuple(tensors)
+        )
 
 
 def computing(graph: Cuttable, cone: Cone) -> list[onnx.NodeProto]:
@@ -90,8 +92,12 @@ def computing(graph: Cuttable, cone: Cone) -> list[onnx.NodeProto]:
     ]
 
 
-def _main_node(graph: Cuttable, cone: Cone) -> onnx.NodeProto:
+def _main_node(graph: Cuttable, cone: Cone, theirs: list[onnx.NodeProto]) -> onnx.NodeProto:
+    """Return the node to name the layer after: one that the reference lacks, or the heaviest."""
     nodes = computing(graph, cone) or [graph.nodes[cone.nodes[0]]]
+    extra = nodes[: max(0, len(nodes) - len(theirs))]
+    if extra and [it.op_type for it in nodes[len(extra) :]] == [it.op_type for it in theirs]:
+        nodes = extra
     return next((node for node in reversed(nodes) if may_be_heavy(node.op_type)), nodes[-1])
 
 

@@ -28,6 +28,7 @@ from .workbench import FaultCut, GraphSample, Workbench
 RUINED_DB = 15.0
 """A layer whose rounding leaves less than this is a fault."""
 _HALF_DB = 3.0
+_MAX_EFFECTS = 100  # Each one runs the rest of the graph.
 _HARMLESS_DB = 40.0
 
 
@@ -99,6 +100,33 @@ class ReferenceSearch:
         """Return the layers whose error can matter, the largest first."""
         errors = (it for it in self.errors.values() if it.snr_db < self._float_db + _HARMLESS_DB)
         return sorted(errors, key=lambda it: it.snr_db)
+
+    async def by_effect(self, errors: list[LayerError]) -> list[LayerError]:
+        """Sort the errors by what each one alone does to the outputs, the largest first.
+
+        A small error can matter more than a large one, because some layers amplify it.
+        """
+        measured = counting(errors[:_MAX_EFFECTS], "Measuring each node's effect on the outputs")
+        effects = {error: await self._effect_db(error.layer) for error in measured}
+        return [*sorted(effects, key=effects.__getitem__), *errors[_MAX_EFFECTS:]]
+
+    async def _effect_db(self, layer: Layer) -> float:
+        """Return the outputs' SNR when the rest of the reference runs on this layer's output."""
+        reference, sample = self._reference.graph, self._samples[0]
+        right, place = _right(sample), reference.makers.get(layer.partner, -1)
+        cone = reference.cone(
+            reference.outputs, lambda it: it in right.types and reference.makers[it] <= place
+        )
+        values = right.load(cone.inputs)
+        actual = await self._output(layer, self._values(layer, sample))
+        seen = {layer.partner: actual.astype(right.types[layer.partner])}
+        if layer.partner in cone.inputs:
+            try:
+                seen = await self._bench.cpu.run(reference.cut(cone, values), values | seen)
+            except CutFailed:  # The rest of the graph cannot even take this output.
+                return -math.inf
+        wanted = await right.get([name for name in reference.outputs if name in seen])
+        return min((snr_db(seen[name], it) for name, it in wanted.items()), default=math.inf)
 
     def to_keep(self, errors: Sequence[LayerError]) -> list[Layer]:
         """Return the layers to take from the reference in order to remove these errors.
