@@ -42,7 +42,7 @@ def test_a_fault_that_needs_two_fused_nodes_is_reported_as_that_group(monkeypatc
     ran = diagnose(dense(layers=12))
 
     assert [fault["nodes"] for fault in ran.json["faults"]] == [["MatMul_20"], pair], ran.stderr
-    assert "only together" in ran.json["faults"][1]["cause"]
+    assert "only when these nodes run together" in ran.json["faults"][1]["cause"]
     assert (len(ran.json["remedy"]["nodes"]), ran.json["remedy"]["verified"]) == (2, True)
 
 

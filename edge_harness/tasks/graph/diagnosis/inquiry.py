@@ -13,7 +13,7 @@ from ...outputs import OutputCheck, least_snr_db
 from .findings import Diagnosis, Remedy
 from .layers import Layer, Layers
 from .progress import announce
-from .provider import ProviderSearch
+from .provider import ProviderSearch, StepGroup
 from .reference import ReferenceSearch
 from .remedy import all_right, check_split, smallest
 from .splicing import splice
@@ -86,17 +86,23 @@ class Inquiry:
         if not any(it.ok is False for it in self._run.checks[0]):
             return
         # A quantised graph's outputs cannot show that a faulty node is harmless.
-        required, optional = (faulty, []) if goal.is_quantised else ([], faulty)
+        required = faulty if goal.is_quantised else []
+        optional: list[StepGroup] = [(step,) for step in faulty if step not in required]
 
-        async def works(steps: Sequence[int]) -> bool:
-            return all_right(await self._try(search.steps.names([*required, *steps]), [], goal))
+        def names(groups: Sequence[StepGroup]) -> list[str]:
+            return search.steps.names(chain(required, *groups))
+
+        async def works(groups: Sequence[StepGroup]) -> bool:
+            return all_right(await self._try(names(groups), [], goal))
 
         if required and await works([]):
             return
-        if chosen := await smallest([*optional, *search.suspects()], len(optional), works):
-            self._on_cpu = search.steps.names([*required, *chosen])
-            for step in (it for it in chosen if it not in faulty and not search.inherits(it)):
-                self._findings.append(_adding_up(await search.finding((step,))))
+        if not (chosen := await smallest(optional, len(optional), works)):
+            weak = await search.weak_spots(goal.least_db)
+            chosen = await smallest([*optional, *weak], len(optional) + 1, works)
+            for group in (it for it in chosen or () if it in weak and not search.inherits(it)):
+                self._findings.append(_adding_up(await search.finding(group)))
+        self._on_cpu = names(chosen or optional)
 
     async def _search_file(self) -> None:
         search = ReferenceSearch(self._bench, self._samples)

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain
+from itertools import chain, pairwise
 
 import numpy as np
 from onnx import TensorProto
@@ -30,10 +30,23 @@ from .workbench import FaultCut, GraphSample, Workbench
 StepGroup = tuple[int, ...]
 
 _WINDOWS, _MIN_WINDOW, _MAX_WINDOW = 24, 8, 32
-_CLEAR_DB = 20.0  # Later nodes can shrink an error, so a cut this close to its bound is split too.
-_FUSED_DB = 12.0  # A group is faulty if it is this much worse in one cut than in several.
 _SMALL_GROUP = 12
 _NO_VNNI = " This CPU has no VNNI, so sums of 8-bit products may overflow. Try reduce_range."
+
+
+@dataclass(frozen=True)
+class _Strictness:
+    """The search's limits. The first two are in dB above a cut's bound."""
+
+    wrong_db: float = 0
+    clear_db: float = 20
+    """Later nodes can shrink an error, so a cut this close to its bound is split too."""
+    fused_db: float = 12
+    """A group is wrong if it is this much worse in one cut than in several."""
+
+    @classmethod
+    def for_weak_spots(cls, more_db: float) -> "_Strictness":
+        return cls(25 + more_db, 25 + more_db, 6)
 
 
 @dataclass(frozen=True)
@@ -61,6 +74,7 @@ class ProviderSearch:
         self.faulty: list[StepGroup] = []
         self.unverified: list[str] = []
         self._outcomes: dict[StepGroup, CutOutcome] = {}
+        self._strictness = _Strictness()
         self._smallest: list[StepGroup] = []
         route, kinds = bench.device.route, {it.data_type for it in bench.own.graph.stored.values()}
         own = "fp16" if TensorProto.FLOAT16 in kinds else bench.own.file.format
@@ -80,15 +94,24 @@ class ProviderSearch:
             announce("Looking for nodes that are wrong only together")
             await self._search_across(self._windows)
 
-    def suspects(self) -> list[int]:
-        """Return the steps that were run alone and are not faulty, the least exact first."""
-        known = set(chain(*self.faulty))
-        alone = {it[0]: seen for it, seen in self._outcomes.items() if len(it) == 1}
-        inexact = [it for it, seen in alone.items() if -math.inf < seen.margin_db < _CLEAR_DB + 15]
-        return sorted((it for it in inexact if it not in known), key=lambda it: alone[it].snr_db)
+    async def weak_spots(self, output_db: float) -> list[StepGroup]:
+        """Return the least exact steps and groups that are within their bounds, the worst first.
 
-    def inherits(self, step: int) -> bool:
-        return self._outcomes[step,].is_inherited
+        This searches again with higher bounds. Further windows lie across the first ones' ends.
+        """
+        faulty, smallest = self.faulty[:], self._smallest[:]
+        self._strictness = _Strictness.for_weak_spots(max(0, output_db - self._float_db))
+        across = [a[len(a) // 2 :] + b[: len(a) // 2] for a, b in pairwise(self._windows)]
+        for window in counting([*self._windows, *across], "Looking for the least exact nodes"):
+            known = set(chain(*self.faulty))
+            if rest := tuple(step for step in window if step not in known):
+                await self._search(rest, is_covered=True)
+        weak = self.faulty[len(faulty) :]
+        self.faulty, self._smallest, self._strictness = faulty, smallest, _Strictness()
+        return sorted(weak, key=lambda it: self._outcomes[it].snr_db)
+
+    def inherits(self, group: StepGroup) -> bool:
+        return self._outcomes[group].is_inherited
 
     async def curve(self) -> list[NodeError]:
         """Return the error of each of the smallest cuts that the search ran, in graph order."""
@@ -122,9 +145,9 @@ class ProviderSearch:
     async def _search(self, group: StepGroup, is_covered: bool) -> None:
         """`is_covered` means that a larger cut with these steps was within its bound."""
         seen = await self._test(group)
-        if seen.margin_db >= _CLEAR_DB or len(group) == 1:
+        if seen.margin_db >= self._strictness.clear_db or len(group) == 1:
             self._smallest.append(group)
-        if seen.margin_db >= _CLEAR_DB:
+        if seen.margin_db >= self._strictness.clear_db:
             return
         if len(group) > 1:
             halves = [group[: len(group) // 2], group[len(group) // 2 :]]
@@ -153,10 +176,10 @@ class ProviderSearch:
                     rest, lambda it: bool(it.failure) and self._is_faulty(it)
                 )
             else:
-                limit_db = await self._apart_db(parts, together) - _FUSED_DB
+                limit_db = await self._apart_db(parts, together) - self._strictness.fused_db
                 if together.snr_db >= limit_db:  # The parts' own errors add up to this.
                     return
-                is_wrong = partial(_is_below, limit_db)
+                is_wrong = partial(self._is_below, limit_db)
                 group = await self._shrink(rest, is_wrong)
             self.faulty.append(group)
 
@@ -194,9 +217,12 @@ class ProviderSearch:
 
     def _is_faulty(self, seen: CutOutcome) -> bool:
         if not seen.failure:
-            return seen.margin_db < 0
+            return seen.margin_db < self._strictness.wrong_db
         # A provider may reject a cut of a graph that it accepts, so the failure must be the same.
         return bool(self._failure and bool(self._failure.detail) == bool(seen.failure.detail))
+
+    def _is_below(self, limit_db: float, seen: CutOutcome) -> bool:
+        return not seen.failure and self._is_faulty(seen) and seen.snr_db < limit_db
 
     async def _varies_on_cpu(self, group: StepGroup) -> bool:
         seen, cone = self._outcomes[group], self.steps.cone(group)
@@ -270,7 +296,9 @@ class ProviderSearch:
 
     async def _cause(self, group: StepGroup, values: Tensors) -> str:
         seen, cone = self._outcomes[group], self.steps.cone(group)
-        together = "These nodes fail only together. " if len(group) > 1 else ""
+        together = (
+            "The error appears only when these nodes run together. " if len(group) > 1 else ""
+        )
         failure = seen.failure
         if not failure:
             try:
@@ -289,7 +317,3 @@ class ProviderSearch:
         route, steps = self._bench.device.route, (self.steps.all[it] for it in group)
         has_products = any(it.is_quantised and may_be_heavy(it.node.op_type) for it in steps)
         return has_products and route.device.kind == "cpu" and target_of(route).lacks_vnni
-
-
-def _is_below(limit_db: float, seen: CutOutcome) -> bool:
-    return not seen.failure and seen.margin_db < 0 and seen.snr_db < limit_db
