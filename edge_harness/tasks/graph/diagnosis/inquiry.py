@@ -20,6 +20,7 @@ from .splicing import splice
 from .workbench import FaultCut, Goal, Workbench
 
 _ADDS_UP = "It is within its own bound, but the outputs are right only without its error."
+_POOR_DB = 20.0
 _CONVERTER_ERRORS = (RuntimeError, ValueError, onnx.version_converter.ConvertError)
 
 
@@ -107,6 +108,10 @@ class Inquiry:
     async def _search_file(self) -> None:
         search = ReferenceSearch(self._bench, self._samples)
         await search.run()
+        # Coarse rounding is a fault only if the outputs suffer, and nothing else explains that.
+        is_poor = any(it.snr_db is not None and it.snr_db < _POOR_DB for it in self._run.checks[-1])
+        if is_poor and not self._findings and all(it.is_rounding for it in search.faulty()):
+            search.blame_rounding_below(_POOR_DB)
         self._layers, faulty = search.layers, sorted(search.faulty(), key=lambda it: it.snr_db)
         self._findings += [await search.finding(error) for error in faulty]
         self._result.against_reference = await search.curve()

@@ -15,6 +15,7 @@ from ....models.graphs.formats import QUANTISED_OP
 from ....sessions.cuts import CutFailed
 from ....worker.wire.tensors import Array, Tensors
 from ...outputs import least_snr_db
+from ...outputs.bounds import COARSEST_DB
 from ..rounding import UNROUNDED_DB
 from .difference import describe, largest, snr_db
 from .findings import Fault, NodeError, finite
@@ -25,8 +26,6 @@ from .quantisation import OutputRange, run_without_rounding
 from .values import Values, in_batches
 from .workbench import FaultCut, GraphSample, Workbench
 
-RUINED_DB = 15.0
-"""A layer whose rounding leaves less than this is a fault."""
 _HALF_DB = 3.0
 _MAX_EFFECTS = 100  # Each one runs the rest of the graph.
 _HARMLESS_DB = 40.0
@@ -92,6 +91,11 @@ class ReferenceSearch:
             f"{layer.node.name} does not run on the reference's tensors: {why}"
             for layer, why in failures.items()
         ]
+
+    def blame_rounding_below(self, least_db: float) -> None:
+        for layer, error in self.errors.items():
+            if error.is_rounding:
+                self.errors[layer] = replace(error, least_db=least_db)
 
     def faulty(self) -> list[LayerError]:
         return [error for error in self.errors.values() if error.is_wrong]
@@ -200,7 +204,7 @@ class ReferenceSearch:
             any(QUANTISED_OP.search(graph.nodes[it].op_type) for it in cone.nodes)
             for graph, cone in sides
         )
-        least_db, errors = RUINED_DB if here or there else self._float_db, []
+        least_db, errors = COARSEST_DB if here or there else self._float_db, []
         for sample in self._samples:
             values = self._values(layer, sample)
             error = LayerError(layer, sample, -math.inf, least_db, here or there)
