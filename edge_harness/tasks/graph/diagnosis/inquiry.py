@@ -113,7 +113,9 @@ class Inquiry:
         if is_poor and not self._findings and all(it.is_rounding for it in search.faulty()):
             search.blame_rounding_below(_POOR_DB)
         self._layers, faulty = search.layers, sorted(search.faulty(), key=lambda it: it.snr_db)
-        self._findings += [await search.finding(error) for error in faulty]
+        # A node that the reference lacks is part of the layer of each of its readers.
+        worst = {error.layer.node.name: error for error in reversed(faulty)}
+        self._findings += [await search.finding(error) for error in worst.values()]
         self._result.against_reference = await search.curve()
         self._result.unverified += search.unverified
         if self._run.asked_db is None and any(it.is_rounding for it in faulty):

@@ -27,6 +27,8 @@ class _Sketched:
     shape: tuple[int, ...]
     sketch: Array
     """A fixed selection of the values, centred and scaled to length 1."""
+    is_signed: bool
+    """Whether any value is negative. This shows a folded Relu even after an earlier fault."""
 
 
 async def match_tensors(own: Values, reference: Values) -> dict[str, str]:
@@ -70,7 +72,8 @@ def _pair_by_name(
             if node.op_type not in _FOLDED_OPS or name in own_names or name not in by_name:
                 break
             choices.append(by_name[name])
-        pairs[tensor.name] = max(choices, key=lambda it: float(it.sketch @ tensor.sketch)).name
+        alike = [it for it in choices if it.is_signed == tensor.is_signed] or choices
+        pairs[tensor.name] = max(alike, key=lambda it: float(it.sketch @ tensor.sketch)).name
     return pairs
 
 
@@ -102,7 +105,8 @@ async def _describe(values: Values, doing: str) -> list[_Sketched]:
                 chain = rounding_chain(graph, name)
                 aliases = dict.fromkeys([*chain, *(_QUANTISER_SUFFIX.sub("", it) for it in chain)])
                 ops = _ops_behind(graph, chain[-1])
-                tensors.append(_Sketched(name, tuple(aliases), ops, array.shape, _sketch(array)))
+                seen = array.shape, _sketch(array), bool(array.min() < 0)
+                tensors.append(_Sketched(name, tuple(aliases), ops, *seen))
     return tensors
 
 
@@ -156,13 +160,16 @@ def _align(mine: Sequence[_Sketched], theirs: Sequence[_Sketched]) -> dict[str, 
         return {}
     sketches = np.stack([it.sketch for it in theirs])
     shapes = np.array([hash(it.shape) for it in theirs])
+    signs = np.array([it.is_signed for it in theirs])
     has_op = {op: np.array([op in it.ops for it in theirs]) for one in mine for op in one.ops}
     best, moves = np.zeros(len(theirs) + 1), []
     for tensor in mine:
         same_op = np.any([has_op[op] for op in tensor.ops], axis=0)
         # Nearly equal values count far more than related ones.
         likeness = np.clip(sketches @ tensor.sketch, 0, 1)
-        score = 0.1 + 0.5 * same_op + likeness**2 + likeness**200
+        score = (
+            0.1 + 0.5 * same_op + 0.5 * (signs == tensor.is_signed) + likeness**2 + likeness**200
+        )
         paired = np.where(shapes == hash(tensor.shape), best[:-1] + score, -1)
         above, best = best, np.maximum.accumulate(np.maximum(best, np.append(0, paired)))
         moves.append((np.packbits(best[1:] == paired), np.packbits(best[1:] == above[1:])))
