@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import torch
 import transformers
-from onnxruntime.quantization import QuantType, quantize_static
+from onnxruntime.quantization import QuantType, quantize_dynamic, quantize_static
 
 
 def quantise(source, target, name, samples, **options):
@@ -50,8 +50,9 @@ def write_whisper():
     encoder = transformers.WhisperModel.from_pretrained("openai/whisper-tiny").encoder.eval()
     example = (torch.tensor(features),)
     torch.onnx.export(encoder, example, "whisper.onnx", input_names=["features"], dynamo=False)
-    honest = {"per_channel": True, "reduce_range": True, "op_types_to_quantize": ["Conv", "MatMul"]}
-    quantise("whisper.onnx", "whisper-int8.onnx", "features", [features], **honest)
+    # Static quantisation would round attention over 1,500 positions to 8 bits, which ruins it.
+    honest = {"per_channel": True, "reduce_range": True, "op_types_to_quantize": ["MatMul"]}
+    quantize_dynamic("whisper.onnx", "whisper-int8.onnx", **honest)
 
 
 if __name__ == "__main__":
