@@ -120,7 +120,7 @@ class Inquiry:
         self._result.unverified += search.unverified
         if self._run.asked_db is None and any(it.is_rounding for it in faulty):
             partly_db = least_snr_db(self._bench.device.route, "partly quantised")
-            self._goal = replace(self._goal, least_db=partly_db)
+            self._goal = replace(self._goal, least_db=partly_db, checks_parts=True)
         if not (faulty or any(it.ok is False for it in self._run.checks[-1])):
             return
         required = [it.layer for it in faulty if self._goal.is_quantised and not it.is_rounding]

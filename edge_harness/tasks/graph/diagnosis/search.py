@@ -194,6 +194,8 @@ async def _run_whole(
     ]
     if request.min_snr_db is not None:
         goals[-1] = replace(goals[-1], least_db=request.min_snr_db)
+    elif goals[-1].of_reference and goals[-1].is_quantised:
+        goals[-1] = replace(goals[-1], checks_parts=False)
     checks: dict[GraphSample, list[list[OutputCheck]]] = {}
 
     async def check(sample: GraphSample, outputs: Tensors) -> list[list[OutputCheck]]:

@@ -105,6 +105,8 @@ class Goal:
     of_reference: bool
     least_db: float
     is_quantised: bool
+    checks_parts: bool = True
+    """Whether each row and top-1 result counts too. Honest rounding can spoil one of those."""
 
     async def check(
         self, bench: Workbench, sample: GraphSample, seen: Tensors
@@ -112,7 +114,12 @@ class Goal:
         expected = await bench.expected(sample, self.of_reference)
         shared = (name for name in seen if name in expected.outputs)
         checks = [expected.check_one(it, seen, self.least_db, self.is_quantised) for it in shared]
-        return [replace(it, sample=sample.name) for it in checks]
+        return [replace(self._relaxed(it), sample=sample.name) for it in checks]
+
+    def _relaxed(self, check: OutputCheck) -> OutputCheck:
+        if self.checks_parts or check.snr_db is None or check.snr_db < self.least_db:
+            return check
+        return replace(check, ok=True, reason=None)
 
     async def check_all(
         self,
