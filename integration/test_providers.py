@@ -3,6 +3,7 @@
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from huggingface_hub import hf_hub_download
 
@@ -97,10 +98,10 @@ async def test_webgpu_generates_the_cpus_tokens(tiny_model):
 def test_diagnose_finds_webgpus_wrong_attention_and_its_reproducer_shows_it(
     tiny_model, built, set_up_once, monkeypatch
 ):
-    sizes = {"batch_size": 1, "sequence_length": 64, "total_sequence_length": 64}
-    sizes["past_sequence_length"] = 0
-    dims = [f"--dim={name}={size}" for name, size in sizes.items()]
-    options = (*dims, "--allow-emulated", "--output", "out")
+    empty = np.zeros((1, 2, 0, 16), np.float32)
+    cache = {f"past_key_values.{n}.{part}": empty for n in (0, 1) for part in ("key", "value")}
+    np.savez("x.npz", input_ids=[range(64)], attention_mask=[[1] * 64], **cache)
+    options = ("--inputs", "x.npz", "--allow-emulated", "--output", "out")
     ran = diagnose(tiny_model / "model.onnx", *options, route="ort-webgpu")
 
     assert [it["op"] for it in ran.json["faults"]] == ["GroupQueryAttention"] * 2, ran.stderr
