@@ -108,7 +108,13 @@ def ignores_the_window():
 
 
 def never_pauses():
-    Request.can_step = True
+    """Go on during a pause, but slowly and without sending, so that a late observer sees it too."""
+    may_send, Request.can_step = Request.can_step.fget, True
+    before(Request, "step", lambda request: may_send(request) or time.sleep(0.01))
+
+    @replaces(Request, "chunk_is_due")
+    def _(original, request):
+        return may_send(request) and original(request)
 
 
 def chunk_for_each_token():

@@ -76,6 +76,7 @@ async def test_cancelled_requests_leave_nothing_and_a_dead_stage_ends_all(talker
         for number in range(12):
             async with await pipeline.start(pipeline.stages[0].to_sample("Bye"), True) as request:
                 await request.until_started(number % 2)
+                assert request.traces[0].calls  # So a cancel reaches the runtime.
                 await asyncio.sleep(number % 3 / 1000)
             assert [piece async for piece in request] == []
             assert (await pipeline("Hello")).samples.tobytes() == expected

@@ -73,7 +73,6 @@ class PipelineRequest:
         """Each piece that the consumer has read, with its time from the start of the request."""
         self.error: BaseException | None = None
         self._queues = [_Queue() for _ in stages]
-        self._began = [asyncio.Event() for _ in stages]
         self._is_stopping = False
         self._tasks = [
             asyncio.create_task(self._run(at, at_length and self._streams_out(at)))
@@ -91,8 +90,8 @@ class PipelineRequest:
         return len(self.traces[index].outputs) - self._queues[index].taken
 
     async def until_started(self, index: int) -> None:
-        """Wait until a stage has begun its work, or until the request has ended."""
-        await self._began[index].wait()
+        """Wait until a stage's model has been given work, or until the request has ended."""
+        await self.traces[index].began.wait()
 
     async def __aenter__(self) -> Self:
         return self
@@ -153,8 +152,8 @@ class PipelineRequest:
                 await self._shut_down()
         finally:
             self._queues[-1].close()
-            for event in self._began:
-                event.set()
+            for trace in self.traces:
+                trace.began.set()
 
     async def _loss(self) -> HarnessError | None:
         """Return the error for a stage that died while it was idle, or was killed in a cancel."""
@@ -184,7 +183,6 @@ class PipelineRequest:
         async def answer(sample: Tensors) -> None:
             await stage.raise_if_gone()
             trace.enter(State.BUSY)
-            self._began[index].set()
             await stage.work(sample, trace, emit, at_length)
             trace.enter(State.WAITING)
 

@@ -159,7 +159,7 @@ class TextStage(Stage):
             ignore_eos=at_length,
             with_ids=bool(settings.reference),  # Ids can slow a server, and only parity needs them.
         )
-        trace.calls.append(ModelCall(sample, stream=stream))
+        trace.add_call(ModelCall(sample, stream=stream))
         async with stream:
             async for event in stream:
                 if event.text:
@@ -208,7 +208,7 @@ class InferenceStage(Stage):
 
     async def work(self, sample: Tensors, trace: StageTrace, emit: Emit, at_length: bool) -> None:
         model, task = self.session, self.case.task
-        trace.calls.append(call := ModelCall(sample))
+        trace.add_call(call := ModelCall(sample))
         async with aclosing(model.pieces(sample)) as pieces:
             async for piece in pieces:
                 call.pieces.append(piece)

@@ -1,5 +1,6 @@
 """What one stage did for one request: when it worked, what it got and what it gave."""
 
+import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -54,6 +55,8 @@ class StageTrace:
     """Each piece that the stage passed on, with the time at which it was ready."""
     finished_s: float | None = None
     """When the model finished its last call, even if its output was still queued then."""
+    began: asyncio.Event = field(default_factory=asyncio.Event)
+    """Set when the model has its first call, or when the request has ended without one."""
     _since_s: float = 0.0
 
     @property
@@ -70,6 +73,10 @@ class StageTrace:
 
     def now_s(self) -> float:
         return time.perf_counter() - self.started_at
+
+    def add_call(self, call: ModelCall) -> None:
+        self.calls.append(call)
+        self.began.set()
 
     def enter(self, state: State) -> None:
         span = Span(self.state, self._since_s, self.now_s())
