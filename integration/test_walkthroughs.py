@@ -5,11 +5,13 @@ import shlex
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from edge_harness.config.cache import CACHE_VARIABLE
 from edge_harness.config.settings import DEFAULT_MODEL
 from tests.support.commands import ROOT, harness
+from tests.support.graphs import write_graph
 from tests.support.quantised import write_gguf, write_quantisable
 from tests.support.task_models import write_classifier, write_pictures
 
@@ -41,6 +43,14 @@ def two_gguf_files(_):
     return SMALL
 
 
+def a_graph_with_a_wrong_node(_):
+    text = "(float[1,8] x) => (float[1,8] y) {{ a = Tanh(x) b = {}(a) y = Exp(b) }}"
+    write_graph("original.onnx", text.format("Sigmoid"))
+    write_graph("model.onnx", text.format("Relu"))
+    np.savez("inputs.npz", x=np.linspace(-1, 1, 8, dtype=np.float32)[None])
+    return ""
+
+
 def an_export(request):
     shutil.copytree(request.getfixturevalue("tiny_model"), DEFAULT_MODEL)
     return SMALL
@@ -49,6 +59,7 @@ def an_export(request):
 PREPARATIONS = {
     "Bring up a model on an NPU": a_classifier_on_the_emulator,
     "Choose a quantisation": two_gguf_files,
+    "Find a wrong node": a_graph_with_a_wrong_node,
     "Guard against regressions": an_export,
 }
 
@@ -66,4 +77,8 @@ def test_a_walkthrough(title, request, monkeypatch):
             assert ran.json["comparisons"], ran.stderr
         else:
             ran = harness(*arguments)
-            assert (program, ran.status) == ("edge-harness", 0), ran.stderr
+            status = 3 if "--reference original.onnx" in shlex.join(arguments) else 0
+            assert (program, ran.status) == ("edge-harness", status), ran.stderr
+    if title == "Find a wrong node":
+        assert [fault["op"] for fault in ran.json["faults"]] == ["Relu"]
+        assert Path("bug/fault-1/reproduce.py").exists()
