@@ -4,7 +4,7 @@ import argparse
 import asyncio
 import logging
 import os
-import socket
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from ...config.secrets import scrub_record, secret_values
 from ...config.settings import parse_value
 from ...config.values import number
 from ...errors import BadInput, ExitStatus, HarnessError
+from ...machine.laptop import host_name
 from ...results.diagnosis import RECORD_NAME
 from ...results.history.writing import append
 from ...results.record import Outcome, Record, new_run_id, to_plain, to_storable
@@ -32,6 +33,7 @@ from .place import output_rows, read_graphs
 _SHOWN = 10
 _SHOWN_NAMES = 12
 _RECORDED_ITEMS = 2000
+_WRITTEN = re.compile(r"fault-\d+|remedy\.onnx(\.data)?", re.IGNORECASE)
 
 
 def diagnose(config: Config, arguments: argparse.Namespace) -> Result:
@@ -60,8 +62,9 @@ def _empty_folder(path: Path) -> Path:
     path = Path(os.path.expanduser(path)).absolute()
     try:
         path.mkdir(parents=True, exist_ok=True)
-        if any(it.name.startswith(("fault-", "remedy.onnx")) for it in path.iterdir()):
-            raise BadInput(f"--output {path} holds an earlier diagnosis. Name another folder.")
+        for name in filter(_WRITTEN.fullmatch, sorted(it.name for it in path.iterdir())):
+            problem = f"--output {path} holds {name}, perhaps from an earlier diagnosis."
+            raise BadInput(f"{problem} Name another folder.")
     except OSError as error:
         raise BadInput(f"Cannot use --output {path} ({error.strerror}). Name a folder.") from None
     return path
@@ -133,7 +136,7 @@ def _show_ranking(result: Diagnosis) -> None:
     known = [(it.local_snr_db, it) for it in result.against_reference if it.local_snr_db]
     if worst := [it for it in sorted(known, key=lambda it: it[0])[:5] if it[0] < 60]:
         print("\nThese nodes lose the most. Pass --min-snr to learn which to keep in float.")
-        rows = ((f"{snr_db:.1f} dB", as_line(it.node), it.op) for snr_db, it in worst)
+        rows = ((f"{snr_db:.1f} dB", as_line(it.node), as_line(it.op)) for snr_db, it in worst)
         print_table(rows, indent=2, right=[0])
 
 
@@ -149,7 +152,7 @@ def _record(result: Diagnosis, route: ResolvedRoute, document: dict[str, Any]) -
     record = Record(
         kind="criterion",
         run_id=new_run_id(),
-        host=settings.host or socket.gethostname(),
+        host=settings.host or host_name(),
         route=route.name,
         model=result.graph.path,
         name=RECORD_NAME,

@@ -89,12 +89,12 @@ def _rows(report: placing.GraphReport) -> Iterator[tuple[str, str]]:
 
 
 def output_rows(outputs: Iterable[OutputCheck], against: str | None) -> Iterator[tuple[str, str]]:
-    return ((_VERDICTS[it.ok], f"{it}, compared with {against}") for it in outputs)
+    return ((_VERDICTS[it.ok], as_line(f"{it}, compared with {against}")) for it in outputs)
 
 
 def _profile_rows(report: placing.GraphReport) -> Iterator[tuple[str, str]]:
     for rank, it in enumerate(report.operators[:_SHOWN]):
-        what = f"{as_line(it.node)} ({it.op})"
+        what = as_line(f"{it.node} ({it.op})")
         if it.is_fused:
             what = f"{it.fused_nodes} nodes, fused" if it.fused_nodes else "a fused part"
         yield (

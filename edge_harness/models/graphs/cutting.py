@@ -73,13 +73,15 @@ class Cuttable:
         """
         shapes = [it for it in cone.inputs if reads_only_a_shape(self.maker(it))]
         nodes = [self.nodes[number] for number in cone.nodes]
+        used = {*cone.outputs, *(name for number in cone.nodes for name in self.reads[number])}
+        sparse = self.model.graph.sparse_initializer
         graph = helper.make_graph(
             nodes,
             self.model.graph.name or "cut",
             [_describe(name, values) for name in cone.inputs if name not in shapes],
             [_describe(name, values) for name in cone.outputs],
             [*self.weights_of(cone), *(numpy_helper.from_array(values[it], it) for it in shapes)],
-            sparse_initializer=self.model.graph.sparse_initializer,
+            sparse_initializer=[it for it in sparse if it.values.name in used],
             value_info=[
                 self._declared[name]
                 for node in nodes

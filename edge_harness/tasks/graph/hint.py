@@ -9,9 +9,13 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from ...config.cache import cache_folder
+from ...config.settings import Settings, dashed
 from ...models.graphs.inputs import write_npz
 from ...routes.resolve import ResolvedRoute
 from ...worker.wire.tensors import Tensors
+
+# With other values of these, `diagnose` could refuse the device, or not meet the fault.
+_REPEATED_SETTINGS = ("min_placement", "threads", "start_timeout", "load_timeout", "call_timeout")
 
 
 def diagnose_command(
@@ -37,6 +41,9 @@ def diagnose_command(
     words = ["edge-harness", "diagnose", _as_operand(graph)]
     for flag, value in options.items():
         words += [flag, _as_operand(value)] if value else []
+    for name in _REPEATED_SETTINGS:
+        if (number := getattr(settings, name)) != getattr(Settings(), name):
+            words += [f"--{dashed(name)}", f"{number:g}"]
     for name, size in {} if inputs else (dims or {}).items():
         words += ["--dim", f"{name}={size}"]
     words += ["--allow-emulated"] if route.emulated else []

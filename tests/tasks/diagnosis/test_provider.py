@@ -1,21 +1,30 @@
 """`diagnose` on a provider that computes a node wrongly, or cannot compile it."""
 
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
+from edge_harness.backends.ort.cuts import OrtCutSession
+from edge_harness.client.worker import Worker
+from edge_harness.machine import laptop
+from edge_harness.worker.wire.calls import LoadOrtGraph
+
 from ...support import graphs
-from ...support.commands import harness, python
+from ...support.commands import harness, python, read_history
 from ...support.diagnosing import diagnose, named, plant
 from ...support.graphs import dense, place, write_graph
 
 
-def test_an_honest_graph_has_no_fault():
+def test_an_honest_graph_has_no_fault(monkeypatch):
+    monkeypatch.setattr(laptop._contact, "host_name", "board-2")  # As under --ssh
     ran = diagnose(graphs.looping())
     assert (ran.status, ran.json["faults"], ran.json["remedy"]) == (0, [], None), ran.stderr
     assert ran.stderr.endswith("ort-cpu: no fault on cpu\n")
+    assert [(it["host"], it["outcome"]) for it in read_history()] == [("board-2", "passed")]
 
 
 def test_the_command_that_place_prints_finds_both_faults_and_a_remedy(monkeypatch):
@@ -47,7 +56,7 @@ def test_a_fault_that_needs_two_fused_nodes_is_reported_as_that_group(monkeypatc
 
 
 @pytest.mark.parametrize(
-    ("kind", "said"), [("crash", "signal 11"), ("reject", "Failed to finalize the graph")]
+    ("kind", "said"), [("crash", "It crashes"), ("reject", "Failed to finalize the graph")]
 )
 def test_a_compile_that_fails_is_narrowed_to_its_node(monkeypatch, kind, said):
     plant(monkeypatch, ("MatMul_2", kind))
@@ -63,15 +72,46 @@ def test_a_compile_that_fails_is_narrowed_to_its_node(monkeypatch, kind, said):
 def test_a_compile_that_hangs_is_a_fault(monkeypatch):
     plant(monkeypatch, ("Neg_0", "hang"))
     graph = write_graph("one.onnx", "(float[4] x) => (float[4] y) { y = Neg(x) }")
-    # Only the device's worker hangs, but the limit also applies to the CPU's on a busy host.
-    ran = diagnose(graph, "--load-timeout", 4)
+    call = Worker.call
+
+    async def call_impatiently(worker, it):
+        """Shorten only the loads that hang, so that a busy host cannot fail the others."""
+        is_on_device = isinstance(it, LoadOrtGraph) and it.optimise
+        if is_on_device and b"Neg" in Path(it.graph.path).read_bytes():
+            settings = replace(worker.route.settings, load_timeout=0.1)
+            worker.route = replace(worker.route, settings=settings)
+        return await call(worker, it)
+
+    monkeypatch.setattr(Worker, "call", call_impatiently)
+    ran = diagnose(graph)
     assert (named(ran), "--load-timeout" in ran.json["faults"][0]["cause"]) == (["Neg_0"], True)
+
+
+def test_no_node_is_blamed_for_a_provider_that_runs_no_graph(monkeypatch):
+    plant(monkeypatch, ("reject",))
+    ran = diagnose(dense(layers=2))
+    assert (ran.status, ran.json["faults"]) == (2, []), ran.stderr
+    assert "Failed to finalize" in ran.json["refusals"][0]["message"]
+
+
+def test_a_shape_that_the_provider_leaves_to_the_cpu_is_unverified(monkeypatch):
+    measure = OrtCutSession.measure
+
+    async def decline_batches(session, cut, inputs):
+        seen = await measure(session, cut, inputs)
+        return seen if len(inputs["t0"]) == 1 else replace(seen, fraction=0.0)
+
+    monkeypatch.setattr(OrtCutSession, "measure", decline_batches)
+    ran = diagnose(dense(batch="batch", layers=2), "--dim", "batch=1,4")
+    (note,) = ran.json["unverified"]
+    assert (ran.status, "not checked on batch=4" in note) == (3, True), ran.stderr
 
 
 def test_place_names_the_command_after_a_failed_compile_but_not_after_a_pass(monkeypatch):
     assert place(dense()).json["diagnose"] is None
     plant(monkeypatch, ("MatMul_2", "reject"))
-    assert place(dense()).json["diagnose"].startswith("edge-harness diagnose ")
+    command = place(dense(), "--min-placement", 0.2).json["diagnose"]
+    assert (command.split()[1], "--min-placement 0.2" in command) == ("diagnose", True)
 
 
 def test_a_fault_that_one_sample_of_many_shows_is_found(monkeypatch):
@@ -154,17 +194,35 @@ def test_the_reproducer_runs_alone_and_says_whether_it_holds_weights(monkeypatch
     assert "earlier diagnosis" in diagnose(dense(), "--output", "out").json["error"]["message"]
 
 
+def test_a_reproducer_holds_only_its_own_weights_and_counts_those_of_every_form(monkeypatch):
+    body = "c = Constant<value_floats = [1.0, 2.0]>() a = Mul(x, c) b = Add(a, w) y = Tanh(b)"
+    model = onnx.load(write_graph("forms.onnx", f"(float[2] x) => (float[2] y) {{ {body} }}"))
+    parts = map(onnx.numpy_helper.from_array, (np.float32([0.3, 0.4]), np.int64([0, 1])), "wi")
+    model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(*parts, [2]))
+    onnx.save(model, "forms.onnx")
+    plant(monkeypatch, *((name, "scale") for name in ("Mul_1", "Add_2", "Tanh_3")))
+    ran = diagnose("forms.onnx", "--output", "out")
+
+    sizes = {it["node"]: it["reproducer"]["weight_bytes"] for it in ran.json["faults"]}
+    assert sizes == {"Mul_1": 8, "Add_2": 8, "Tanh_3": 0}, ran.stderr
+
+
 @pytest.mark.parametrize(
     ("options", "said"),
     [
         (["--min-snr", "high"], "--min-snr must be"),
         (["--output", "dense.onnx"], "Cannot use --output"),
+        (["--output", "mine"], "holds Remedy.ONNX"),  # Windows and macOS ignore the case.
+        (["--reference", "latin.onnx"], "not UTF-8"),
         (["--inputs", "."], "has no .npz file"),
         (["--inputs", "samples"], 'b.npz: "t0" is float64'),
         (["--reference", "other.onnx"], "no name in common"),
     ],
 )
 def test_bad_input_is_named(options, said):
+    dense("mine/Remedy.ONNX")
+    Path("latin.onnx").write_bytes(Path(dense()).read_bytes().replace(b"\x02m1", b"\x02m\xe9"))
+    Path("mine/fault-injection.md").touch()
     Path("samples").mkdir()
     np.savez("samples/a.npz", t0=np.ones((1, 16), np.float32))
     np.savez("samples/b.npz", t0=np.ones((1, 16)))

@@ -13,7 +13,7 @@ from edge_harness.worker.wire.evidence import AssignedNode, Evidence, Kernel
 
 from ...backends.ort.test_placement import QNN
 from ...support.commands import harness
-from ...support.diagnosing import named, plant
+from ...support.diagnosing import diagnose, named, plant
 from ...support.graphs import dense, layer_weights, place, write_graph
 
 CPU, NPU = "CPUExecutionProvider", "QNNExecutionProvider"
@@ -37,6 +37,13 @@ def test_a_failed_parity_leads_to_a_diagnosis_that_the_report_draws(monkeypatch)
     assert re.search(r"Time by operator.*<b>MatMul</b> .*on the cpu", page, re.DOTALL)
     assert "<b>x</b>" not in page + Path("r.md").read_text("utf-8")
     assert "Faulty nodes" in Path("r.md").read_text("utf-8")
+
+
+def test_the_name_of_an_output_cannot_start_a_line():
+    model = onnx.load(write_graph("g.onnx", "(float[4] x) => (float[4] y) { y = Neg(x) }"))
+    model.graph.node[0].output[0] = model.graph.output[0].name = "y\nno fault"
+    onnx.save(model, "g.onnx")
+    assert "y\\nno fault: " in diagnose("g.onnx").stderr
 
 
 def test_place_lists_the_slowest_operators_of_each_shape():

@@ -7,7 +7,7 @@ import onnx
 
 from ....models.graphs.cutting import Cuttable, move_weights
 from ....models.graphs.inputs import write_npz
-from ....models.graphs.onnx_file import weights_within
+from ....models.graphs.onnx_file import graphs_within, nodes_within, weights_within
 from .findings import Reproducer
 from .workbench import FaultCut, whole
 
@@ -50,8 +50,16 @@ def _save(graph: Cuttable, cut: onnx.ModelProto, path: Path) -> None:
 
 def _weight_bytes(cut: onnx.ModelProto) -> int:
     """Return the size of the tensors that may be trained values. A single number is not one."""
+    # Trees and linear models of scikit-learn keep their weights in attributes.
+    attributes = [it for node in nodes_within(cut.graph) for it in node.attribute]
+    tensors = [
+        *weights_within(cut.graph),
+        *(it.values for graph in graphs_within(cut.graph) for it in graph.sparse_initializer),
+        *(tensor for it in attributes for tensor in (it.t, it.sparse_tensor.values)),
+        *(onnx.TensorProto(dims=[len(it.floats)], data_type=it.t.FLOAT) for it in attributes),
+    ]
     return sum(
         count * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
-        for tensor in weights_within(cut.graph)
+        for tensor in tensors
         if (count := math.prod(tensor.dims)) > 1 and tensor.data_type not in _NOT_WEIGHTS
     )

@@ -6,6 +6,9 @@ from contextlib import AsyncExitStack, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
+import onnx
+
 from ....errors import BadInput, Refusal, Refused, WorkerError
 from ....models.graphs.graph_file import GraphFile
 from ....planning.budget import graph_bytes
@@ -23,6 +26,8 @@ from .workbench import FaultCut, Goal, GraphSample, PreparedGraph, Workbench, wh
 
 _SEARCHED_SAMPLES = 3
 _MAX_REPRODUCERS = 10
+_CONTROL_GRAPH = """<ir_version: 8, opset_import: ["": 13]>
+    control (float[1,4] x) => (float[1,4] y) { y = Identity(x) }"""
 
 
 @dataclass(frozen=True)
@@ -137,6 +142,7 @@ async def _admit(bench: Workbench, result: Diagnosis) -> CutFailed | None:
         bench.first_outputs = await bench.device.run(cut, inputs)
     except CutFailed as error:
         failure, result.placement = error, None
+        await _check_provider_works(bench.device)
     else:
         result.placement = await bench.device.measure(cut, inputs)
         if refusal := placement_refusal(route, result.placement):
@@ -146,11 +152,21 @@ async def _admit(bench: Workbench, result: Diagnosis) -> CutFailed | None:
     return failure
 
 
+async def _check_provider_works(device: CutSession) -> None:
+    """Refuse a provider that fails on any graph. The search would blame every node for that."""
+    try:
+        await device.run(onnx.parser.parse_model(_CONTROL_GRAPH), {"x": np.ones((1, 4), "f4")})
+    except CutFailed as error:
+        message = f"even a graph with one Identity node fails: {error.first_line}"
+        remedy = "Check the device's driver, the provider's options and --load-timeout."
+        raise Refused(device.route.refusing("device_unreachable", message, remedy)) from None
+
+
 async def _examine(
     bench: Workbench, request: DiagnosisRequest, result: Diagnosis, failure: CutFailed | None
 ) -> None:
     try:
-        run = await _run_whole(bench, request, failure)
+        run = await _run_whole(bench, request, failure, result.unverified)
         limit = bench.device.route.settings.max_samples or _SEARCHED_SAMPLES
         findings, repaired = await Inquiry(bench, run, limit, result).carry_out()
     except CutFailed as error:  # The device's failures are findings, so this is the CPU's.
@@ -179,7 +195,7 @@ async def _write_reproducers(findings: list[FaultCut], folder: Path, runs: int) 
 
 
 async def _run_whole(
-    bench: Workbench, request: DiagnosisRequest, failure: CutFailed | None
+    bench: Workbench, request: DiagnosisRequest, failure: CutFailed | None, unverified: list[str]
 ) -> WholeRun:
     """Run every sample on the device, and sort the samples with the worst one first."""
     graph, route = bench.own.graph, bench.device.route
@@ -197,6 +213,7 @@ async def _run_whole(
     elif goals[-1].of_reference and goals[-1].is_quantised:
         goals[-1] = replace(goals[-1], checks_parts=False)
     checks: dict[GraphSample, list[list[OutputCheck]]] = {}
+    placed = [request.graphs[0].shapes]
 
     async def check(sample: GraphSample, outputs: Tensors) -> list[list[OutputCheck]]:
         return [await goal.check(bench, sample, outputs) for goal in goals]
@@ -205,12 +222,18 @@ async def _run_whole(
         await bench.expected(sample, of_reference=False)  # A graph that the CPU rejects is refused.
         if failure:
             break
+        inputs = sample.inputs
+        cut = graph.cut(whole(graph), inputs)
         try:
-            outputs = await bench.device.run(graph.cut(whole(graph), sample.inputs), sample.inputs)
+            outputs = await bench.device.run(cut, inputs)
         except CutFailed as error:
             failure = error
             bench.samples.sort(key=lambda it: it is not sample)
             break
+        if (shapes := {name: it.shape for name, it in inputs.items()}) not in placed:
+            placed.append(shapes)  # A provider can leave one shape to the CPU.
+            if refusal := placement_refusal(route, await bench.device.measure(cut, inputs)):
+                unverified.append(f"The device was not checked on {sample.name}. {refusal.message}")
         checks[sample] = await check(sample, outputs)
         if sample is bench.samples[0]:  # This was its second run.
             first = await check(sample, bench.first_outputs)

@@ -29,6 +29,9 @@ class PreparedGraph:
     @classmethod
     def read(cls, file: GraphFile, weights: Path) -> "PreparedGraph":
         model = rewrite(file.read(), {})[0]
+        names = (name for node in model.graph.node for name in (*node.input, *node.output))
+        if not all(isinstance(it, str) for it in names):  # Protobuf returns invalid UTF-8 as bytes.
+            raise BadInput(f"A tensor's name in {file.path} is not UTF-8. Export the graph again.")
         try:
             model = move_weights(model, follow_data_links(model, file.path.parent), weights)
         except (onnx.checker.ValidationError, ValueError) as error:
