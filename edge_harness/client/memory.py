@@ -2,9 +2,11 @@
 
 from dataclasses import dataclass
 
+from ..config.values import format_size
 from ..machine.devices.linux import drm_bytes
 from ..machine.nvml import vram_of
 from ..machine.processes import ProcessTree
+from ..planning.budget import Budget
 from ..planning.target import Target
 from ..worker.wire.calls import Peaks
 
@@ -23,6 +25,15 @@ class MemoryUse:
         ram, gpu = self.peak_bytes or 0, self.device_peak_bytes or 0
         by_kind = {"gpu_discrete": gpu, "gpu_integrated": ram + gpu}
         return target.needs(by_kind.get(target.device.kind, ram), ram)
+
+    def against(self, budget: Budget, target: Target) -> tuple[int, list[str]]:
+        """Return the peak in the device's pool, and a phrase for each pool that is over budget."""
+        peaks, allowed = self.by_pool(target), target.needs(budget.peak_bytes, budget.host_bytes)
+        return peaks[next(iter(allowed))], [
+            f"{format_size(peaks[pool])} of {pool}, against {format_size(size)}"
+            for pool, size in allowed.items()
+            if peaks[pool] > size
+        ]
 
 
 class TreeMemory:

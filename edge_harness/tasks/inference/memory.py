@@ -37,16 +37,12 @@ async def measure_and_close(model: InferenceModel, budget: Budget) -> ModelMemor
     await model.close()
     both = program.peak_bytes and processor.peak_bytes and program.peak_bytes + processor.peak_bytes
     measured = replace(program, peak_bytes=both)
-    peaks, allowed = measured.by_pool(target), target.needs(budget.peak_bytes, budget.host_bytes)
+    peak_bytes, overruns = measured.against(budget, target)
     is_measured = both and (program.device_peak_bytes or "gpu" not in model.route.device.kind)
     return ModelMemory(
-        peak_bytes=peaks[next(iter(allowed))] if is_measured else None,
+        peak_bytes=peak_bytes if is_measured else None,
         budget_bytes=budget.peak_bytes,
-        overruns=[
-            f"{format_size(peaks[pool])} of {pool}, against {format_size(size)}"
-            for pool, size in allowed.items()
-            if peaks[pool] > size
-        ],
+        overruns=overruns,
         measured=measured,
         processor_peak_bytes=processor.peak_bytes,
         worker_gone=all(worker.is_gone for worker in workers),

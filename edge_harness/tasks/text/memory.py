@@ -82,17 +82,13 @@ async def fill_and_close(
         await log.finish(Situation.END_OF_CONTEXT, stream, prompt)
     measured = await engine.memory()
     await engine.close()
-    peaks, allowed = measured.by_pool(target), target.needs(budget.peak_bytes, budget.host_bytes)
+    peak_bytes, overruns = measured.against(budget, target)
     on_gpu = engine.route.device.kind.startswith("gpu")
     is_measured = measured.peak_bytes and (measured.device_peak_bytes or not on_gpu)
     return MemoryCheck(
-        peak_bytes=peaks[next(iter(allowed))] if is_measured else None,
+        peak_bytes=peak_bytes if is_measured else None,
         budget_bytes=budget.peak_bytes,
-        overruns=[
-            f"{format_size(peaks[pool])} of {pool}, against {format_size(size)}"
-            for pool, size in allowed.items()
-            if peaks[pool] > size
-        ],
+        overruns=overruns,
         context_tokens=len(prompt) + min(stream.usage.completion_tokens for stream in streams),
         max_model_len=context,
         worker_gone=engine.has_exited,
