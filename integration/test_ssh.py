@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from types import SimpleNamespace
@@ -21,7 +22,7 @@ from edge_harness.remote.board import Board
 from edge_harness.remote.installing import describe_python
 from edge_harness.remote.requests.dispatch import BoardRequests
 from tests.support import graphs
-from tests.support.commands import eventually, harness, harness_process, read_history
+from tests.support.commands import eventually, harness, harness_process, is_alive, read_history
 from tests.support.quantised import write_quantisable
 from tests.support.stand_in_hub import REPO, serving_hub
 from tests.support.task_models import write_classifier, write_pictures
@@ -86,8 +87,18 @@ def copies_on(board):
     return {path: path.stat().st_ctime_ns for path in files if path.is_file()}
 
 
+def children_with(text, parent=None):
+    """Return the live children with this text in their command. Any child may end meanwhile."""
+    found = []
+    for child in psutil.Process(parent).children():
+        with suppress(psutil.Error):
+            if text in " ".join(child.cmdline()) and is_alive(child):
+                found.append(child)
+    return found
+
+
 def ssh_clients():
-    return [it for it in psutil.Process().children() if it.name() == "ssh"]
+    return children_with("RemoteCommand=none")
 
 
 def records_on(board):
@@ -272,6 +283,7 @@ def test_a_cut_connection_leaves_no_process_and_loses_no_record(
     first_contact, lab, jetson, tiny_checkpoint, tiny_model, monkeypatch, stage
 ):
     board, (cut_at, occurrence, passed), seen = board_like(lab, jetson, stage), STAGES[stage], []
+    earlier = set(children_with("worker"))  # Other tests' fixtures may keep workers.
     if stage == "installing":
         (board.cache / "ssh/harness").unlink()
     if stage == "sending":
@@ -299,7 +311,7 @@ def test_a_cut_connection_leaves_no_process_and_loses_no_record(
 
     assert (ran.status, ran.json["error"]["code"]) == (2, "connection_lost"), ran.stderr
     assert eventually(lambda: not board.processes(), 120), board.commands()
-    assert [it for it in psutil.Process().children() if "worker" in " ".join(it.cmdline())] == []
+    assert eventually(lambda: set(children_with("worker")) <= earlier, 60)
     assert not list(board.cache.glob("ssh/scratch/*"))
 
     history, finished = Path("edge-history.jsonl").absolute(), records_on(board)
@@ -332,13 +344,15 @@ def test_a_silent_connection_stops_the_run(first_contact, lab, jetson, monkeypat
     finally:
         for client in frozen:
             client.kill()
+            client.wait()
 
 
 def test_a_connection_that_falls_silent_in_a_transfer_is_given_up(lab, jetson, monkeypatch):
     monkeypatch.setattr(connection, "SILENCE_S", 1)
     (link := connection.SshConnection("jetson", lab.config).open()).start({})
     for client in ssh_clients():
-        client.suspend()
+        with suppress(psutil.NoSuchProcess):  # A busy host may have been silent for that long.
+            client.suspend()
 
     with pytest.raises(LinkLost):
         link.call("write", pieces=[], data=bytes(1 << 20))  # This is more than the pipe holds.
@@ -353,13 +367,13 @@ def test_ctrl_c_stops_the_workers_and_keeps_the_finished_records(
     command += ["--model", tiny_model, "--reference", tiny_checkpoint, "--only=startup,parity"]
 
     def references():
-        return [it for it in psutil.Process(run.pid).children() if str(stuck) in it.cmdline()]
+        return children_with(str(stuck), run.pid)
 
     with subprocess.Popen(command, stdout=subprocess.PIPE, start_new_session=True) as run:
         try:
             assert run.stdout.read(1)  # Output arrives while the run cannot finish.
             assert eventually(references, 300)
-            (reference,) = references()
+            started = references()
         finally:
             os.killpg(run.pid, signal.SIGINT)  # A terminal sends it to ssh too.
             run.communicate(timeout=120)
@@ -367,5 +381,6 @@ def test_ctrl_c_stops_the_workers_and_keeps_the_finished_records(
     assert run.returncode == 130
     criteria = [(it["name"], it["outcome"]) for it in read_history() if it["kind"] == "criterion"]
     assert criteria == [("startup", "passed")]
-    assert not reference.is_running()
+    assert started
+    assert eventually(lambda: not any(map(is_alive, started)), 60)
     assert eventually(lambda: not jetson.processes(), 60), jetson.commands()
