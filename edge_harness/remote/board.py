@@ -39,6 +39,7 @@ class Board:
         self.records = f"{self.cache}/ssh/records/{laptop}"
         self._mirror = f"{self.cache}/ssh/files/{laptop}"
         self._sending = threading.Lock()
+        self._sent_from: set[Path] = set()
 
     def mirrored(self, path: Path) -> str:
         """Return the place of a local path on the board. Relative paths keep their meaning."""
@@ -56,6 +57,11 @@ class Board:
             return Path(rest)
         drive, _, rest = rest[1:].partition("/")
         return Path(f"{drive}:/" if len(drive) == 1 else f"//{drive.replace('#', '/')}/", rest)
+
+    def source_of(self, folder: str) -> Path | None:
+        """Return the local folder whose files this command sent there. A board may use no other."""
+        local = (path := self.original(folder)) and Path(os.path.normpath(path))
+        return local if local in self._sent_from else None
 
     def with_local_paths(self, data: Any) -> Any:
         """Return JSON data in which each copy of a local file has its local path again."""
@@ -80,6 +86,7 @@ class Board:
         """Make the board's folder `to` equal to `folder`, in the named files or in all of them."""
         wanted = self._digests.of_folder(folder, None if names is None else list(names))
         with self._sending:
+            self._sent_from |= {(folder / name).parent for name in wanted}
             if needed := self.call("compare", folder=to, wanted=wanted, is_whole=names is None):
                 total = sum((folder / name).stat().st_size for name in needed)
                 what = what or (needed[0] if len(needed) == 1 else counted(len(needed), "file"))
@@ -91,9 +98,13 @@ class Board:
     def digests_in(self, folder: str, names: Sequence[str] | None) -> dict[str, str]:
         """Return the digests of the files that the board has, of those named or of all."""
         found = self.call("list_files", folder=folder, names=names)
-        for name in found:
-            if PureWindowsPath(name).anchor or ".." in PureWindowsPath(name).parts:
+        for name in [*found, *(names or ())]:
+            path = PureWindowsPath(name)
+            if path.anchor or ".." in path.parts:
                 raise CallFailed(f"the file {name} is outside its folder")
+            # The agent lists no hidden file, and one in .git could run code here.
+            if any(it.startswith(".") for it in path.parts) if names is None else name not in names:
+                raise CallFailed(f"the file {name} was not asked for")
         return {name: digest for name, digest in found.items() if digest}
 
     def is_copy(self, folder: Path, digests: dict[str, str]) -> bool:

@@ -173,8 +173,9 @@ class HostRun:
             if board.digests_in(board.mirrored(path.parent), [path.name]):
                 board.fetch(there, target)
             elif files := board.digests_in(there, None):
-                for name in files:
-                    board.fetch(f"{there}/{name}", target / name)
+                for name, digest in files.items():
+                    if not board.is_copy(target, {name: digest}):  # The folder may hold an input.
+                        board.fetch(f"{there}/{name}", target / name)
             else:
                 continue
             log.info("%s: fetched %s", board.name, target)

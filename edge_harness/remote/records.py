@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from ..config.cache import cache_folder
+from ..errors import BadInput
 from ..results.history import writing
 from ..results.history.reading import read_history
 from ..results.record import to_json
@@ -37,7 +38,13 @@ def fetch_records(board: Board, default: Path, origin: str = "") -> None:
             records = (json.loads(line) for _, line in read_history(copy, require_records=False))
             lines = [to_json(board.with_local_paths(record)).decode() for record in records]
         # If the connection is lost between these two steps, the next merge skips the duplicates.
-        added = sum(is_new for _, is_new in writing.merge(history, lines))
+        try:
+            added = sum(is_new for _, is_new in writing.merge(history, lines))
+        except BadInput as error:
+            if history == default:
+                raise
+            log.warning("%s: keeps the records of an earlier run for now. %s", board.name, error)
+            continue
         board.call("mark_fetched", folder=board.records, name=name, end=end)
         if added:
             log.info("%s: added %s%s to %s", board.name, counted(added, "record"), origin, history)

@@ -1,6 +1,7 @@
 """Pass each of a board's requests to its handler, and turn the result or the error into JSON."""
 
 import json
+import re
 import time
 import traceback
 from collections.abc import Callable
@@ -10,8 +11,11 @@ from typing import Any
 
 from ...config.secrets import scrub_data, secret_values
 from ...config.settings import Settings
-from ...errors import Refusal, Refused
+from ...errors import BadInput, Refusal, Refused
 from ...machine.laptop import ERROR_TYPES
+from ...routes.registry import installed_routes
+from ...routes.route import BOARD_PROCESSOR, PHONEMISER
+from ...routes.setup import pinned_requirements
 from ...worker.wire.protocol import to_json
 from ..agent.link import CallFailed
 from ..board import Board
@@ -21,6 +25,8 @@ from .exports import ExportRequests
 from .files import FileRequests
 from .references import ReferenceRequests
 from .work_loop import WorkLoop
+
+_LLAMA_CPP = re.compile(r"llama\.cpp \* \w+\*")
 
 
 class BoardRequests:
@@ -53,11 +59,26 @@ class BoardRequests:
         return {**self._welcome, "time": time.time(), "board_python": self._python.executable}
 
     def install_wheels(self, wheels: dict[str, Any], python: str, folder: str) -> None:
-        base = describe_python(self._board, python)
-        install_wheels(self._board, WheelSet(**wheels), base, folder)
+        _refuse_unknown(wanted := WheelSet(**wheels))
+        install_wheels(self._board, wanted, describe_python(self._board, python), folder)
 
     def install_conda(self, spec: str, folder: str, nvidia_driver: str | None) -> None:
+        if not _LLAMA_CPP.fullmatch(spec):  # A spec can also name a URL or a local file.
+            raise BadInput(f"No route on the laptop is set up with {spec!r:.80}.")
         install_conda(self._board, spec, self._python, folder, nvidia_driver)
+
+
+def _refuse_unknown(wheels: WheelSet) -> None:
+    """Refuse what no route lists, since it could make uv read files or run code here."""
+    routes = [*installed_routes().values(), BOARD_PROCESSOR, PHONEMISER]
+    known = {
+        word
+        for it in routes
+        for word in (*pinned_requirements(it), *it.requirements_without_deps, *it.uv_options)
+    }
+    for word in (*wheels.requirements, *wheels.without_deps, *wheels.uv_options):
+        if word not in known:
+            raise BadInput(f"No route on the laptop is set up with {word!r:.80}.")
 
 
 def _describe(error: Exception) -> dict[str, Any]:

@@ -76,6 +76,8 @@ class ExportRequests:
     def _local_call(self, service: str, fields: dict[str, Any]) -> ExportCheckpoint:
         call = msgspec.convert(fields, _CALLS[service])
         if isinstance(call, QuantiseGraphs):
+            if odd := [name for name in call.graphs if not re.fullmatch(r"\w[\w.-]*", name)]:
+                raise BadInput(f"{odd[0]!r:.80} is not the name of a graph.")
             call.graphs = {name: str(self._local_file(it)) for name, it in call.graphs.items()}
         # `parts` names code to run, so a board may only choose among the installed tasks.
         known = [getattr(task, "torch_parts", None) for task in installed_tasks()]

@@ -37,6 +37,8 @@ class FileRequests:
     def model_files(self, place: dict[str, Any], names: list[str] | None = None) -> ModelFiles:
         """Return the files that `for_laptop` described on the board."""
         if "repo" in place:
+            for name in names or ():
+                self._having(place["repo"], name)
             return self._repos[place["repo"]]
         return Folder(self.local_copy(place["folder"], names))
 
@@ -46,7 +48,7 @@ class FileRequests:
         digests = board.digests_in(folder, names)
         # An export has the same name on both hosts, up to its key.
         exports = (cache_folder() / "exports").glob(f"{glob.escape(name.rpartition('-')[0])}-*")
-        for candidate in filter(None, [board.original(folder), *exports]):
+        for candidate in filter(None, [board.source_of(folder), *exports]):
             if board.is_copy(candidate, digests):
                 return candidate
         copy = Path(tempfile.mkdtemp(dir=self.scratch))
