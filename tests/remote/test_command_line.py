@@ -70,14 +70,14 @@ def test_a_folder_is_listed_without_hidden_files_keys_and_loops():
 
 
 def test_a_toml_file_takes_its_relative_files_along_and_refuses_absolute_ones():
-    touch("p/voice.onnx", "p/voice.onnx.json", "shared/texts.txt", "p/venv/python")
+    touch("p/voice.onnx", "p/voice.onnx.json", "common/texts.txt", "p/venv/python")
     stages = (
-        '[[stages]]\nmodel = "voice.onnx"\npython = "venv/python"\ndata = "../shared/texts.txt"\n'
+        '[[stages]]\nmodel = "voice.onnx"\npython = "venv/python"\ndata = "../common/texts.txt"\n'
     )
     Path("p/chain.toml").write_text(stages + '[[stages]]\nmodel = "/on/the/board"', "utf-8-sig")
 
     assert sent(line_of("accept", "--pipeline=p/chain.toml")) == {
-        *("p/chain.toml", "p/voice.onnx", "p/voice.onnx.json", "shared/texts.txt")
+        *("p/chain.toml", "p/voice.onnx", "p/voice.onnx.json", "common/texts.txt")
     }
     Path("p/chain.toml").write_text(f"model = ['{Path('p/voice.onnx').absolute()}']")
     with pytest.raises(BadInput, match="relative to that file"):
