@@ -32,6 +32,7 @@ TESTS = {
         "tests/models/test_tokenizer.py",  # jinja2, tokenizers
         "tests/planning/test_device_lock.py",  # filelock, platformdirs
         "tests/plugin/test_benchmarks.py",  # pytest, pytest-asyncio, pytest-benchmark
+        "tests/remote",  # packaging
         "tests/tasks/inference/test_pictures.py",  # pillow
         "tests/tasks/speech/test_audio.py",  # jiwer, soundfile
         "tests/results/test_matrix.py",  # msgspec

@@ -21,8 +21,10 @@ uv=("$folder/export/bin/uv" -q --no-python-downloads)
 
 echo torch >"$folder/from-conda.txt"
 for extra in ort export; do
+    more=(--extra speech --extra vision)
+    [[ $extra == ort ]] && more+=(--extra ssh) # The other environment's uv is the one in use.
     options=(-p "$folder/$extra/bin/python" --excludes "$folder/from-conda.txt")
-    "${uv[@]}" pip compile "${options[@]}" pyproject.toml --extra $extra --extra speech --extra vision \
+    "${uv[@]}" pip compile "${options[@]}" pyproject.toml --extra $extra "${more[@]}" \
         --resolution lowest-direct --only-binary :all: -o "$folder/$extra.txt"
     # The packages after `-e .` are what the tests themselves import.
     "${uv[@]}" pip install "${options[@]}" -r "$folder/$extra.txt" -e . \
