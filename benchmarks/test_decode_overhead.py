@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import psutil
 import pytest
 from peer_calls import Timed
 
@@ -31,6 +32,12 @@ PEERS = {
     "torch": Peer("transformers", "transformers_peer.py", pairs=60, tokens=16),
     "vllm": Peer("vllm.LLM", "vllm_peer.py", pairs=50, tokens=16),
 }
+
+
+@pytest.fixture(scope="module", autouse=True)
+def scattered_pages():
+    """Hold the system's scattered free pages. The side that loads first would be slow on them."""
+    return b"x" * min(3 << 30, psutil.virtual_memory().available // 4)
 
 
 @pytest.fixture
