@@ -4,8 +4,6 @@ import gzip
 import re
 import subprocess
 import time
-from contextlib import asynccontextmanager
-from dataclasses import replace
 
 import jiwer
 import numpy as np
@@ -14,23 +12,14 @@ import pytest
 import soundfile
 import soxr
 import transformers
+from task_cases import case_of
 
 from edge_harness.bench.ab.pairing import measure_pairs
 from edge_harness.machine.resources import usable_cores
-from edge_harness.tasks.task import case_on
 
 WHISPER, VOICE = "openai/whisper-tiny", "rhasspy/piper-voices/en_US-ljspeech-medium"
 
 pytestmark = [pytest.mark.peers, pytest.mark.edge_benchmark]
-
-
-@asynccontextmanager
-async def case_of(route, **settings):
-    case = case_on(replace(route, settings=replace(route.settings, **settings)))
-    try:
-        yield case
-    finally:
-        await case.close()
 
 
 def open_session(model, path):

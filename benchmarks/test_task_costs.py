@@ -2,8 +2,6 @@
 
 import re
 import time
-from contextlib import asynccontextmanager
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,24 +9,15 @@ import onnxruntime as ort
 import psutil
 import pytest
 import transformers
+from task_cases import case_of
 
 from edge_harness.bench.ab.pairing import measure_pairs
-from edge_harness.tasks.task import case_on
 from edge_harness.worker.inference.parts import array_to_text
 
 RESNET, VIT = "microsoft/resnet-50", "google/vit-base-patch16-224"
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 
 pytestmark = [pytest.mark.peers, pytest.mark.edge_benchmark]
-
-
-@asynccontextmanager
-async def case_of(route, **settings):
-    case = case_on(replace(route, settings=replace(route.settings, **settings)))
-    try:
-        yield case
-    finally:
-        await case.close()
 
 
 def plain_loop(model, graph, threads):
