@@ -4,7 +4,7 @@ from typing import Any, Literal
 
 import msgspec
 
-from .history.reading import Entry
+from .history.reading import Entry, evidence_of
 from .wording import change
 
 RECORD_NAME = "ab"
@@ -67,9 +67,4 @@ class AbResult(msgspec.Struct, kw_only=True):
 
 def ab_result_of(entry: Entry) -> AbResult | None:
     """Return the result in an A/B record, or None for any other record."""
-    if entry.name != RECORD_NAME:
-        return None
-    try:
-        return msgspec.json.decode(entry.evidence, type=AbResult)
-    except msgspec.ValidationError:  # A user's own benchmark may have the same name.
-        return None
+    return evidence_of(entry, RECORD_NAME, AbResult)

@@ -2,7 +2,7 @@
 
 import msgspec
 
-from .history.reading import Entry
+from .history.reading import Entry, evidence_of
 
 RECORD_NAME = "diagnose"
 
@@ -40,9 +40,4 @@ class RecordedDiagnosis(msgspec.Struct):
 
 def diagnosis_of(entry: Entry) -> RecordedDiagnosis | None:
     """Return the result in a record of `diagnose`, or None for any other record."""
-    if entry.name != RECORD_NAME:
-        return None
-    try:
-        return msgspec.json.decode(entry.evidence, type=RecordedDiagnosis)
-    except msgspec.ValidationError:  # A user's own test may have the same name.
-        return None
+    return evidence_of(entry, RECORD_NAME, RecordedDiagnosis)

@@ -4,13 +4,15 @@ import logging
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import msgspec
 
 from ...errors import BadInput
 from ..record import MAX_DEPTH, SCHEMA, Kind, Outcome, to_json, within_limits
 from .salvage import read_chunks, salvage
+
+T = TypeVar("T")
 
 logger = logging.getLogger(__name__)
 
@@ -86,6 +88,16 @@ def read_history(path: Path, require_records: bool = True) -> Iterator[tuple[Ent
         raise _not_a_history(delayed[0])
     for warning in delayed or ():
         logger.warning(warning)
+
+
+def evidence_of(entry: Entry, name: str, kind: type[T]) -> T | None:
+    """Return the evidence of a record with this name, or None for any other record."""
+    if entry.name != name:
+        return None
+    try:
+        return msgspec.json.decode(entry.evidence, type=kind)
+    except msgspec.ValidationError:  # A user's own test may have the same name.
+        return None
 
 
 def as_object(raw: msgspec.Raw | bytes) -> dict[str, Any]:
