@@ -78,7 +78,8 @@ def route_of_side(
     if base := keys.pop("base", SERVER_ROUTE if "url" in given else None):
         given.setdefault("route", base)
     config = load_config({**shared.options, **given}, spell)
-    for key in keys if config.has_pipeline else ():
+    if keys and config.has_pipeline:
+        key = next(iter(keys))
         raise BadInput(f"{spell(key)}: name the pipeline's stage, as in STAGE.{dashed(key)}=VALUE.")
     config = with_pipeline(config, of_stages, option)
     name, *others = config.selected_routes()
