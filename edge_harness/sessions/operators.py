@@ -36,4 +36,4 @@ class TimeProfile:
     """The slowest first."""
     crossings: list[Crossing] = field(default_factory=list)
     note: str | None = None
-    """What the profile cannot show."""
+    """A sentence on what the times leave out, such as the operators inside a fused event."""

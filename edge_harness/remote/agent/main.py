@@ -62,7 +62,7 @@ def describe(python: str | None) -> Any:
 
 
 def _cache_folder(variable: str) -> Path:
-    """Return the folder that config/cache.py chooses. platformdirs is not installed yet."""
+    """Return the harness's cache folder. The agent cannot use platformdirs, as the harness does."""
     if chosen := os.environ.get(variable):
         return Path(os.path.expanduser(chosen)).absolute()
     if sys.platform == "win32":

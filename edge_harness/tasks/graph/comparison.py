@@ -110,7 +110,7 @@ async def _against_reference(
     expected: list[Expected],
     own: list[Expected] | None,
 ) -> Callable[[int, Tensors], list[OutputCheck]]:
-    """Return the function that checks a run of the sample with a given index."""
+    """Return a function that takes a sample's index and its outputs, and checks those outputs."""
 
     async def run_on_cpu(variant: GraphFile) -> list[Expected]:
         async with await GraphSession.open(cpu, variant, optimise=False) as session:

@@ -14,7 +14,7 @@ _KEEPS_VALUES = ("QuantizeLinear", "DequantizeLinear", "Cast", "Identity")
 
 
 def counterparts(float_path: Path, path: Path, outputs: Tensors) -> dict[str, str]:
-    """Map each output of the float graph to the one of `outputs` that has the same meaning."""
+    """Map the name of each output of the float graph to the matching name in `outputs`."""
     theirs, ours = read_outline(float_path).graph, read_outline(path).graph
     names = {it.name: it.name for it in theirs.output if it.name in outputs}
     for value in () if names else theirs.output:

@@ -101,7 +101,7 @@ class ReferenceSearch:
         return [error for error in self.errors.values() if error.is_wrong]
 
     def inexact(self) -> list[LayerError]:
-        """Return the layers whose error can matter, the largest first."""
+        """Return the layers whose error is too large to be harmless, lowest SNR first."""
         errors = (it for it in self.errors.values() if it.snr_db < self._float_db + _HARMLESS_DB)
         return sorted(errors, key=lambda it: it.snr_db)
 

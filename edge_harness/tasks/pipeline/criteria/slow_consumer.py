@@ -23,7 +23,7 @@ class SlowConsumer:
     held: list[str] = field(default_factory=list)
     """The stages that were seen to wait for room in their queue."""
     cannot_pause: list[str] = field(default_factory=list)
-    """The stages whose runtime generates up to its limit of tokens, whatever the consumer does."""
+    """The stages whose runtime cannot be paused, so that a slow consumer does not stop them."""
     faults: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
